@@ -1,0 +1,1 @@
+"""The kernels that run plans, and how one is chosen."""

@@ -1,0 +1,69 @@
+"""The NumPy backend: short, and the measure of the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from padserve.backends.base import Backend, Kernel, Memory, as_bytes
+from padserve.core.dtypes import Array
+from padserve.core.plan import Axis, Mode, Plan
+
+_BLOCK = 1 << 18
+"""Output elements gathered at once, which bounds the index arrays."""
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+    device = "numpy"
+
+    def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
+        def run(source: Memory, out: Memory) -> None:
+            for index, plan in enumerate(plans, 1):
+                target = out if index == len(plans) else np.empty(plan.output_bytes, np.uint8)
+                if plan.output_bytes:
+                    _pad(plan, _words(source, plan, plan.input_shape), _words(target, plan, plan.output_shape))
+                source = target
+
+        return run
+
+
+def _words(memory: Memory, plan: Plan, shape: tuple[int, ...]) -> Array:
+    """Elements as unsigned integers, so that no bit is interpreted."""
+    return as_bytes(memory).view(f"u{plan.width}").reshape(shape)
+
+
+def _pad(plan: Plan, source: Array, out: Array) -> None:
+    if plan.mode == "constant" or not plan.axes:
+        axes = [axis.clipped() for axis in plan.axes]
+        out[...] = np.frombuffer(plan.fill, out.dtype) if plan.axes else 0
+        inside = tuple(slice(axis.before, axis.before + axis.kept) for axis in axes)
+        out[inside] = source[tuple(slice(axis.start, axis.start + axis.kept) for axis in axes)]
+    else:
+        _gather(plan.mode, plan.axes, source, out)
+
+
+def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None:
+    longest = out.shape.index(max(out.shape))
+    if out.size <= _BLOCK:
+        out[...] = source[np.ix_(*(_source_indices(mode, axis) for axis in axes))]
+        return
+    axis, before = axes[longest], axes[longest].before
+    for half in np.array_split(out, 2, longest):
+        part = axis._replace(before=before, size=half.shape[longest])
+        _gather(mode, [*axes[:longest], part, *axes[longest + 1 :]], source, half)
+        before -= part.size
+
+
+def _source_indices(mode: Mode, axis: Axis) -> Array:
+    position, n = np.arange(axis.size) - axis.before, axis.kept
+    if mode == "edge" or n == 1:
+        position = position.clip(0, n - 1)
+    elif mode == "wrap":
+        position %= n
+    elif mode == "reflect":
+        position %= 2 * n - 2
+        position = np.minimum(position, 2 * n - 2 - position)
+    else:
+        position %= 2 * n
+        position = np.minimum(position, 2 * n - 1 - position)
+    return axis.start + position

@@ -1,0 +1,28 @@
+"""A listed device may not work, so each backend proves itself before it serves."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from padserve.backends.base import Backend
+from padserve.backends.reference import ReferenceBackend
+from padserve.core.plan import MODES, Axis, Plan
+from padserve.errors import BackendFailed
+
+
+def self_test(backend: Backend) -> None:
+    """Raises unless the backend equals the reference in every mode and element width."""
+    for plan in _plans():
+        source = (np.arange(plan.input_bytes) % 251).astype(np.uint8)
+        expected, actual = np.zeros(plan.output_bytes, np.uint8), np.full(plan.output_bytes, 255, np.uint8)
+        ReferenceBackend().prepare([plan])(source, expected)
+        backend.prepare([plan])(source, actual)
+        if not np.array_equal(expected, actual):
+            raise BackendFailed(f"the self-test gave wrong bytes in {plan.mode} mode for {plan.width}-byte elements")
+
+
+def _plans() -> Iterator[Plan]:
+    for mode in MODES:
+        for width, length in ((1, 70), (2, 3), (4, 19), (8, 5)):
+            axes = (Axis(5, 1, 4, 2, 7), Axis(length, 0, length, 2, length + 5))
+            yield Plan(width, mode, bytes(range(1, width + 1)), axes)

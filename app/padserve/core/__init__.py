@@ -1,0 +1,1 @@
+"""What a request means. No I/O and no devices: layers go in, plans come out."""

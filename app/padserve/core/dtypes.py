@@ -1,0 +1,77 @@
+"""The element types and their many names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from padserve.errors import InvalidRequest
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    name: str
+    numpy: np.dtype[Any]
+    inference_name: str | None
+    """The Open Inference name. That protocol has none for the float8 types."""
+
+    @property
+    def is_integer(self) -> bool:
+        return self.numpy.kind in "iu"
+
+    @property
+    def is_float(self) -> bool:
+        return self.numpy.kind not in "iub"
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or boolean type."""
+        if self.numpy.kind == "b":
+            return 0, 1
+        bits = 8 * self.numpy.itemsize
+        return (0, 2**bits - 1) if self.numpy.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = {
+    dtype.name: dtype
+    for dtype in [
+        *(DType(name, np.dtype(name), name.upper()) for name in ["bool", *_INTEGERS]),
+        *(DType(f"float{bits}", np.dtype(f"float{bits}"), f"FP{bits}") for bits in (16, 32, 64)),
+        DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "BF16"),
+        DType("float8_e4m3fn", np.dtype(ml_dtypes.float8_e4m3fn), None),
+        DType("float8_e5m2", np.dtype(ml_dtypes.float8_e5m2), None),
+    ]
+}
+ARM_NAMES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm8": "int8", "qsymm16": "int16"}
+
+_BY_NAME = {
+    **DTYPES,
+    **{dtype.inference_name.lower(): dtype for dtype in DTYPES.values() if dtype.inference_name},
+    **{name: DTYPES[plain] for name, plain in ARM_NAMES.items()},
+}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+# Letter case matters here: "<U1" is text. The types of ml_dtypes have no string of their own.
+_BY_TYPE_STRING = {
+    order + dtype.numpy.str[1:]: dtype
+    for dtype in DTYPES.values()
+    if dtype.numpy.isbuiltin == 1
+    for order in ("<|" if dtype.numpy.itemsize == 1 else "<")
+}
+
+
+def find_dtype(name: Any, field: str = "dtype") -> DType:
+    """The type that a name, or anything `numpy.dtype` takes other than text, stands for."""
+    if isinstance(name, str):
+        found = _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
+    elif isinstance(name, np.dtype | type):
+        found = _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
+    else:
+        found = None
+    if found is None:
+        shown = repr(name[:40]) if isinstance(name, str) else str(name)[:40]
+        raise InvalidRequest(f"{field} {shown} is not supported; use one of {', '.join(DTYPES)}", field)
+    return found

@@ -1,0 +1,93 @@
+"""What backends see of a pad: widths, offsets and bytes, with no dtype or dialect."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from padserve.core.dtypes import Array
+
+Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+"""Kernels know a mode by its index here."""
+
+
+class Axis(NamedTuple):
+    """Output index `i` reads position `i - before` of a window on the input.
+
+    Positions outside the window are the border: the fill in constant mode, else what `numpy.pad` would put there.
+    `before` may be negative, and the output may end before the window does: that is a crop made after the pad.
+    """
+
+    length: int
+    """Of the input."""
+    start: int
+    """Of the window."""
+    kept: int
+    """The window's length. 0 only in constant mode, or where the output is empty."""
+    before: int
+    size: int
+    """Of the output."""
+
+    @property
+    def has_border(self) -> bool:
+        return self.size > 0 and (self.before > 0 or self.size - self.before > self.kept)
+
+    @property
+    def is_untouched(self) -> bool:
+        return self.before == 0 and self.length == self.kept == self.size
+
+    def clipped(self) -> "Axis":
+        """With the window cut to what shows in the output. The same pad in constant mode."""
+        first, end = max(0, -self.before), min(self.kept, self.size - self.before)
+        if first >= end:
+            return Axis(self.length, 0, 0, 0, self.size)
+        return Axis(self.length, self.start + first, end - first, self.before + first, self.size)
+
+
+class Plan(NamedTuple):
+    """One pass over memory. Axes are outermost first; rank 0 has none."""
+
+    width: int
+    """Bytes in an element: 1, 2, 4 or 8."""
+    mode: Mode
+    fill: bytes
+    """One element, or one for each entry of the last axis, which is then untouched."""
+    axes: tuple[Axis, ...]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple([axis.length for axis in self.axes])
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple([axis.size for axis in self.axes])
+
+    @property
+    def input_bytes(self) -> int:
+        return self.width * math.prod(self.input_shape)
+
+    @property
+    def output_bytes(self) -> int:
+        return self.width * math.prod(self.output_shape)
+
+
+class BatchPlan(NamedTuple):
+    """A plan for each item of a batch, all with one output shape."""
+
+    width: int
+    mode: Mode
+    fill: bytes
+    axes: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
+    """The fields of `Axis`, as `[field, item, axis]` in C order."""
+
+    def plans(self) -> list[Plan]:
+        table: Array = self.axes.transpose(1, 2, 0)
+        return [Plan(self.width, self.mode, self.fill, tuple(Axis(*row) for row in item)) for item in table.tolist()]
+
+
+def scratch_bytes(plans: Sequence[Plan]) -> int:
+    """The most that a chain of plans holds between its input and its output."""
+    between = [0, *(plan.output_bytes for plan in plans[:-1]), 0]
+    return max(map(int.__add__, between, between[1:]))
