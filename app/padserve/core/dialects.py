@@ -94,9 +94,8 @@ class Dialect:
         if size < 0:
             raise InvalidRequest(f"paddings {list(pair)} leave axis {index} (length {length}) at {size}", "paddings")
         axis = Axis(length, 0, length, before, size)
-        if before < 0 or after < 0:
-            if mode not in self.pads_before_cropping or not axis.has_border:
-                axis = axis.clipped()
+        if (before < 0 or after < 0) and not (mode in self.pads_before_cropping and axis.has_border):
+            axis = axis.clipped()
         border = max(pair)
         if mode == "constant" or border <= 0:
             return axis

@@ -80,7 +80,7 @@ def _store_all(values: Sequence[Number], kinds: set[type], dtype: DType) -> Arra
         if dtype.is_float:
             stored = _round_floats(values, dtype)
             suspects = np.flatnonzero(~np.isfinite(stored))
-            asked = np.array([values[index] for index in suspects], np.float64)
+            asked = np.array([values[index] for index in suspects.tolist()], np.float64)
             return stored if np.array_equal(asked, stored[suspects].astype(np.float64), equal_nan=True) else None
         if float in kinds:
             integers = [int(value) for value in values]
@@ -111,7 +111,8 @@ def _first_misfit(values: Sequence[Number], dtype: DType) -> int:
 
 def _describe(dtype: DType) -> str:
     if dtype.is_float:
-        return f"{dtype.name}, whose largest value is {float(ml_dtypes.finfo(dtype.numpy).max):g}"
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+        return f"{dtype.name}, whose largest value is {largest:g}"
     return "{}, which holds the whole numbers from {} to {}".format(dtype.name, *dtype.bounds)
 
 

@@ -70,7 +70,7 @@ def read_integer(value: Any) -> int:
         value = int(value)
     if abs(value) >> 64:
         raise TooLarge(f"a size or an amount of {value.bit_length()} bits is past the limit of 64 bits")
-    return value
+    return int(value)
 
 
 def is_list(value: Any) -> bool:
