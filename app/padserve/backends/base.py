@@ -35,6 +35,19 @@ class Backend(ABC):
             self.prepare([plan])(item, slots[index * size : (index + 1) * size])
 
 
+def chain(plans: Sequence[Plan], kernels: Sequence[Kernel]) -> Kernel:
+    """One kernel of several, with what lies between them in host memory."""
+
+    def run(source: Memory, out: Memory) -> None:
+        for plan, kernel in zip(plans[:-1], kernels, strict=False):
+            between = np.empty(plan.output_bytes, np.uint8)
+            kernel(source, between)
+            source = between
+        kernels[-1](source, out)
+
+    return kernels[0] if len(kernels) == 1 else run
+
+
 def as_bytes(memory: Memory) -> Array:
     """A flat uint8 view. A strided array is copied."""
     if isinstance(memory, np.ndarray):

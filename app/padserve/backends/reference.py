@@ -1,10 +1,11 @@
 """The NumPy backend: short, and the measure of the others."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from padserve.backends.base import Backend, Kernel, Memory, as_bytes
+from padserve.backends.base import Backend, Kernel, Memory, as_bytes, chain
 from padserve.core.dtypes import Array
 from padserve.core.plan import Axis, Mode, Plan
 
@@ -17,14 +18,7 @@ class ReferenceBackend(Backend):
     device = "numpy"
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
-        def run(source: Memory, out: Memory) -> None:
-            for index, plan in enumerate(plans, 1):
-                target = out if index == len(plans) else np.empty(plan.output_bytes, np.uint8)
-                if plan.output_bytes:
-                    _pad(plan, _words(source, plan, plan.input_shape), _words(target, plan, plan.output_shape))
-                source = target
-
-        return run
+        return chain(plans, [partial(_pad, plan) for plan in plans])
 
 
 def _words(memory: Memory, plan: Plan, shape: tuple[int, ...]) -> Array:
@@ -32,7 +26,10 @@ def _words(memory: Memory, plan: Plan, shape: tuple[int, ...]) -> Array:
     return as_bytes(memory).view(f"u{plan.width}").reshape(shape)
 
 
-def _pad(plan: Plan, source: Array, out: Array) -> None:
+def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
+    if not plan.output_bytes:
+        return
+    source, out = _words(input_memory, plan, plan.input_shape), _words(output_memory, plan, plan.output_shape)
     if plan.mode == "constant" or not plan.axes:
         axes = [axis.clipped() for axis in plan.axes]
         out[...] = np.frombuffer(plan.fill, out.dtype) if plan.axes else 0

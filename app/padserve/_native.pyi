@@ -1,0 +1,34 @@
+"""The C kernels, built from kernels/cpu."""
+
+from typing import Any
+
+import numpy as np
+
+from padserve.backends.base import Memory
+from padserve.core.dtypes import Array
+from padserve.core.plan import Axis
+
+def instruction_sets() -> tuple[str, ...]:
+    """Those that this processor has, best first."""
+
+def item_shapes(items: tuple[Any, ...], /) -> Array | None:
+    """The items' shapes as `[item, axis]`, or None unless they are all arrays of one dtype and rank."""
+
+def run_batch(
+    width: int, mode: int, fill: bytes, axes: Array, items: tuple[Memory, ...], out: Memory, isa: str, threads: int, /
+) -> None:
+    """Run a `BatchPlan`."""
+
+class Kernel:
+    """One compiled `Plan`."""
+
+    def __new__(
+        cls, width: int, mode: int, fill: bytes, axes: tuple[Axis, ...], isa: str, threads: int, /
+    ) -> Kernel: ...
+    def __call__(self, source: Memory, out: Memory, /) -> None: ...
+
+class Runner:
+    """Calls its kernel directly on arrays that are just as configured, and leaves all else to the subclass's `run`."""
+
+    def _attach(self, kernel: Kernel, dtype: np.dtype[Any], /) -> None: ...
+    def __call__(self, tensor: Any, out: Any = None) -> Any: ...

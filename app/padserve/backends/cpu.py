@@ -1,0 +1,42 @@
+"""The C kernels: NEON, AVX2 or portable, whichever is the best that this processor has."""
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from padserve import _native
+from padserve.backends.base import Backend, Kernel, Memory, chain
+from padserve.core.plan import MODES, BatchPlan, Plan
+from padserve.errors import BackendUnavailable
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def __init__(self, threads: int = 1, instruction_set: str | None = None) -> None:
+        available = _native.instruction_sets()
+        if instruction_set is not None and instruction_set not in available:
+            raise BackendUnavailable(f"this processor has {' and '.join(available)}, not {instruction_set}", "backend")
+        self.device = instruction_set or available[0]
+        self.threads = threads
+
+    def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
+        kernels = [
+            _native.Kernel(p.width, MODES.index(p.mode), p.fill, p.axes, self.device, self.threads) for p in plans
+        ]
+        return chain(plans, kernels)
+
+    def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
+        mode = MODES.index(batch.mode)
+        _native.run_batch(batch.width, mode, batch.fill, batch.axes, tuple(items), out, self.device, self.threads)
+
+
+def cpus_on_offer() -> int:
+    """The cores that this process may use, capped by its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count

@@ -1,0 +1,139 @@
+"""Ragged items to one batch: every item's plan at once, as arrays."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import DTYPES, Array, find_dtype
+from padserve.core.fit import Fit, offset
+from padserve.core.layer import Border
+from padserve.core.plan import BatchPlan
+from padserve.core.schema import MAX_RANK, read_as
+from padserve.errors import InvalidRequest
+
+_TO_LONGEST = Fit.model_construct()
+
+
+class Stack(NamedTuple):
+    """A tensor made of one padded item in each slot of its first axis."""
+
+    output: Descriptor
+    plan: BatchPlan
+
+
+class Batch(NamedTuple):
+    tensor: Stack
+    mask: Stack | None
+
+    @property
+    def paddings(self) -> list[list[list[int]]]:
+        length, start, _, before, size = self.tensor.plan.axes
+        shift = before - start
+        return np.stack([shift, size - length - shift], axis=-1).tolist()  # type: ignore[no-any-return]
+
+    def mask_items(self) -> list[Array]:
+        """The mask is a batch too: of blocks of ones, padded with zeros."""
+        assert self.mask is not None
+        count, shape = self.mask.output.shape[0], tuple(self.mask.plan.axes[0, 0].tolist())
+        ones = np.ones(shape[-1:], self.mask.output.element.numpy)
+        return [ones if ones.shape == shape else np.broadcast_to(ones, shape)] * count
+
+
+def _read_mask(value: Any) -> str | bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    try:
+        return find_dtype(value).name
+    except InvalidRequest:
+        raise ValueError(f"must be true, false or one of {', '.join(DTYPES)}") from None
+
+
+class Collation(Border):
+    """How items are padded into a batch. Without `fit`, each axis is as long as the longest item's."""
+
+    mask: Annotated[str | bool, read_as(_read_mask, bool | str)] = False
+
+    def apply(self, first: Descriptor, shapes: Array) -> Batch:
+        """`shapes` is `[item, axis]`. The items are like `first` in all but shape."""
+        count, rank = shapes.shape
+        if rank >= MAX_RANK:
+            raise InvalidRequest(f"the tensors have rank {rank}; a batch allows {MAX_RANK - 1} at most", "tensors")
+        if first.quantization and first.quantization.per_channel:
+            raise InvalidRequest("a batch needs one scale per tensor, not one per channel", "tensors.0.quantization")
+        fit, axes = self.fit or _TO_LONGEST, self.chosen_axes(rank)
+        shortest, longest = shapes.min(axis=0).tolist(), shapes.max(axis=0).tolist()
+        target = longest.copy()
+        for axis, length in zip(axes, fit.targets(longest, axes, self.axes is not None), strict=True):
+            target[axis] = length
+        changed = [axis for axis in range(rank) if not shortest[axis] == longest[axis] == target[axis]]
+        for axis in changed:
+            self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
+        width = first.element.numpy.itemsize
+        fill = self.fill(self.stored_value(first, changed), width)
+        output = first.reshaped((count, *target))
+
+        table = np.zeros((5, count, rank), np.int64)
+        length, start, kept, before, size = table
+        length[:], size[:] = shapes, target
+        np.minimum(length, size, out=kept)
+        if fit.crop:
+            start[:] = offset(fit.kept_side, length - kept)
+        if fit.align != "start":
+            before[:] = offset(fit.align, size - kept)
+        tensor = Stack(output, BatchPlan(width, self.mode, fill, table))
+        return Batch(tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None)
+
+    def _check_axis(self, axis: int, shapes: Array, is_chosen: bool, grows_from_nothing: bool) -> None:
+        lengths = shapes[:, axis]
+        if not is_chosen:
+            item = (lengths != lengths[0]).argmax()
+            raise InvalidRequest(
+                f"axis {axis} is not among axes, so its lengths must agree: "
+                f"tensor 0 has {lengths[0]} and tensor {item} has {lengths[item]}",
+                f"tensors.{item}.shape",
+            )
+        if grows_from_nothing and self.mode != "constant":
+            item = lengths.argmin()
+            raise InvalidRequest(
+                f"{self.mode} padding has no element to copy from: axis {axis} of tensor {item} has length 0",
+                f"tensors.{item}.shape",
+            )
+
+    def _mask(self, table: Array, axes: list[int], longest: Sequence[int], target: Sequence[int]) -> Stack:
+        dtype = DTYPES[self.mask if isinstance(self.mask, str) else "bool"]
+        output = Descriptor(dtype.name, ()).reshaped((table.shape[1], *(target[axis] for axis in axes)))
+        table = table.take(axes, axis=2)
+        table[0], table[1] = [min(longest[axis], target[axis]) for axis in axes], 0
+        if not output.size:  # its other axes may be any length at all
+            table[0] = table[2] = 0
+        return Stack(output, BatchPlan(dtype.numpy.itemsize, "constant", bytes(dtype.numpy.itemsize), table))
+
+
+def check_alike(items: Sequence[Descriptor]) -> None:
+    """Refuse items that cannot share a batch."""
+    if not items:
+        raise InvalidRequest("tensors is empty; a batch needs at least one", "tensors")
+    first = items[0]
+    for index, item in enumerate(items):
+        if item.dtype != first.dtype:
+            key, found = "dtype", f"{item.dtype}, and tensor 0 {first.dtype}"
+        elif len(item.shape) != len(first.shape):
+            key, found = "shape", f"{list(item.shape)}, of another rank than {list(first.shape)} of tensor 0"
+        elif not _same_quantization(first, item):
+            key, found = "quantization", "unlike that of tensor 0"
+        else:
+            continue
+        raise InvalidRequest(
+            f"the tensors must be alike, but tensor {index} has {key} {found}", f"tensors.{index}.{key}"
+        )
+
+
+def _same_quantization(first: Descriptor, item: Descriptor) -> bool:
+    one, other = first.quantization, item.quantization
+    return one is other or (one is not None and other is not None and one.equals(other, len(first.shape)))
+
+
+def shapes_of(items: Sequence[Descriptor]) -> Array:
+    return np.array([item.shape for item in items], np.int64).reshape(len(items), len(items[0].shape))

@@ -1,0 +1,118 @@
+/* The CPU kernels. A plan is compiled once into a program, which any instruction set can run. */
+#ifndef PAD_H
+#define PAD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PAD_MAX_RANK = 8, PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_PATTERN = 512 };
+typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
+
+/* As padserve.core.plan.Axis, with the input's stride in bytes. */
+typedef struct {
+    int64_t length, start, kept, before, size, stride;
+} pad_axis;
+
+typedef struct {
+    int rank;
+    pad_mode mode;
+    int64_t width, fill_bytes;
+    const uint8_t *fill; /* must outlive the program */
+    pad_axis axes[PAD_MAX_RANK];
+} pad_plan;
+
+/* What is left of one or more axes after merging. An index moves `stride` bytes in the input, `step` in the output. */
+typedef struct {
+    int64_t kept, before, size, stride, step;
+} pad_level;
+
+/* One vector of output: each lane picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
+typedef struct {
+    uint8_t pick[PAD_VECTOR], fill[PAD_VECTOR];
+    int32_t from[2], to, unused;
+} pad_shuffle;
+
+/* Shuffles that make a run of small blocks: rows, or whole planes. */
+typedef struct {
+    pad_shuffle *shuffles;
+    int count, level;
+    int64_t blocks, stride, reach; /* blocks in a pass; input bytes between blocks; input bytes that a pass reads */
+} pad_table;
+
+/* The last level as head, body and tail, in bytes. A body of 0 means that rows take the general walk. */
+typedef struct {
+    int64_t head, body, tail, skipped, reach;
+    pad_shuffle *shuffles; /* outside constant mode: the head's, then the tail's */
+    int head_count, count;
+} pad_row;
+
+typedef struct {
+    pad_mode mode;
+    int levels;
+    pad_level level[PAD_MAX_RANK];
+    int64_t unit;              /* bytes that move as one below the last level */
+    int64_t offset, input_end; /* of the first byte read, and past the input's last, from the input's address */
+    int64_t output_bytes;
+    pad_row row;
+    pad_table table;
+    const uint8_t *fill;
+    int64_t fill_bytes;
+    int64_t pattern_bytes; /* whole fills in `pattern`; 0 if not even one fits */
+    bool uniform;          /* the fill divides a lane, so that every vector of it is the same */
+    uint8_t pattern[PAD_PATTERN];
+} pad_program;
+
+/* Writes bytes [first, end) of the output to `to`, and nothing else. */
+typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end);
+
+typedef struct {
+    const char *name;
+    pad_span_fn *cached, *streamed;
+} pad_isa;
+
+/* program.c, shuffles.c */
+void pad_compile(pad_program *program, const pad_plan *plan);
+void pad_release(pad_program *program);
+void pad_plan_shuffles(pad_program *program);
+void pad_contiguous_strides(pad_plan *plan);
+
+/* run.c. The instruction sets that this processor has, best first; NULL past the last. */
+const pad_isa *pad_isa_at(int index);
+void pad_run(const pad_program *program, const pad_isa *isa, const uint8_t *input, uint8_t *output, int threads);
+/* The same, where the output is one part of a batch of `whole_bytes`. */
+void pad_run_part(const pad_program *program, const pad_isa *isa, const uint8_t *input, uint8_t *output, int threads,
+                  int64_t whole_bytes);
+int pad_threads_for(int64_t bytes, int threads);
+extern int64_t pad_stream_bytes, pad_thread_bytes; /* outputs from this size bypass the cache, and are shared out */
+
+/* threads.c. Calls task(context, i) for each i below count, on the caller's thread and up to threads - 1 others. */
+void pad_parallel(void (*task)(void *context, int64_t index), void *context, int64_t count, int threads);
+
+extern const pad_isa pad_avx2, pad_neon, pad_portable;
+
+static inline int64_t pad_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t pad_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* After how many positions a mirrored or wrapped axis repeats. */
+static inline int64_t pad_period(pad_mode mode, int64_t kept) {
+    return mode == PAD_WRAP ? kept : mode == PAD_SYMMETRIC ? 2 * kept : pad_max(2 * kept - 2, 1);
+}
+
+static inline int64_t pad_phase(int64_t position, int64_t period) {
+    if (position < 0) position += period;
+    if (position >= 0 && position < period) return position; /* the usual border needs no division */
+    return (position % period + period) % period;
+}
+
+/* The input index that an output index copies, or -1 for the fill. */
+static inline int64_t pad_source(pad_mode mode, const pad_level *level, int64_t index) {
+    int64_t position = index - level->before, kept = level->kept;
+    if (position >= 0 && position < kept) return position;
+    if (mode == PAD_CONSTANT) return -1;
+    if (mode == PAD_EDGE) return position < 0 ? 0 : kept - 1;
+    int64_t period = pad_period(mode, kept), phase = pad_phase(position, period);
+    return phase < kept ? phase : period - phase - (mode == PAD_SYMMETRIC);
+}
+
+#endif

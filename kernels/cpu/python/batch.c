@@ -1,0 +1,116 @@
+/* Ragged batches: a Python loop over the items would cost more than padding them. */
+#include "binding.h"
+
+PyObject *item_shapes(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *items;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
+    if (!PyTuple_GET_SIZE(items) || !PyArray_CheckExact(PyTuple_GET_ITEM(items, 0))) Py_RETURN_NONE;
+    PyArrayObject *first = (PyArrayObject *)PyTuple_GET_ITEM(items, 0);
+    npy_intp shape[2] = {PyTuple_GET_SIZE(items), PyArray_NDIM(first)};
+    PyObject *shapes = PyArray_SimpleNew(2, shape, NPY_INT64);
+    if (!shapes) return NULL;
+    int64_t *length = PyArray_DATA((PyArrayObject *)shapes);
+    for (npy_intp index = 0; index < shape[0]; index++) {
+        PyArrayObject *item = (PyArrayObject *)PyTuple_GET_ITEM(items, index);
+        if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) || PyArray_NDIM(item) != shape[1]) {
+            Py_DECREF(shapes);
+            Py_RETURN_NONE;
+        }
+        for (int axis = 0; axis < shape[1]; axis++) *length++ = PyArray_DIM(item, axis);
+    }
+    return shapes;
+}
+
+typedef struct {
+    pad_plan style;
+    const int64_t *table; /* [field, item, axis] */
+    int64_t count, slot_bytes, per_task;
+    memory *inputs;
+    uint8_t *output;
+    const pad_isa *isa;
+    int threads;
+} batch;
+
+static void read_item_axes(const batch *b, int64_t item, pad_plan *plan) {
+    const int64_t field = b->count * plan->rank, *at = b->table + item * plan->rank;
+    for (int axis = 0; axis < plan->rank; axis++, at++)
+        plan->axes[axis] = (pad_axis){at[0], at[field], at[2 * field], at[3 * field], at[4 * field], 0};
+}
+
+static void pad_items(void *context, int64_t task) {
+    const batch *b = context;
+    pad_plan plan = b->style;
+    pad_program program;
+    for (int64_t item = task * b->per_task; item < pad_min(b->count, (task + 1) * b->per_task); item++) {
+        read_item_axes(b, item, &plan);
+        pad_contiguous_strides(&plan);
+        for (int axis = 0; b->inputs[item].array && axis < plan.rank; axis++)
+            plan.axes[axis].stride = PyArray_STRIDE(b->inputs[item].array, axis);
+        pad_compile(&program, &plan);
+        pad_run_part(&program, b->isa, b->inputs[item].data, b->output + item * b->slot_bytes, b->threads,
+                     b->count * b->slot_bytes);
+        pad_release(&program);
+    }
+}
+
+/* Returns how many were opened: all of them, unless an exception is set. */
+static int64_t open_items(batch *b, PyObject *items, int64_t output_bytes) {
+    pad_plan plan = b->style;
+    int64_t item = 0, input_bytes, slot_bytes;
+    b->slot_bytes = output_bytes / b->count;
+    for (; item < b->count; item++) {
+        read_item_axes(b, item, &plan);
+        if (check_axes(&plan, &input_bytes, &slot_bytes)) break;
+        if ((slot_bytes != b->slot_bytes || slot_bytes * b->count != output_bytes) && refuse("out does not match the plan"))
+            break;
+        if (open_input(PyTuple_GET_ITEM(items, item), &b->inputs[item], &plan)) break;
+    }
+    return item;
+}
+
+static void pad_all(batch *b) {
+    const int64_t bytes = b->count * b->slot_bytes;
+    const int threads = pad_threads_for(bytes, b->threads);
+    PyThreadState *state = bytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
+    if (threads > 1 && b->count >= 4 * threads) { /* fewer items than that share the threads within each */
+        b->threads = 1;
+        b->per_task = pad_max(1, b->count / (8 * threads));
+        pad_parallel(pad_items, b, (b->count + b->per_task - 1) / b->per_task, threads);
+    } else {
+        b->per_task = b->count;
+        pad_items(b, 0);
+    }
+    if (state) PyEval_RestoreThread(state);
+}
+
+PyObject *run_batch(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_ssize_t width;
+    int mode;
+    PyObject *fill, *items, *target;
+    PyArrayObject *table;
+    const char *isa;
+    batch b = {0};
+    memory output;
+    if (!PyArg_ParseTuple(args, "niSO!O!Osi", &width, &mode, &fill, &PyArray_Type, &table, &PyTuple_Type, &items,
+                          &target, &isa, &b.threads) ||
+        !(b.isa = find_isa(isa)) || read_style(&b.style, width, mode, fill))
+        return NULL;
+    b.count = PyTuple_GET_SIZE(items);
+    if (!b.count || PyArray_TYPE(table) != NPY_INT64 || !PyArray_ISCARRAY_RO(table) || PyArray_NDIM(table) != 3 ||
+        PyArray_DIM(table, 0) != 5 || PyArray_DIM(table, 1) != b.count || PyArray_DIM(table, 2) > PAD_MAX_RANK) {
+        refuse("the table of axes does not match the items");
+        return NULL;
+    }
+    b.table = PyArray_DATA(table), b.style.rank = (int)PyArray_DIM(table, 2);
+    if (open_memory(target, &output, true)) return NULL;
+    b.output = output.data;
+    int64_t opened = 0;
+    if (!(b.inputs = PyMem_New(memory, (size_t)b.count))) PyErr_NoMemory();
+    else if ((opened = open_items(&b, items, output.bytes)) == b.count) pad_all(&b);
+    while (opened) close_memory(&b.inputs[--opened]);
+    PyMem_Free(b.inputs);
+    close_memory(&output);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}

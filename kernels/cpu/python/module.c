@@ -1,0 +1,101 @@
+/* The module, and the checks that keep a wrong call from reaching the kernels. */
+#define IMPORTS_NUMPY
+#include "binding.h"
+
+int open_memory(PyObject *object, memory *found, bool writable) {
+    found->buffer.obj = NULL;
+    found->array = NULL;
+    if (!PyArray_Check(object)) {
+        if (PyObject_GetBuffer(object, &found->buffer, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE)) return -1;
+        found->data = found->buffer.buf, found->bytes = found->buffer.len;
+        return 0;
+    }
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (PyDataType_REFCHK(PyArray_DESCR(array))) return refuse("arrays of objects cannot be padded");
+    if (!PyArray_IS_C_CONTIGUOUS(array)) found->array = array;
+    if (writable && (found->array || !PyArray_ISWRITEABLE(array))) return refuse("out must be contiguous and writable");
+    found->data = PyArray_DATA(array), found->bytes = PyArray_NBYTES(array);
+    return 0;
+}
+
+/* Also sets the plan's strides to the input's. */
+int open_input(PyObject *object, memory *found, pad_plan *plan) {
+    if (open_memory(object, found, false)) return -1;
+    PyArrayObject *array = found->array;
+    bool matches = !array || (PyArray_NDIM(array) == plan->rank && PyArray_ITEMSIZE(array) == plan->width);
+    int64_t bytes = plan->width;
+    pad_contiguous_strides(plan);
+    for (int axis = 0; matches && axis < plan->rank; axis++) {
+        bytes *= plan->axes[axis].length;
+        if (!array) continue;
+        matches = PyArray_DIM(array, axis) == plan->axes[axis].length;
+        plan->axes[axis].stride = PyArray_STRIDE(array, axis);
+    }
+    if (matches && bytes == found->bytes) return 0;
+    close_memory(found);
+    return refuse("the input does not match the plan");
+}
+
+int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill) {
+    plan->width = width, plan->mode = (pad_mode)mode;
+    plan->fill = (const uint8_t *)PyBytes_AS_STRING(fill), plan->fill_bytes = PyBytes_GET_SIZE(fill);
+    bool valid = width > 0 && mode >= PAD_CONSTANT && mode <= PAD_WRAP && plan->fill_bytes > 0;
+    return valid ? 0 : refuse("the plan's width, mode or fill is wrong");
+}
+
+int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes) {
+    const int64_t most = INT64_MAX / 4;
+    int64_t input = plan->width, output = plan->width;
+    bool valid = true, no_input = false, no_output = false, unread = false;
+    for (const pad_axis *axis = plan->axes; valid && axis < plan->axes + plan->rank; axis++) {
+        valid = axis->start >= 0 && axis->kept >= 0 && axis->length >= axis->kept && axis->size >= 0 &&
+                axis->start <= axis->length - axis->kept && axis->before >= -most && axis->before <= most &&
+                !__builtin_mul_overflow(input, pad_max(axis->length, 1), &input) && input <= most &&
+                !__builtin_mul_overflow(output, pad_max(axis->size, 1), &output) && output <= most;
+        no_input |= !axis->length, no_output |= !axis->size, unread |= !axis->kept;
+    }
+    if (valid && plan->fill_bytes != plan->width) {
+        const pad_axis *last = &plan->axes[pad_max(plan->rank - 1, 0)];
+        valid = plan->rank && !last->before && last->kept == last->size && plan->fill_bytes == plan->width * last->size;
+    }
+    *input_bytes = no_input ? 0 : input, *output_bytes = no_output ? 0 : output;
+    return valid && (plan->mode == PAD_CONSTANT || no_output || !unread) ? 0 : refuse("the plan's axes are wrong");
+}
+
+const pad_isa *find_isa(const char *name) {
+    const pad_isa *isa;
+    for (int index = 0; (isa = pad_isa_at(index)); index++)
+        if (!strcmp(isa->name, name)) return isa;
+    refuse("this processor lacks that instruction set");
+    return NULL;
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    int count = 0;
+    while (pad_isa_at(count)) count++;
+    PyObject *names = PyTuple_New(count);
+    for (int index = 0; names && index < count; index++) {
+        PyObject *name = PyUnicode_FromString(pad_isa_at(index)->name);
+        if (name) PyTuple_SET_ITEM(names, index, name);
+        else Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyMethodDef functions[] = {
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"item_shapes", item_shapes, METH_VARARGS, NULL},
+    {"run_batch", run_batch, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "padserve._native", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &KernelType) || PyModule_AddType(module, &RunnerType))) Py_CLEAR(module);
+    return module;
+}

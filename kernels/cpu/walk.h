@@ -1,0 +1,138 @@
+/* The walk over a program. Each instruction set's file includes it, after defining:
+ *
+ *   KERNEL, INLINE                  how to declare a function for that set
+ *   vector, load, store             32 bytes, at any address
+ *   SHUFFLES                        whether the next two are fast enough to use
+ *   shuffle_lane, shuffle_vector    pick bytes by a table
+ *   stream, end_streaming           store 32 aligned bytes past the cache, and order such stores
+ */
+#include "bytes.h"
+#include "rows.h"
+
+typedef struct {
+    const pad_program *program;
+    const uint8_t *input_end, *output_end;
+} walk;
+
+KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
+
+/* How many of `count` blocks an inner loop may make without spilling past either buffer. */
+INLINE int64_t clear_of_ends(const walk *w, const uint8_t *from, int64_t stride, int64_t reach, const uint8_t *to,
+                             int64_t block, int64_t count) {
+    int64_t readable = w->input_end - from - reach, writable = w->output_end - to - PAD_VECTOR;
+    if (readable < 0 || writable < 0) return 0;
+    if ((count - 1) * stride > readable) count = readable / stride + 1;
+    return count * block > writable ? writable / block : count;
+}
+
+/* `count` whole blocks of `depth`, which lie `stride` apart in the input. */
+INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
+    const pad_program *program = w->program;
+    if (depth == program->levels) {
+        gather(to, from, stride, program->unit, count);
+        return;
+    }
+    const pad_table *table = &program->table;
+    const int64_t block = program->level[depth - 1].step;
+    int64_t done = 0;
+    if (SHUFFLES && depth == table->level && stride == table->stride) {
+        done = clear_of_ends(w, from, stride, table->reach, to, block, count);
+        table_blocks(table, from, to, block, done);
+    }
+    if (done < count && depth == program->levels - 1 && program->row.body &&
+        (SHUFFLES || program->mode == PAD_CONSTANT)) {
+        const uint8_t *next = from + done * stride;
+        int64_t more = clear_of_ends(w, next, stride, program->row.reach, to + done * block, block, count - done);
+        if (more) rows(program, next, stride, to + done * block, more);
+        done += more;
+    }
+    for (; done < count; done++)
+        indices(w, depth, from + done * stride, to + done * block, 0, program->level[depth].size);
+}
+
+/* `count` times the same block. */
+INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t count) {
+    const pad_level *level = &w->program->level[depth];
+    blocks(w, depth + 1, from, level->stride, to, 1);
+    if (count > 1) replicate(to, level->step, count * level->step);
+}
+
+/* Output indices [first, end) of one block of `depth`. `to` is where `first` goes. */
+KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+    const pad_program *program = w->program;
+    const pad_level *level = &program->level[depth];
+    const int64_t kept = level->kept, stride = level->stride, step = level->step, count = end - first;
+    const int64_t position = first - level->before;
+    if (program->mode <= PAD_EDGE || (position >= 0 && position + count <= kept)) {
+        const int64_t head = pad_min(pad_max(-position, 0), count);
+        const int64_t body = pad_max(pad_min(kept - position, count) - head, 0), tail = count - head - body;
+        const bool constant = program->mode == PAD_CONSTANT;
+        if (head) constant ? fill(program, to, head * step) : repeated(w, depth, from, to, head);
+        if (body) blocks(w, depth + 1, from + (position + head) * stride, stride, to + head * step, body);
+        to += (head + body) * step;
+        if (tail) constant ? fill(program, to, tail * step) : repeated(w, depth, from + (kept - 1) * stride, to, tail);
+        return;
+    }
+    /* The whole axis is periodic: make one period, in runs that go up or down the input, then repeat it. */
+    const int64_t period = pad_period(program->mode, kept), made = pad_min(count, period);
+    for (int64_t done = 0, phase = pad_phase(position, period), run; done < made; done += run) {
+        const bool rising = phase < kept;
+        const int64_t source = rising ? phase : period - phase - (program->mode == PAD_SYMMETRIC);
+        run = pad_min((rising ? kept : period) - phase, made - done);
+        blocks(w, depth + 1, from + source * stride, rising ? stride : -stride, to + done * step, run);
+        phase = rising && kept < period ? kept : 0;
+    }
+    if (made < count) replicate(to, made * step, count * step);
+}
+
+/* Bytes [first, end) of one block of `depth`: whole indices in the middle, and part of one at either end. */
+KERNEL void span(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+    const pad_program *program = w->program;
+    if (depth == program->levels) {
+        copy(to, from + first, end - first);
+        return;
+    }
+    const pad_level *level = &program->level[depth];
+    if (first == 0 && end == level->size * level->step) {
+        indices(w, depth, from, to, 0, level->size);
+        return;
+    }
+    while (first < end) {
+        const int64_t index = first / level->step, within = first % level->step;
+        int64_t n = pad_min(level->step - within, end - first), source;
+        const int64_t phase = first % program->fill_bytes;
+        if (n == level->step && !phase) {
+            n = (end - first) / level->step * level->step;
+            indices(w, depth, from, to, index, index + n / level->step);
+        } else if ((source = pad_source(program->mode, level, index)) >= 0) {
+            span(w, depth + 1, from + source * level->stride, to, within, within + n);
+        } else if (phase) {
+            n = pad_min(n, program->fill_bytes - phase);
+            copy(to, program->fill + phase, n);
+        } else {
+            fill(program, to, n);
+        }
+        to += n, first += n;
+    }
+}
+
+KERNEL void cached(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end) {
+    const walk w = {program, input + program->input_end, to + (end - first)};
+    span(&w, 0, input + program->offset, to, first, end);
+}
+
+extern int64_t STAGE;
+/* For outputs well past the cache: each piece is made in a buffer that stays in the cache, then streamed out in whole
+ * lines, so that the output is never read. */
+KERNEL void streamed(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end) {
+    enum { LINE = 64 };
+    _Alignas(LINE) uint8_t stage[262144];
+    int64_t n = pad_min((int64_t)(-(uintptr_t)to % LINE), end - first);
+    cached(program, input, to, first, first + n);
+    for (first += n, to += n; (n = pad_min(STAGE, (end - first) / LINE * LINE)); first += n, to += n) {
+        cached(program, input, stage, first, first + n);
+        for (int64_t at = 0; at < n; at += PAD_VECTOR) stream(to + at, load(stage + at));
+    }
+    cached(program, input, to, first, end);
+    end_streaming();
+}
