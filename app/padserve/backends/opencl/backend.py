@@ -1,0 +1,102 @@
+"""The backend: host memory in, host memory out."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import pyopencl as cl
+
+from padserve.backends.base import Backend, Kernel, Memory, as_bytes
+from padserve.backends.opencl.batches import group_items, run_group
+from padserve.backends.opencl.faults import guarded
+from padserve.backends.opencl.geometry import geometry_of
+from padserve.backends.opencl.lanes import LanePool
+from padserve.backends.opencl.launch import Launcher, plans_that_run
+from padserve.backends.opencl.programs import Programs
+from padserve.backends.opencl.slabs import Slab, cut_slabs
+from padserve.backends.opencl.transfers import run_mapped, run_staged
+from padserve.core.plan import BatchPlan, Plan
+
+_SLAB_BYTES = 4 << 20
+_STAGED_LANES = 12
+_MAPPED_LANES = 2
+
+
+class OpenCLBackend(Backend):
+    name = "opencl"
+
+    def __init__(self, device: cl.Device, staged: bool | None = None, slab_bytes: int = _SLAB_BYTES) -> None:
+        """`staged` overrides the choice between copying through pinned memory and mapping the caller's."""
+        guarded(self._open, device, staged, slab_bytes)
+
+    def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
+        chain = plans_that_run(plans)
+        # A staged kernel takes a small part of the time of its transfers, so a build would gain nothing.
+        ready = lru_cache(1)(partial(self._make_ready, chain, specialise and not self._staged))
+        if specialise and chain:
+            guarded(ready)
+
+        def kernel(source: Memory, out: Memory) -> None:
+            try:
+                if chain:
+                    guarded(self._run, *guarded(ready), source, out)
+            finally:
+                del source, out  # The traceback of an error holds this frame.
+
+        return kernel
+
+    def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
+        try:
+            guarded(self._run_batch, batch, items, out)
+        finally:
+            del items, out
+
+    def close(self) -> None:
+        """Frees the pooled buffers and the threads. Calls under way finish."""
+        self._lanes.close()
+        self._programs.close()
+
+    def _open(self, device: cl.Device, staged: bool | None, slab_bytes: int) -> None:
+        self.device = device.name.strip()
+        self._staged = not _shares_host_memory(device) if staged is None else staged
+        self._largest_buffer: int = device.max_mem_alloc_size
+        context = cl.Context([device])
+        self._programs = Programs(context, device, background=False if self._staged else None)
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        lanes = max(2, min(cpus, _STAGED_LANES)) if self._staged else _MAPPED_LANES
+        self._lanes = LanePool(context, lanes, min(slab_bytes, self._largest_buffer))
+
+    def _make_ready(self, plans: Sequence[Plan], specialise: bool) -> tuple[list[Launcher], list[Slab]]:
+        chain = [Launcher(self._programs, plan, specialise) for plan in plans]
+        uses_lane_buffers = self._staged or len(chain) > 1
+        capacity = self._lanes.capacity if uses_lane_buffers else self._largest_buffer
+        return chain, cut_slabs([launcher.geometry for launcher in chain], capacity)
+
+    def _run(self, chain: Sequence[Launcher], slabs: Sequence[Slab], source: Memory, out: Memory) -> None:
+        work = partial(run_staged if self._staged else run_mapped, chain, as_bytes(source), as_bytes(out))
+        if self._staged and len(slabs) > 1:
+            self._lanes.spread(work, slabs)
+            return
+        # Mapped slabs go in turn: their inputs may overlap, which buffers over host memory must not.
+        with self._lanes.lane() as lane:
+            for slab in slabs:
+                work(lane, slab)
+
+    def _run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
+        plans = batch.plans()
+        if not plans or not plans[0].output_bytes:
+            return
+        by_plan = {plan: geometry_of(plan) for plan in set(plans)}
+        if any(max(g.input_bytes, g.output_bytes) > self._lanes.capacity for g in by_plan.values()):
+            super().run_batch(batch, items, out)
+            return
+        geometries = [by_plan[plan] for plan in plans]
+        work = partial(run_group, self._programs, geometries, batch.fill, items, as_bytes(out))
+        self._lanes.spread(work, list(group_items(geometries, self._lanes.capacity)))
+
+
+def _shares_host_memory(device: cl.Device) -> bool:
+    try:
+        return bool(device.host_unified_memory)
+    except cl.Error:  # OpenCL 2.0 made the query optional.
+        return bool(device.type & cl.device_type.CPU)

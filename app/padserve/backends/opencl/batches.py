@@ -1,0 +1,46 @@
+"""Pads many small items in one launch, each by its own plan."""
+
+from collections.abc import Iterator, Sequence
+
+from padserve.backends.base import Memory, as_bytes
+from padserve.backends.opencl.geometry import Geometry
+from padserve.backends.opencl.lanes import Lane
+from padserve.backends.opencl.launch import upload_table, work_items_for
+from padserve.backends.opencl.programs import Programs
+from padserve.backends.opencl.transfers import download, start_upload
+from padserve.core.dtypes import Array
+
+
+def group_items(geometries: Sequence[Geometry], capacity: int) -> Iterator[range]:
+    """Runs of items whose inputs fit the capacity together, and their outputs too. Each item must fit alone."""
+    first = input_bytes = 0
+    for index, geometry in enumerate(geometries):
+        input_bytes += geometry.input_bytes
+        if max(input_bytes, (index + 1 - first) * geometry.output_bytes) > capacity:
+            yield range(first, index)
+            first, input_bytes = index, geometry.input_bytes
+    yield range(first, len(geometries))
+
+
+def run_group(
+    programs: Programs,
+    geometries: Sequence[Geometry],
+    fill: bytes,
+    items: Sequence[Memory],
+    out: Array,
+    lane: Lane,
+    group: range,
+) -> None:
+    pinned, used, plans = lane.pinned(), 0, []
+    for index in group:
+        geometry = geometries[index]
+        plans.append(geometry.fields(32, source_offset=used))
+        pinned[used : used + geometry.input_bytes] = as_bytes(items[index])
+        used += geometry.input_bytes
+    transfer = start_upload(lane, pinned[:used])
+    slot = geometries[0].output_bytes
+    buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
+    job = (0, 0, used, 0, 0, 0, slot, slot)
+    programs.general(32).enqueue(lane.queue, buffers, job, work_items_for(slot), len(group))
+    download(lane, 1, out[group.start * slot : group.stop * slot])
+    del transfer

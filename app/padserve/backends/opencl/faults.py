@@ -1,0 +1,33 @@
+"""Driver errors, as padserve's own."""
+
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyopencl as cl
+
+from padserve.errors import BackendFailed, PadError
+
+Result = TypeVar("Result")
+
+_LONGEST_REASON = 600
+
+
+def guarded(function: Callable[..., Result], *arguments: object) -> Result:
+    """Calls the function. A driver error becomes `BackendFailed`, and no error keeps the arguments alive."""
+    try:
+        return function(*arguments)
+    except (cl.Error, PadError) as error:
+        forget_locals(error)
+        if isinstance(error, PadError):
+            raise
+        raise BackendFailed(f"OpenCL failed: {' '.join(str(error).split())[:_LONGEST_REASON]}") from error
+    finally:
+        del arguments
+
+
+def forget_locals(error: BaseException | None) -> None:
+    """A traceback holds the locals of its frames, and with them views of the caller's buffers."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

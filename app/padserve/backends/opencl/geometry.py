@@ -1,0 +1,107 @@
+"""A plan in the form that the kernel reads: fewer axes, byte strides, and divisions turned into multiplications."""
+
+import math
+from typing import NamedTuple
+
+from padserve.core.plan import MODES, Axis, Mode, Plan
+
+VECTOR = 16
+"""Bytes in one store."""
+
+_MAX_RANK = 8
+_FIELDS_PER_AXIS = 8
+
+
+class Level(NamedTuple):
+    """An axis that is left after merging. The first four fields are those of `Axis` in locate.cl."""
+
+    size: int
+    shift: int
+    kept: int
+    period: int
+    source_stride: int
+    out_stride: int
+    straight: range
+    """Output indices that step through the input one by one."""
+
+
+class Geometry(NamedTuple):
+    """Of a plan whose output is not empty."""
+
+    mode: Mode
+    origin: int
+    cell: int
+    fill_bytes: int
+    levels: tuple[Level, ...]
+    """Outermost first, and at least one."""
+    input_bytes: int
+    output_bytes: int
+
+    @property
+    def unit(self) -> int:
+        """The widest scalar load that never straddles two cells."""
+        return math.gcd(self.cell, 4)
+
+    @property
+    def largest_offset(self) -> int:
+        return max(self.input_bytes, self.output_bytes, *(level.size + 2 * level.period for level in self.levels))
+
+    def fields(self, bits: int, source_offset: int = 0) -> list[int]:
+        """The struct `Plan` of locate.cl, for offsets of so many bits."""
+        fields = [MODES.index(self.mode), len(self.levels), self.origin + source_offset]
+        fields += _divisor(self.cell, bits) + _divisor(self.fill_bytes, bits)
+        for level in reversed(self.levels):
+            fields += [*_divisor(level.size, bits), level.shift, level.kept, level.period, level.source_stride]
+        return fields + [0] * (_FIELDS_PER_AXIS * (_MAX_RANK - len(self.levels)))
+
+
+def geometry_of(plan: Plan) -> Geometry:
+    axes = _merge_untouched(plan.axes)
+    cell = plan.width
+    if len(axes) > 1 and axes[-1].is_untouched:
+        cell *= axes.pop().size
+    mode = plan.mode
+    if not any(axis.has_border for axis in axes):
+        mode = "edge"  # A copy or a crop, for which this mode does the least work.
+
+    levels = []
+    origin, source_stride, out_stride = 0, cell, cell
+    for axis in reversed(axes):
+        window, period = _normalise(mode, axis)
+        shift = -window.before % period if period else window.before
+        shown = window.clipped()
+        straight = range(shown.before, shown.before + shown.kept)
+        levels.append(Level(axis.size, shift, window.kept, period, source_stride, out_stride, straight))
+        origin += window.start * source_stride
+        source_stride *= axis.length
+        out_stride *= axis.size
+    fill_bytes = len(plan.fill) if mode == "constant" else 1
+    return Geometry(mode, origin, cell, fill_bytes, tuple(reversed(levels)), source_stride, out_stride)
+
+
+def _merge_untouched(axes: tuple[Axis, ...]) -> list[Axis]:
+    merged: list[Axis] = []
+    for axis in axes:
+        if axis.is_untouched and merged and merged[-1].is_untouched:
+            length = axis.length * merged.pop().length
+            merged.append(Axis(length, 0, length, 0, length))
+        elif not axis.is_untouched or axis.length != 1:
+            merged.append(axis)
+    return merged or [Axis(1, 0, 1, 0, 1)]
+
+
+def _normalise(mode: Mode, axis: Axis) -> tuple[Axis, int]:
+    """The window and the period. Modes without a period get a window that lies wholly inside the output."""
+    if mode not in ("constant", "edge"):
+        return axis, {"reflect": max(1, 2 * axis.kept - 2), "symmetric": 2 * axis.kept, "wrap": axis.kept}[mode]
+    window = axis.clipped()
+    if mode == "edge" and not window.kept:
+        nearest = axis.start if axis.before > 0 else axis.start + axis.kept - 1
+        window = window._replace(start=nearest, kept=1)
+    return window, 0
+
+
+def _divisor(value: int, bits: int) -> list[int]:
+    """Granlund and Montgomery's constants, which are exact for every dividend of so many bits."""
+    log = (value - 1).bit_length()
+    return [value, (((1 << log) - value) << bits) // value + 1, min(log, 1), max(log - 1, 0)]

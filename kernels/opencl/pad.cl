@@ -1,0 +1,114 @@
+// Writes a range of a padded tensor in aligned 16-byte vectors. Follows locate.cl in one program.
+//
+// A work item finds the sources of one vector, then writes that vector at every `out_step` bytes of the range. The
+// host picks a step after which the pattern repeats, so the index arithmetic is paid once for several vectors.
+
+#define VECTOR 16
+#define LANES (VECTOR / UNIT)
+#define LANES_PER_WORD (4 / UNIT)
+#define NO_SOURCE (~(offset)0)
+
+#if UNIT == 1
+typedef uchar lane;
+#elif UNIT == 2
+typedef ushort lane;
+#else
+typedef uint lane;
+#endif
+
+// 16 bytes at any multiple of `alignment`, from the one or two aligned vectors that hold them.
+INLINE uint4 load_vector(global const uchar* from, uint alignment) {
+    uint skew = (uint)(uintptr_t)from & (VECTOR - alignment);
+    global const uint4* aligned = (global const uint4*)(from - skew);
+    uint4 low = aligned[0], high = aligned[skew != 0];
+    if (skew & 8) {
+        low = (uint4)(low.zw, high.xy);
+        high.xy = high.zw;
+    }
+    if (skew & 4) {
+        low = (uint4)(low.yzw, high.x);
+        high.x = high.y;
+    }
+    uint bits = 8 * (skew & 3);
+    return low >> bits | (uint4)(low.yzw, high.x) << 1 << (31 - bits);
+}
+
+INLINE global const uchar* fill_at(PLAN_SPACE Plan* plan, global const uchar* fill, offset at) {
+    return fill + (at - divide(at, &plan->fill) * plan->fill.value);
+}
+
+// `source` holds `source_bytes` of the input from its byte `source_first` on, and `out` likewise for the output.
+// The second dimension counts the items of a batch: each has its own plan, and their outputs follow one another.
+// The fill lies behind the last plan.
+kernel void pad(global const uchar* restrict source, global uchar* restrict out, global const Plan* restrict plans,
+                offset8 job) {
+    offset source_first = job.s1, source_bytes = job.s2, source_step = job.s3;
+    offset out_first = job.s5, out_bytes = job.s6, out_step = job.s7;
+    offset id = get_global_id(0);
+#ifdef PLAN
+    constant Plan* plan = &fixed_plan;
+#else
+    global const Plan* plan = plans + get_global_id(1);
+    out += get_global_id(1) * out_bytes;
+#endif
+    source += job.s0;
+    out += job.s4;
+    global const uchar* fill = (global const uchar*)(plans + get_global_size(1));
+    fill += -(uint)(uintptr_t)fill % VECTOR;
+
+    // The bytes on either side of the aligned vectors go one by one.
+    offset head = min((offset)(-(uint)(uintptr_t)out % VECTOR), out_bytes);
+    offset body = (out_bytes - head) / VECTOR * VECTOR;
+    if (id < out_bytes - body) {
+        offset at = id < head ? id : id + body;
+        Run run = locate(plan, out_first + at);
+        out[at] = run.blank ? *fill_at(plan, fill, out_first + at) : source[run.source - source_first];
+    }
+
+    offset start = id * VECTOR;
+    if (start >= min(body, out_step)) return;
+    offset first = out_first + head + start, left = body - start;
+    out += head + start;
+    Run run = locate(plan, first);
+
+    // An aligned load reaches up to 15 bytes to either side, so the ends of the source are left to the gather below.
+    offset from = run.source - source_first;
+#ifndef NO_STRAIGHT
+    if (!run.blank && run.length >= VECTOR && from >= VECTOR) {
+        offset limit = sub_sat(source_bytes, (offset)(2 * VECTOR));
+        for (; left && from < limit; left = sub_sat(left, out_step), out += out_step, from += source_step)
+            *(global uint4*)out = load_vector(source + from, UNIT);
+        if (!left) return;
+        source += from - (run.source - source_first);
+    }
+#endif
+
+    uint4 border = plan->mode == CONSTANT ? load_vector(fill_at(plan, fill, first), 1) : (uint4)0;
+    if (run.blank && run.length >= VECTOR) {
+        for (; left; left = sub_sat(left, out_step), out += out_step) *(global uint4*)out = border;
+        return;
+    }
+
+    offset sources[LANES];
+    UNROLL_IF_FIXED
+    for (uint i = 0; i < LANES; i++) {
+        if (run.length == 0) run = locate(plan, first + i * UNIT);
+        sources[i] = run.blank ? NO_SOURCE : run.source - source_first;
+        run.source += UNIT;
+        run.length -= UNIT;
+    }
+    uint blanks[4] = {border.x, border.y, border.z, border.w};
+#pragma unroll
+    for (uint i = 0; i < LANES; i++)
+        if (sources[i] != NO_SOURCE) blanks[i / LANES_PER_WORD] &= ~((uint)(lane)~0 << 8 * UNIT * (i % LANES_PER_WORD));
+
+    for (; left; left = sub_sat(left, out_step), out += out_step, source += source_step) {
+        uint words[4] = {blanks[0], blanks[1], blanks[2], blanks[3]};
+#pragma unroll
+        for (uint i = 0; i < LANES; i++) {
+            uint value = plan->mode == CONSTANT && sources[i] == NO_SOURCE ? 0 : *(global const lane*)(source + sources[i]);
+            words[i / LANES_PER_WORD] |= value << 8 * UNIT * (i % LANES_PER_WORD);
+        }
+        *(global uint4*)out = (uint4)(words[0], words[1], words[2], words[3]);
+    }
+}
