@@ -1,0 +1,1 @@
+"""The pad operators inside model files, and the named models of a server."""

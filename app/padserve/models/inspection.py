@@ -1,0 +1,34 @@
+"""The pad operators of a model file of either format."""
+
+from typing import Any
+
+from padserve.errors import MalformedBody, PadError
+
+_TFLITE_IDENTIFIER = b"TFL3"
+_ONNX_FIRST_BYTES = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2"
+"""The tags of ModelProto's fields. ONNX has no identifier, but any file of it starts with one of these."""
+
+
+def inspect_model(data: bytes | memoryview) -> dict[str, Any]:
+    """The reply of `/v1/inspect`. No view of `data` outlives the call, not even in a refusal's traceback."""
+    try:
+        return _inspect(data)
+    except PadError as error:
+        refusal = type(error)(error.message, error.field)
+    del data
+    raise refusal
+
+
+def _inspect(data: bytes | memoryview) -> dict[str, Any]:
+    # The readers load on first use: their libraries would add to every start.
+    if not len(data):
+        raise MalformedBody("the model file is empty")
+    if data[4:8] == _TFLITE_IDENTIFIER:
+        from padserve.models.tflite_pads import read_pads
+
+        return {"format": "tflite", "operators": read_pads(data)}
+    if data[0] not in _ONNX_FIRST_BYTES:
+        raise MalformedBody("the file is neither a TFLite model nor an ONNX model")
+    from padserve.models.onnx_process import READER
+
+    return {"format": "onnx", "operators": READER.read_pads(data)}

@@ -1,0 +1,25 @@
+"""What a model file may ask of its reader. Real models stay far below all of these."""
+
+from padserve.errors import TooLarge
+
+MAX_PAD_OPERATORS = 10_000
+MAX_GRAPH_ITEMS = 250_000
+"""Of each kind (operators, tensors, buffers, subgraphs), with a shared one counted at each use."""
+MAX_SCALES = 1_000_000
+"""Per-channel scales in one reply."""
+MAX_FOLDS = 20_000
+"""TFLite operators run to work out constants."""
+MAX_ONNX_SECONDS = 8
+"""Of processor time, so a busy host refuses nothing that an idle one reads."""
+MAX_ONNX_SPARE_BYTES = 384 << 20
+"""Memory for the ONNX reader's process, beyond the file and its parsed form."""
+
+MAX_CONSTANT_ELEMENTS = 4096
+"""A larger tensor is neither read nor computed."""
+MAX_NAME_LENGTH = 1024
+"""A longer name is cut."""
+
+
+def check_count(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise TooLarge(f"the model has more than {limit:,} {things}, which is the limit")
