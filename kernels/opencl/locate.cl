@@ -27,7 +27,7 @@ typedef struct {
 } Axis;
 
 typedef struct {
-    offset mode, rank;
+    offset mode, rank, has_long_runs;
     offset origin;  // The input byte at the corner of the window.
     Divisor cell;   // Bytes that move as one: an element, with the untouched axes around it.
     Divisor fill;   // Bytes after which the fill repeats.

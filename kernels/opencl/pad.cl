@@ -71,20 +71,19 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
     out += head + start;
     Run run = locate(plan, first);
 
+    // Whole vectors. Where runs are short, neighbours would part ways here and write each cache line in several goes.
     // An aligned load reaches up to 15 bytes to either side, so the ends of the source are left to the gather below.
+    bool whole = plan->has_long_runs && run.length >= VECTOR;
     offset from = run.source - source_first;
-#ifndef NO_STRAIGHT
-    if (!run.blank && run.length >= VECTOR && from >= VECTOR) {
+    if (whole && !run.blank && from >= VECTOR) {
         offset limit = sub_sat(source_bytes, (offset)(2 * VECTOR));
         for (; left && from < limit; left = sub_sat(left, out_step), out += out_step, from += source_step)
             *(global uint4*)out = load_vector(source + from, UNIT);
         if (!left) return;
         source += from - (run.source - source_first);
     }
-#endif
-
     uint4 border = plan->mode == CONSTANT ? load_vector(fill_at(plan, fill, first), 1) : (uint4)0;
-    if (run.blank && run.length >= VECTOR) {
+    if (whole && run.blank) {
         for (; left; left = sub_sat(left, out_step), out += out_step) *(global uint4*)out = border;
         return;
     }

@@ -17,8 +17,10 @@ from padserve.backends.opencl.slabs import Slab, cut_slabs
 from padserve.backends.opencl.transfers import run_mapped, run_staged
 from padserve.core.plan import BatchPlan, Plan
 
-_SLAB_BYTES = 4 << 20
-_STAGED_LANES = 12
+_SLAB_BYTES = 8 << 20
+_LEAST_SLAB_BYTES = 2 << 20
+"""Below this, a slab costs more in calls than another lane saves."""
+_STAGED_LANES = 8
 _MAPPED_LANES = 2
 
 
@@ -68,8 +70,12 @@ class OpenCLBackend(Backend):
 
     def _make_ready(self, plans: Sequence[Plan], specialise: bool) -> tuple[list[Launcher], list[Slab]]:
         chain = [Launcher(self._programs, plan, specialise) for plan in plans]
-        uses_lane_buffers = self._staged or len(chain) > 1
-        capacity = self._lanes.capacity if uses_lane_buffers else self._largest_buffer
+        capacity = self._lanes.capacity
+        if self._staged:
+            share = max(plans[0].input_bytes, plans[-1].output_bytes) // self._lanes.count
+            capacity = min(capacity, max(share, _LEAST_SLAB_BYTES))
+        elif len(chain) == 1:
+            capacity = self._largest_buffer  # Nothing passes through a lane's buffers.
         return chain, cut_slabs([launcher.geometry for launcher in chain], capacity)
 
     def _run(self, chain: Sequence[Launcher], slabs: Sequence[Slab], source: Memory, out: Memory) -> None:

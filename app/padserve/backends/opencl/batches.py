@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from padserve.backends.base import Memory, as_bytes
 from padserve.backends.opencl.geometry import Geometry
+from padserve.backends.opencl.jobs import Placement, make_job
 from padserve.backends.opencl.lanes import Lane
-from padserve.backends.opencl.launch import upload_table, work_items_for
+from padserve.backends.opencl.launch import upload_table
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import download, start_upload
 from padserve.core.dtypes import Array
@@ -40,7 +41,7 @@ def run_group(
     transfer = start_upload(lane, pinned[:used])
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
-    job = (0, 0, used, 0, 0, 0, slot, slot)
-    programs.general(32).enqueue(lane.queue, buffers, job, work_items_for(slot), len(group))
+    job = make_job(32, Placement(range(used)), Placement(range(slot)))
+    programs.general(32).enqueue(lane.queue, buffers, job, plans=len(group))
     download(lane, 1, out[group.start * slot : group.stop * slot])
     del transfer

@@ -21,9 +21,13 @@ def guarded(function: Callable[..., Result], *arguments: object) -> Result:
         forget_locals(error)
         if isinstance(error, PadError):
             raise
-        raise BackendFailed(f"OpenCL failed: {' '.join(str(error).split())[:_LONGEST_REASON]}") from error
+        raise BackendFailed(f"OpenCL failed: {shorten(str(error))}") from error
     finally:
         del arguments
+
+
+def shorten(reason: str) -> str:
+    return " ".join(reason.split())[:_LONGEST_REASON]
 
 
 def forget_locals(error: BaseException | None) -> None:

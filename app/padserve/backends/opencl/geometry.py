@@ -8,6 +8,7 @@ from padserve.core.plan import MODES, Axis, Mode, Plan
 VECTOR = 16
 """Bytes in one store."""
 
+_LONG_RUN = 2048
 _MAX_RANK = 8
 _FIELDS_PER_AXIS = 8
 
@@ -43,12 +44,17 @@ class Geometry(NamedTuple):
         return math.gcd(self.cell, 4)
 
     @property
+    def has_long_runs(self) -> bool:
+        """Whether most vectors lie wholly inside a row or wholly inside a border."""
+        return self.cell * self.levels[-1].size >= _LONG_RUN
+
+    @property
     def largest_offset(self) -> int:
         return max(self.input_bytes, self.output_bytes, *(level.size + 2 * level.period for level in self.levels))
 
     def fields(self, bits: int, source_offset: int = 0) -> list[int]:
         """The struct `Plan` of locate.cl, for offsets of so many bits."""
-        fields = [MODES.index(self.mode), len(self.levels), self.origin + source_offset]
+        fields = [MODES.index(self.mode), len(self.levels), int(self.has_long_runs), self.origin + source_offset]
         fields += _divisor(self.cell, bits) + _divisor(self.fill_bytes, bits)
         for level in reversed(self.levels):
             fields += [*_divisor(level.size, bits), level.shift, level.kept, level.period, level.source_stride]

@@ -45,8 +45,8 @@ class Lane:
 
 class LanePool:
     def __init__(self, context: cl.Context, count: int, capacity: int) -> None:
-        self.capacity = capacity
-        self._context, self._count = context, count
+        self.count, self.capacity = count, capacity
+        self._context = context
         self._permits = threading.Semaphore(count)
         self._idle: list[Lane] = []
         self._closed = False
@@ -76,7 +76,7 @@ class LanePool:
         helpers: list[Future[None]] = []
         try:
             with suppress(RuntimeError):  # Closed, or the interpreter is exiting: this thread does it all.
-                for _ in range(min(len(tasks), self._count) - 1):
+                for _ in range(min(len(tasks), self.count) - 1):
                     helpers.append(self._helpers.submit(self._drain, pending))
             self._drain(pending)
         finally:

@@ -7,14 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
-import numpy as np
 import pyopencl as cl
+from pyopencl import _cl
 
+from padserve.backends.opencl.faults import shorten
 from padserve.backends.opencl.geometry import Geometry
-from padserve.errors import TooLarge
+from padserve.backends.opencl.jobs import Job, Placement, make_job
+from padserve.errors import BackendFailed, TooLarge
 
-_GROUP_SIZE = 256
+_GROUP_SIZE = 128
 _KEPT_BUILDS = 64
 _QUEUED_BUILDS = 4
 _COUNTED_SHAPES = 256
@@ -28,41 +31,43 @@ class Program:
 
     def __init__(self, context: cl.Context, device: cl.Device, bits: int, geometry: Geometry | None = None) -> None:
         self.unit = geometry.unit if geometry else 1
-        self._job_type = np.dtype(f"u{bits // 8}")
+        # Enough to hide the search for a vector's sources. More would leave a longer tail at the end of the grid.
+        self.repeats = 8 // self.unit if geometry else 16
         definitions = {"WIDE": str(int(bits == 64)), "UNIT": str(self.unit)}
         if geometry:
             suffix = "UL" if bits == 64 else "U"
             definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.fields(bits))
             definitions["RANK"] = str(len(geometry.levels))
         source = "".join(f"#define {name} {value}\n" for name, value in definitions.items()) + _source()
-        program = cl.Program(context, source).build(["-w"], [device])
-        self._kernel = cl.Kernel(program, "pad")
+        self._kernel = _build(context, device, source)
         self._lock = threading.Lock()
         limit = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self._group_size = min(_GROUP_SIZE, limit, device.max_work_item_sizes[0])
-        self._warm_up(cl.CommandQueue(context, device))
+        self._warm_up(cl.CommandQueue(context, device), bits)
 
     def enqueue(
         self,
         queue: cl.CommandQueue,
-        buffers: Sequence[cl.Buffer],
-        job: Sequence[int],
-        work_items: int,
-        plans: int = 1,
+        buffers: tuple[cl.Buffer, cl.Buffer, cl.Buffer],
+        job: Job,
         wait_for: Sequence[cl.Event] | None = None,
+        plans: int = 1,
     ) -> cl.Event:
-        group = self._group_size
-        grid = (-(-work_items // group) * group, plans)
-        arguments: list[cl.Buffer | bytes] = [*buffers, np.array(job, self._job_type).tobytes()]
+        kernel, group = self._kernel, self._group_size
+        grid = (-(-job.work_items // group) * group, plans)
         with self._lock:  # The arguments belong to the kernel object until it is enqueued.
-            for index, argument in enumerate(arguments):
-                self._kernel.set_arg(index, argument)
-            return cl.enqueue_nd_range_kernel(queue, self._kernel, grid, (group, 1), None, wait_for)
+            kernel.set_arg(0, buffers[0])
+            kernel.set_arg(1, buffers[1])
+            kernel.set_arg(2, buffers[2])
+            kernel.set_arg(3, job.argument)
+            return cl.enqueue_nd_range_kernel(queue, kernel, grid, (group, 1), None, wait_for)
 
-    def _warm_up(self, queue: cl.CommandQueue) -> None:
+    def _warm_up(self, queue: cl.CommandQueue, bits: int) -> None:
         """Some drivers finish compiling at the first launch. PoCL would do so again for a grid past 65,535 items."""
-        buffers = [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1024) for _ in range(3)]
-        self.enqueue(queue, buffers, [0] * 8, 1 << 16 if _is_cpu(queue.device) else 1).wait()
+        source, out, table = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1024) for _ in range(3))
+        nothing = make_job(bits, Placement(range(0)), Placement(range(0)))
+        work_items = 1 << 16 if _is_cpu(queue.device) else 1
+        self.enqueue(queue, (source, out, table), nothing._replace(work_items=work_items)).wait()
 
 
 class Programs:
@@ -70,9 +75,8 @@ class Programs:
 
     def __init__(self, context: cl.Context, device: cl.Device, background: bool | None = None) -> None:
         self.context, self.device = context, device
-        self.is_cpu = _is_cpu(device)
-        # On a CPU, PoCL holds up every launch while it compiles.
-        self._background = not self.is_cpu if background is None else background
+        # On a CPU, a build would take the cores that the calls need.
+        self._background = not device.type & cl.device_type.CPU if background is None else background
         self._general: dict[int, Program] = {}
         self._general_lock = threading.Lock()
         self._lock = threading.Lock()
@@ -139,6 +143,18 @@ class Programs:
         finally:
             with self._lock:
                 self._queued -= 1
+
+
+def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Kernel:
+    """Not through `cl.Program`, which writes a cache under the home folder, and turns the remark that NVIDIA's
+    compiler logs for this kernel into a Python warning."""
+    program: Any = _cl._Program(context, source)
+    try:
+        program._build(options=b"", devices=[device])
+    except cl.Error as error:
+        log = program.get_build_info(device, cl.program_build_info.LOG)
+        raise BackendFailed(f"the kernel does not compile: {shorten(f'{error}: {log}')}") from error
+    return cl.Kernel(program, "pad")
 
 
 def _is_cpu(device: cl.Device) -> bool:

@@ -18,13 +18,12 @@ def _cut(chain: Sequence[Geometry], out: range, capacity: int) -> Iterator[Slab]
     spans = [out]
     for geometry in reversed(chain):
         spans.insert(0, _bytes_read(geometry, spans[0]))
-    longest = max(map(len, spans))
-    if longest <= capacity:
+    if max(map(len, spans)) <= capacity:
         yield tuple(spans)
         return
     # Cuts between whole rows of the outermost axis that allows them, so that no input is sent twice.
     grain = next((level.out_stride for level in chain[-1].levels if level.out_stride < len(out)), 1)
-    parts = -(-longest // capacity)
+    parts = max(2, -(-len(out) // capacity))
     step = max(1, len(out) // grain // parts) * grain
     for start in range(0, len(out), step):
         yield from _cut(chain, out[start : start + step], capacity)

@@ -1,0 +1,46 @@
+"""Plans that reach each path of the kernel, and checks that several test modules share."""
+
+import numpy as np
+
+from padserve.core.plan import Axis, Plan
+from tests.support.plans import draw_axis, draw_plan, expected_output, make_plan, padded, random_input
+
+KINDS = {
+    "short rows": make_plan(4, "constant", padded(9), padded(5, 1, 1), padded(7, 1, 1)),
+    "long rows of pixels": make_plan(1, "constant", padded(40, 1, 2), padded(700, 9, 13), padded(3), fill=b"rgb"),
+    "long mirrored rows": make_plan(2, "reflect", padded(19), padded(1031, 3, 20)),
+    "long rows, cropped": make_plan(4, "wrap", Axis(12, 1, 10, 0, 10), Axis(700, 3, 690, -5, 720)),
+    "colour in wide cells": make_plan(1, "constant", padded(33), padded(2, 1, 0), padded(4), padded(3), fill=b"rgb"),
+    "many periods": make_plan(8, "symmetric", padded(2, 9, 9), padded(3, 11, 1)),
+    "edge of a volume": make_plan(2, "edge", padded(17), padded(3, 1, 1), padded(4, 2, 0), padded(6, 0, 3)),
+}
+
+
+def draw_chain(between):
+    chain = [draw_plan(between)]
+    for _ in range(between(1, 2)):
+        last = chain[-1]
+        mode = "constant" if 0 in last.output_shape else ("constant", "edge", "reflect", "wrap")[between(0, 3)]
+        axes = tuple(_axis_of_length(between, mode, length) for length in last.output_shape)
+        chain.append(Plan(last.width, mode, bytes([len(chain)]) * last.width, axes))
+    return chain
+
+
+def _axis_of_length(between, mode, length):
+    if between(0, 1):
+        return padded(length)
+    draws = iter([length])
+    return draw_axis(lambda low, high: next(draws, None) or between(low, high), mode, length)
+
+
+def check_chain(backend, chain):
+    expected = source = random_input(chain[0])
+    for plan in chain:
+        expected = expected_output(plan, expected)
+    out = np.full(expected.shape, 0x5A, expected.dtype)
+    backend.prepare(chain)(source, out)
+    assert out.tobytes() == expected.tobytes(), chain
+
+
+def is_small(*plans):
+    return all(plan.output_bytes < 60_000 for plan in plans)

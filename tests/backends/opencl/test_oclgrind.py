@@ -1,0 +1,71 @@
+"""The kernel on a simulated OpenCL 1.2 device that reports every stray, misaligned or racing access."""
+
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from padserve.backends.opencl import OpenCLBackend, find_devices, launch, prepare_on_device
+from tests.backends.opencl.cases import KINDS
+from tests.support.needs import ROOT, need_program
+from tests.support.plans import check_plan, draw_plan, expected_output, random_input
+
+
+def simulate(call, tmp_path):
+    """Runs a function of this module under Oclgrind, and returns the reports."""
+    log = tmp_path / "reports"
+    command = [need_program("oclgrind"), "--data-races", "--num-threads", "1", "--log", log]
+    script = f"from tests.backends.opencl.test_oclgrind import *; {call}()"
+    result = subprocess.run([*command, sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return log.read_text()
+
+
+def test_no_reports(tmp_path):
+    assert simulate("pad_rightly", tmp_path) == ""
+
+
+def test_a_short_buffer_is_reported(tmp_path):
+    assert "Invalid read" in simulate("pad_from_a_short_buffer", tmp_path)
+
+
+def simulated_queue():
+    launch._LEAST_WORK_ITEMS = 0
+    return cl.CommandQueue(cl.Context(find_devices("oclgrind")))
+
+
+def pad_rightly():
+    queue, generator = simulated_queue(), random.Random(0)
+    drawn = [plan for _ in range(150) if (plan := draw_plan(generator.randint)).output_bytes < 3000]
+    for index, plan in enumerate(drawn):
+        check_in_exact_buffers(queue, plan, index % 19, specialise=False)
+    for plan in KINDS.values():
+        check_in_exact_buffers(queue, plan, 5, specialise=False)
+        check_in_exact_buffers(queue, plan, 4, specialise=True)
+    staged = OpenCLBackend(queue.device, staged=True, slab_bytes=1 << 20)  # One lane: Oclgrind takes one thread.
+    for plan in drawn[:20]:
+        check_plan(staged, plan)
+
+
+def check_in_exact_buffers(queue, plan, offset, specialise):
+    """Both tensors end where their buffers do."""
+    source = random_input(plan)
+    expected = expected_output(plan, source)
+
+    def on_device(array):
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        buffer = cl.Buffer(queue.context, flags, hostbuf=bytes(offset) + array.tobytes() or b"0")
+        return cl.array.Array(queue, array.shape, array.dtype, data=buffer, offset=offset)
+
+    out = prepare_on_device([plan], plan.output_shape, specialise)(on_device(source), on_device(~expected))
+    assert np.array_equal(out.get(), expected), plan
+
+
+def pad_from_a_short_buffer():
+    queue, plan = simulated_queue(), KINDS["short rows"]
+    short = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, plan.input_bytes - 1)
+    source = cl.array.Array(queue, plan.input_shape, np.uint32, data=short)
+    prepare_on_device([plan], plan.output_shape)(source, None).finish()
