@@ -7,11 +7,16 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from padserve.errors import InvalidRequest, MalformedBody
-from padserve.models.limits import MAX_GRAPH_ITEMS, MAX_PAD_OPERATORS, check_count
+from padserve.models.limits import MAX_GRAPH_ITEMS, MAX_NAME_LENGTH, MAX_PAD_OPERATORS, check_count
 from padserve.models.onnx_tensors import drop_unless_small
 
 _FIRST_IR_WITH_OPSETS = 3
 _MAX_CALL_DEPTH = 100
+
+
+def as_text(name: str | bytes) -> str:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    return (name.decode(errors="replace") if isinstance(name, bytes) else name)[:MAX_NAME_LENGTH]
 
 
 def is_standard(node: onnx.NodeProto) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from padserve.core.schema import MAX_RANK
 from padserve.models.onnx_tensors import from_tensor, from_type, from_value, is_elsewhere, is_small, to_type
 from padserve.models.operators import Operand, shape_as_value
 
@@ -18,6 +19,8 @@ _REARRANGING = frozenset(
     | {"Transpose", "Unsqueeze"}
 )
 _ELEMENTWISE = frozenset({"Add", "Cast", "Div", "Equal", "Max", "Min", "Mod", "Mul", "Neg", "Sub", "Where"})
+_LEAST_LITERAL_LENGTH = {"Reshape": 1, "ConstantOfShape": 0}
+"""Operators whose last input is the output's shape. Smaller entries stand for some other length."""
 _FIRST_OPSET_WITH_INFERENCE = 7
 
 
@@ -28,6 +31,8 @@ def run_node(node: onnx.NodeProto, inputs: dict[str, Operand], opset: int) -> di
     if node.op_type in ("Shape", "Size") and len(inputs) == 1:
         return {node.output[0]: _measure(node, *inputs.values())}
     outputs = _infer(node, inputs, opset)
+    if outputs and node.op_type in _LEAST_LITERAL_LENGTH:
+        outputs = {name: operand.completed_by(_requested_shape(node, inputs)) for name, operand in outputs.items()}
     if fault := next((operand.fault for operand in inputs.values() if operand.fault), None):
         return {name: replace(outputs.get(name, Operand()), fault=fault) for name in node.output}
     return outputs | _evaluate(node, inputs, opset) if _is_foldable(node, inputs, outputs) else outputs
@@ -49,6 +54,15 @@ def _measure(node: onnx.NodeProto, tensor: Operand) -> Operand:
         return Operand("int64", (None,))
     ends = {attribute.name: attribute.i for attribute in node.attribute}
     return from_value(shape_as_value(tensor.shape[ends.get("start") : ends.get("end")]))
+
+
+def _requested_shape(node: onnx.NodeProto, inputs: dict[str, Operand]) -> Operand:
+    """Inference takes no shape that is known in part, such as `[batch, 56, 56, 96]`."""
+    request = inputs.get(node.input[-1], Operand())
+    if request.value is None or request.value.ndim != 1 or request.dtype != "int64" or len(request.value) > MAX_RANK:
+        return Operand()
+    least = _LEAST_LITERAL_LENGTH[node.op_type]
+    return Operand(shape=tuple(n if n is not None and n >= least else None for n in request.value.tolist()))
 
 
 def _infer(node: onnx.NodeProto, inputs: dict[str, Operand], opset: int) -> dict[str, Operand]:
@@ -73,10 +87,10 @@ def _infer(node: onnx.NodeProto, inputs: dict[str, Operand], opset: int) -> dict
 def _is_foldable(node: onnx.NodeProto, inputs: dict[str, Operand], outputs: dict[str, Operand]) -> bool:
     """Results are sized before they are made, so that no chain of constants can blow up."""
     return (
-        all(operand.value is not None and operand.dtype != "string" for operand in inputs.values())
+        bool(outputs)
+        and all(operand.value is not None and operand.dtype != "string" for operand in inputs.values())
         and not node.op_type.startswith(_RANDOM)
         and not any(is_elsewhere(attribute.t) for attribute in node.attribute)
-        and bool(outputs)
         and (node.op_type in _SHRINKING or all(is_small(operand.shape) for operand in outputs.values()))
     )
 
@@ -84,7 +98,9 @@ def _is_foldable(node: onnx.NodeProto, inputs: dict[str, Operand], outputs: dict
 def _evaluate(node: onnx.NodeProto, inputs: dict[str, Operand], opset: int) -> dict[str, Operand]:
     values: dict[str, Any] = {name: operand.value for name, operand in inputs.items()}
     try:
-        evaluator = ReferenceEvaluator(node, opsets={"": opset})
+        # In a graph, since the evaluator runs a bare node in the newest opset whatever it is told.
+        graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=name) for name in node.output])
+        evaluator = ReferenceEvaluator(graph, opsets={"": opset})
         with np.errstate(all="ignore"):
             results: Any = evaluator.run(None, {name: np.asarray(value) for name, value in values.items()})
         if any(map(np.ma.is_masked, values.values())):

@@ -10,8 +10,7 @@ import onnx
 from padserve.core.dtypes import DTYPES
 from padserve.core.plan import Mode
 from padserve.errors import InvalidRequest
-from padserve.models.limits import MAX_NAME_LENGTH
-from padserve.models.onnx_file import ModelFile, is_standard, subgraphs
+from padserve.models.onnx_file import ModelFile, as_text, is_standard, subgraphs
 from padserve.models.onnx_scope import Call, Scope
 from padserve.models.onnx_tensors import from_value, is_small
 from padserve.models.operators import Operand, PadOperator, blaming, check_arity
@@ -31,7 +30,7 @@ def _walk(scope: Scope, branches: tuple[tuple[Scope, int, str], ...]) -> Iterato
     for index, node in enumerate(scope.nodes):
         function = scope.file.function(node)
         if function is None and node.op_type == "Pad" and is_standard(node):
-            name = _text(node.name or next(iter(node.output), ""))
+            name = as_text(node.name or next(iter(node.output), ""))
             with blaming(f"Pad {name!r} (node {index})"):
                 can_run = all(outer.branch_taken(at) in (None, branch) for outer, at, branch in branches)
                 pad = _read(scope, scope.node(index), name)
@@ -40,11 +39,6 @@ def _walk(scope: Scope, branches: tuple[tuple[Scope, int, str], ...]) -> Iterato
         elif subgraphs(node) or (function is not None and scope.file.has_pads(function)):
             for branch, inner in scope.inner(index):
                 yield from _walk(inner, (*branches, (scope, index, branch)))
-
-
-def _text(name: str | bytes) -> str:
-    """protobuf gives bytes for a string that is not UTF-8."""
-    return (name.decode(errors="replace") if isinstance(name, bytes) else name)[:MAX_NAME_LENGTH]
 
 
 def _read(scope: Scope, node: onnx.NodeProto, name: str) -> PadOperator:
@@ -59,7 +53,7 @@ def _read(scope: Scope, node: onnx.NodeProto, name: str) -> PadOperator:
     check_arity("outputs", len(node.output), 1, 1)
     for position, source in enumerate(names):
         if (source or position < least) and not scope.defines(source):
-            raise InvalidRequest(f"input {position}, {_text(source)!r}, points nowhere: no tensor has that name")
+            raise InvalidRequest(f"input {position}, {as_text(source)!r}, points nowhere: no tensor has that name")
     tensor, pads, value, axes = [scope.operand(source) if source else None for source in (*names, "", "", "")[:4]]
     assert tensor is not None
     attributes = {attribute.name: attribute for attribute in node.attribute}
@@ -67,7 +61,7 @@ def _read(scope: Scope, node: onnx.NodeProto, name: str) -> PadOperator:
         pads, value = _from_attributes(attributes, tensor)
     mode = attributes["mode"].s if "mode" in attributes else b"constant"
     if mode not in _MODES:
-        raise InvalidRequest(f"mode {_text(mode[:40])!r} is none of {', '.join(_MODES.values())}")
+        raise InvalidRequest(f"mode {as_text(mode[:40])!r} is none of {', '.join(_MODES.values())}")
     output = scope.declared(node.output[0])
     return PadOperator("Pad", name, "onnx", _MODES[mode], tensor, output, _flat(pads), value, axes and _flat(axes))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from padserve.models.onnx_file import ModelFile, is_standard, read_opsets, subgraphs
+from padserve.models.onnx_file import ModelFile, as_text, is_standard, read_opsets, subgraphs
 from padserve.models.onnx_nodes import run_node
 from padserve.models.onnx_tensors import from_tensor, from_type, is_small
 from padserve.models.operators import Operand
@@ -81,14 +81,19 @@ class Scope:
         node: onnx.NodeProto = self.nodes[index]
         if self.call.caller is None and node.domain != "ai.onnx":
             return node
-        inputs = [name if self.call.arguments.get(name, name) else "" for name in node.input]
-        bound = onnx.NodeProto(op_type=node.op_type, overload=node.overload, input=inputs, output=node.output)
-        bound.domain = "" if is_standard(node) else node.domain
-        for attribute in node.attribute:
-            given = self.call.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-            if given is not None:
-                bound.attribute.append(given)
-                bound.attribute[-1].name = attribute.name
+        bound = onnx.NodeProto()
+        bound.CopyFrom(node)
+        if is_standard(node):
+            bound.domain = ""
+        for position, name in enumerate(node.input):
+            if self.call.arguments.get(name) == "":
+                bound.input[position] = ""
+        for position, attribute in reversed(list(enumerate(node.attribute))):
+            if attribute.ref_attr_name and attribute.ref_attr_name in self.call.attributes:
+                bound.attribute[position].CopyFrom(self.call.attributes[attribute.ref_attr_name])
+                bound.attribute[position].name = as_text(attribute.name)
+            elif attribute.ref_attr_name:
+                del bound.attribute[position]
         return bound
 
     def inner(self, index: int) -> list[tuple[str, "Scope"]]:
@@ -141,7 +146,8 @@ class Scope:
             return {}
         if node.op_type == "Pad":
             for attribute in node.attribute:
-                attribute.name = "pads" if attribute.name == "paddings" else attribute.name  # opset 1
+                if attribute.name == "paddings":  # Opset 1 has no inference, so a later one's is used.
+                    attribute.name = "pads"
         return run_node(node, {name: self.operand(name) for name in node.input if name}, self.call.opset)
 
 

@@ -96,7 +96,7 @@ class PadOperator:
             "op": self.op,
             "name": self.name,
             "input": self.input.to_json(),
-            "output": self._padded(layer, runtime_inputs).to_json(),
+            "output": self._padded(layer).to_json(),
             "layer": layer,
             "runtime_inputs": runtime_inputs,
         }
@@ -110,27 +110,31 @@ class PadOperator:
         stored: Number = np.frombuffer(store_number(value, dtype, "the pad value"), dtype.numpy).item()
         return stored
 
-    def _padded(self, layer: dict[str, Any], runtime_inputs: list[str]) -> Operand:
+    def _padded(self, layer: dict[str, Any]) -> Operand:
         """The output. Runtimes work its shape out afresh, so the amounts count for more than what the file declares."""
-        output = self.output.completed_by(Operand(self.input.dtype))
-        parsed = Layer.parse(layer) if "paddings" in layer else None
+        declared = self.output.completed_by(Operand(self.input.dtype))
+        border, pairs = Border.parse({"axes": layer.get("axes")}), None
+        if "paddings" in layer:
+            Layer.parse(layer)
+            pairs = DIALECTS[self.dialect].pairs(layer["paddings"], np.size(layer["paddings"]) // 2)
+        if border.axes is not None:
+            self._check_amounts(len(border.axes), f"the {len(border.axes)} axes named")
         if self.input.shape is None:
-            return output
-        rank = len(self.input.shape)
-        shape: list[int | None] = [None] * rank
-        if "axes" not in runtime_inputs:
-            axes = (parsed or Border.parse({"axes": layer.get("axes")})).chosen_axes(rank)
-            if self.paddings.size not in (None, 2 * len(axes)):
-                counted = f"the {len(axes)} axes named" if self.axes else f"an input of rank {rank}"
-                raise InvalidRequest(f"paddings has {self.paddings.size} amounts, not {2 * len(axes)} for {counted}")
-            pairs = DIALECTS[self.dialect].pairs(layer["paddings"], len(axes)) if parsed else None
-            for axis, length in enumerate(self.input.shape):
-                if axis not in axes:
-                    shape[axis] = length
-                elif pairs is not None and length is not None:
-                    size = length + sum(pairs[axes.index(axis)])
-                    shape[axis] = size if size >= 0 else None
-        return replace(output, shape=tuple(shape)).completed_by(output)
+            return declared
+        shape = list(self.input.shape)
+        if self.axes is None:
+            self._check_amounts(len(shape), f"an input of rank {len(shape)}")
+        elif border.axes is None:
+            pairs = None
+        for position, axis in enumerate(border.chosen_axes(len(shape))):
+            length = shape[axis]
+            size = -1 if pairs is None or length is None else length + sum(pairs[position])
+            shape[axis] = size if size >= 0 else None
+        return replace(declared, shape=tuple(shape)).completed_by(declared)
+
+    def _check_amounts(self, axis_count: int, counted: str) -> None:
+        if self.paddings.size not in (None, 2 * axis_count):
+            raise InvalidRequest(f"paddings has {self.paddings.size} amounts, not {2 * axis_count} for {counted}")
 
 
 def _check_operand(field: str, operand: Operand) -> None:

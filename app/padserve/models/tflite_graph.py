@@ -131,8 +131,8 @@ class Subgraph:
         if not all(0 < scale < math.inf for scale in scales):  # Converters write 0 for "not quantized".
             return None
         zero_points = table.ZeroPointAsNumpy().tolist() if table.ZeroPointLength() else [0]
-        fields = {"scale": scales, "axis": table.QuantizedDimension()} if len(scales) > 1 else {"scale": scales[0]}
-        quantization = Quantization.parse({**fields, "zero_point": zero_points[0]})
+        fields: Any = {"scale": scales, "axis": table.QuantizedDimension()} if len(scales) > 1 else {"scale": scales[0]}
+        quantization = Quantization.model_construct(**fields, zero_point=zero_points[0])
         shape = _shape(tensor)
         with blaming(f"tensor {index}"):
             quantization.check(dtype, tuple(-1 if n is None else n for n in shape or (None,) * _MAX_RANK))
