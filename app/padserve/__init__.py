@@ -17,6 +17,7 @@ from padserve.errors import (
     Timeout,
     TooLarge,
     Unauthorized,
+    Unreachable,
 )
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "Unauthorized",
+    "Unreachable",
     "collate",
     "pad",
 ]

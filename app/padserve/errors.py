@@ -74,3 +74,13 @@ class BackendFailed(PadError):
     """The named backend broke."""
 
     status, code = 503, "backend_failed"
+
+
+SERVER_ERRORS: tuple[type[PadError], ...] = tuple(PadError.__subclasses__())
+"""Those above: the ones that a server replies with."""
+
+
+class Unreachable(PadError, ConnectionError):
+    """A client got no answer from the server."""
+
+    status, code = 502, "unreachable"

@@ -28,6 +28,10 @@ class Batch(NamedTuple):
     mask: Stack | None
 
     @property
+    def outputs(self) -> list[Descriptor]:
+        return [stack.output for stack in (self.tensor, self.mask) if stack]
+
+    @property
     def paddings(self) -> list[list[list[int]]]:
         length, start, _, before, size = self.tensor.plan.axes
         shift = before - start

@@ -100,9 +100,13 @@ def _read_shape(value: Any) -> list[int]:
     return shape
 
 
+DTypeName = Annotated[str, read_as(_read_dtype_name, str)]
+Shape = Annotated[list[int], read_as(_read_shape, list[int])]
+
+
 class TensorSpec(Schema):
     """As much of a descriptor as a request or a model's `[input]` states. A length of -1 is open."""
 
-    dtype: Annotated[str, read_as(_read_dtype_name, str)] | None = None
-    shape: Annotated[list[int], read_as(_read_shape, list[int])] | None = None
+    dtype: DTypeName | None = None
+    shape: Shape | None = None
     quantization: Quantization | None = None

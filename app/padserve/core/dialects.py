@@ -149,3 +149,9 @@ DIALECTS = {
         ),
     ]
 }
+
+
+def from_flat(amounts: Any, dialect_name: Any) -> Any:
+    """Amounts that can only be written flat, as in a query or a tensor, in the layout that their dialect reads."""
+    dialect = DIALECTS.get(str(dialect_name).strip().lower())
+    return pair_up(amounts) if isinstance(amounts, list) and dialect and not dialect.is_flat else amounts

@@ -1,0 +1,116 @@
+"""A tensor's `data`, left where it lies in a body until its descriptor has been checked."""
+
+import math
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from padserve.backends.base import Memory
+from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import DType
+from padserve.core.numbers import store_numbers
+from padserve.errors import InvalidRequest, TooLarge
+
+MAX_LIST_ELEMENTS = 4_000_000
+PIECE_ELEMENTS = 1 << 15
+"""Lists are converted this many at a time: that bounds the Python objects alive, and lets other threads run."""
+
+PLACEHOLDER = secrets.token_hex(12)
+"""Stands for `data` while the rest of a document is parsed or written. No sender can guess it."""
+
+Part = bytes | bytearray | memoryview
+
+
+def slices(parts: Sequence[Part], size: int) -> Iterator[Part]:
+    for part in parts:
+        for start in range(0, len(part), size):
+            yield memoryview(part)[start : start + size]
+
+
+class Payload(ABC):
+    shape: tuple[int, ...] | None = None
+    """What the data says of its own shape."""
+    is_list = False
+    is_in_place = False
+    """Whether `load` costs no time and no memory."""
+    field = "data"
+    """Its place in the request, for refusals."""
+
+    @abstractmethod
+    def count(self, dtype: DType) -> int: ...
+
+    @abstractmethod
+    def load(self, tensor: Descriptor) -> Memory: ...
+
+
+class BytesPayload(Payload):
+    is_in_place = True
+
+    def __init__(self, view: memoryview, offset: int = 0) -> None:
+        self.view = view
+        self.offset = offset
+        """In the body."""
+
+    def count(self, dtype: DType) -> int:
+        count, rest = divmod(len(self.view), dtype.numpy.itemsize)
+        if rest:
+            raise InvalidRequest(
+                f"data has {len(self.view)} bytes, not a whole number of {dtype.numpy.itemsize}-byte elements", "data"
+            )
+        return count
+
+    def load(self, tensor: Descriptor) -> Memory:
+        return self.view
+
+
+class ListPayload(Payload):
+    is_list = True
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def pieces(self) -> Iterator[list[Any]]:
+        """The numbers in C order, a few thousand at a time."""
+
+    def count(self, dtype: DType) -> int:
+        return math.prod(self.shape)
+
+    def load(self, tensor: Descriptor) -> Memory:
+        array, done = np.empty(tensor.size, tensor.element.numpy), 0
+        for values in self.pieces():
+            if done + len(values) > array.size:
+                raise ragged(self.field)
+            array[done : done + len(values)] = store_numbers(values, tensor.element, self.field, done)
+            done += len(values)
+        if done < array.size:
+            raise ragged(self.field)
+        return array
+
+
+def ragged(field: str) -> InvalidRequest:
+    return InvalidRequest(f"{field} must be a list of numbers, or lists of equal length nested at most 8 deep", field)
+
+
+def check_list_length(count: int, field: str | None = None) -> None:
+    if count > MAX_LIST_ELEMENTS:
+        raise TooLarge(
+            f"a list of {count} or more elements is past the limit of {MAX_LIST_ELEMENTS}; send data as bytes", field
+        )
+
+
+class Content(NamedTuple):
+    """A tensor's bytes, and how to write them."""
+
+    view: memoryview
+    dtype: DType
+    as_list: bool
+
+    def pieces(self) -> Iterator[list[Any]]:
+        array = np.frombuffer(self.view, self.dtype.numpy)
+        for start in range(0, array.size, PIECE_ELEMENTS):
+            piece = array[start : start + PIECE_ELEMENTS]
+            with np.errstate(invalid="ignore"):  # a signalling NaN
+                values: list[Any] = (piece.astype(np.float64) if self.dtype.is_float else piece).tolist()
+            yield values

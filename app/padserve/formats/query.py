@@ -1,0 +1,104 @@
+"""A request's fields as flat text: the raw route's query, and the flags of `padserve pad`."""
+
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from padserve.core.dialects import from_flat
+from padserve.core.dtypes import find_dtype
+from padserve.core.numbers import Number, read_number
+from padserve.errors import InvalidRequest
+from padserve.formats.json_payloads import read_float
+from padserve.formats.npy import NpyPayload
+from padserve.formats.payloads import Payload
+
+_ENTRY = re.compile(r"[^,;\s()\[\]]+")
+_MISSING_ENTRY = re.compile(r"(^|,)\s*,")
+
+
+def _number(text: str) -> Number:
+    text = text.strip().lower().replace("e ", "e+")  # a plus sign in a query arrives as a space
+    if text in ("true", "false"):
+        return text == "true"
+    try:
+        return read_number(text)
+    except ValueError:
+        return read_float(text)
+
+
+def _numbers(text: str) -> list[Number | None]:
+    if _MISSING_ENTRY.search(text):
+        raise ValueError
+    return [None if entry.lower() in ("null", "none") else _number(entry) for entry in _ENTRY.findall(text)]
+
+
+def _number_or_list(text: str) -> Any:
+    numbers = _numbers(text)
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _crop(text: str) -> Any:
+    return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
+
+
+QUERY_FIELDS: dict[str, Callable[[str], Any]] = {
+    "dtype": str,
+    "shape": lambda text: _numbers(text.lower().replace("x", ",")),
+    "scale": _number,
+    "zero_point": _number,
+    "model": str.strip,
+    "backend": str,
+    "paddings": _number_or_list,
+    "axes": _numbers,
+    "dialect": str,
+    "mode": str,
+    "pad_value": _number,
+    "real_pad_value": _number,
+    "channel_values": _numbers,
+    "fit_shape": _number_or_list,
+    "fit_multiple": _number_or_list,
+    "fit_max_shape": _number_or_list,
+    "fit_align": str,
+    "fit_crop": _crop,
+}
+
+
+def read_query(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """The fields as a `/v1/pad` request would hold them, but with `dtype`, `shape` and `quantization` at the top."""
+    texts: dict[str, str] = {}
+    for key, text in pairs:
+        key = key.strip().lower()
+        if key not in QUERY_FIELDS:
+            hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(key[:40], QUERY_FIELDS, n=1))
+            raise InvalidRequest(f"unknown key {key[:40]!r}{hint}", key[:40])
+        texts[key] = f"{texts[key]},{text}" if key in texts else text  # HTTP libraries write a list as a repeated key
+    fields: dict[str, Any] = {}
+    for key, text in texts.items():
+        try:
+            value = QUERY_FIELDS[key](text)
+        except ValueError:
+            kind = "one number" if QUERY_FIELDS[key] is _number else "numbers with commas between them"
+            raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}", key) from None
+        group = "fit" if key.startswith("fit_") else "quantization" if key in ("scale", "zero_point") else None
+        (fields.setdefault(group, {}) if group else fields)[key.removeprefix("fit_")] = value
+    if "paddings" in fields:
+        fields["paddings"] = from_flat(fields["paddings"], fields.get("dialect", "numpy"))
+    return fields
+
+
+def split_tensor(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
+    """Move the tensor's fields out of the query's. A .npy file gives the dtype, which the query may only repeat."""
+    tensor: dict[str, Any] = {key: fields.pop(key) for key in ("dtype", "shape", "quantization") if key in fields}
+    if isinstance(payload, NpyPayload):
+        stated = find_dtype(tensor.setdefault("dtype", payload.dtype.name))
+        if stated is not payload.dtype:
+            raise InvalidRequest(f"dtype is {stated.name}, but the .npy file holds {payload.dtype.name}", "dtype")
+    return {**tensor, "data": payload}
+
+
+def query_key(field: str | None) -> str | None:
+    """The key that stands for a request's field."""
+    if field is None:
+        return None
+    return field.removeprefix("tensor.").removeprefix("quantization.").replace("fit.", "fit_")
