@@ -1,0 +1,54 @@
+# Everything runs in .venv, which the first target to need it makes.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/python/*.*)
+
+.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-http load clean
+.PRECIOUS: $(VENV)/.group-%
+
+run: $(VENV)/.built
+	exec $(BIN)/padserve serve $(ARGS)
+
+test: $(VENV)/.group-test
+	$(BIN)/pytest $(ARGS)
+
+test-neon: $(VENV)/.built
+	@$(BIN)/python -m tests.kernels.neon
+
+test-peers: $(VENV)/.group-test $(VENV)/.group-peers
+	$(BIN)/pytest -m peers tests/peers
+
+test-pipeline: $(VENV)/.group-test $(VENV)/.group-pipeline
+	$(BIN)/pytest -m pipeline tests/examples
+
+lint: $(VENV)/.group-lint $(VENV)/.group-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-cpu: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/cpu.py $(ARGS)
+
+bench-http: $(VENV)/.built
+	$(BIN)/python benchmarks/wire.py $(ARGS)
+
+load: $(VENV)/.group-load
+	$(BIN)/python deploy/load/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist reports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+
+$(VENV)/.built: $(NATIVE) | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.built
+	$(PIP) --group $*
+	@touch $@

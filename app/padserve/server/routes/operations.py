@@ -1,0 +1,62 @@
+"""Health and metrics."""
+
+from padserve import __version__
+from padserve.core.schema import MAX_RANK
+from padserve.errors import Overloaded
+from padserve.formats import replies
+from padserve.formats.payloads import MAX_LIST_ELEMENTS
+from padserve.formats.requests import MAX_LAYERS, MAX_TENSORS
+from padserve.server.exchange import Exchange, Reply
+from padserve.server.gate import Endpoint
+from padserve.server.service import Service
+
+_SET_LIMITS = ("max_body_bytes", "max_output_bytes", "max_inflight_bytes", "queue_timeout", "stall_timeout")
+_FIXED_LIMITS = {
+    "max_layers": MAX_LAYERS,
+    "max_collate_tensors": MAX_TENSORS,
+    "max_list_elements": MAX_LIST_ELEMENTS,
+    "max_rank": MAX_RANK,
+}
+
+
+def check_ready(service: Service) -> None:
+    if service.state != "ok":
+        raise Overloaded(f"the server is {service.state}")
+
+
+async def health(exchange: Exchange) -> Reply:
+    """200 while the process serves, with its limits and the state of each backend."""
+    service = exchange.service
+    return exchange.reply(
+        {
+            "status": service.state,
+            "version": __version__,
+            "limits": {name: getattr(service.settings, name) for name in _SET_LIMITS} | _FIXED_LIMITS,
+            "backends": [status._asdict() for status in service.pool.statuses()],
+        }
+    )
+
+
+async def ready(exchange: Exchange) -> Reply:
+    """200 once every backend has passed or failed its self-test; 503 before that, and while draining."""
+    check_ready(exchange.service)
+    return exchange.reply({"status": "ready"})
+
+
+async def metrics(exchange: Exchange) -> Reply:
+    """Prometheus text, summed over the server's workers."""
+    from prometheus_client import generate_latest
+
+    exchange.service.publish_gauges()
+    text = generate_latest(exchange.service.metrics)
+    return Reply([text], [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")])
+
+
+_TEXT = {
+    "responses": {"200": {"description": "The metrics", "content": {"text/plain": {"schema": {"type": "string"}}}}}
+}
+ENDPOINTS = [
+    Endpoint("GET", "/health", health, "Liveness, limits and backends", is_open=True, reply=replies.HealthReply),
+    Endpoint("GET", "/health/ready", ready, "Readiness", is_open=True, reply=replies.ReadyReply),
+    Endpoint("GET", "/metrics", metrics, "Metrics", openapi=_TEXT),
+]
