@@ -43,7 +43,7 @@ def _answer(read_pads: Callable[[bytes], Any], size: int) -> Any:
         return read_pads(data)
     except PadError as error:
         return error.to_json()
-    except (MemoryError, RecursionError):
+    except (MemoryError, RecursionError, SystemError):  # The last is what a frame that cannot be allocated raises.
         pass  # The reply is made once the traceback has let go of the memory.
     except Exception as error:
         return MalformedBody(f"the ONNX file is damaged: reading it raised {type(error).__name__}").to_json()

@@ -1,15 +1,12 @@
 """Checks that all of a TFLite file lies inside it, as FlatBuffers for Python has no verifier.
 
-A cut usually takes only weights or names, which reading the pad operators would never touch. All tables of a kind
-are checked at once, as arrays of positions, so a large model costs milliseconds.
+A cut usually takes only weights or names, which reading the pad operators would never touch.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
 from padserve.core.dtypes import Array
-from padserve.errors import MalformedBody
+from padserve.models.flatbuffer import Flatbuffer
 from padserve.models.limits import MAX_GRAPH_ITEMS, check_count
 
 
@@ -51,65 +48,26 @@ _MODEL = _Table(
 )
 
 
-def check_bounds(data: bytes | memoryview) -> None:
-    file = _File(data)
-    file.check_tables(file.follow(np.zeros(1, np.int64)), _MODEL, "tables")
+def check_bounds(file: Flatbuffer) -> None:
+    _check_tables(file, file.root(), _MODEL)
 
 
-class _File:
-    def __init__(self, data: bytes | memoryview) -> None:
-        self._bytes = np.frombuffer(data, np.uint8)
-        self._part = "tables"
-
-    def follow(self, positions: Array) -> Array:
-        return positions + self._read(positions, "<u4")
-
-    def check_tables(self, tables: Array, layout: _Table, part: str) -> None:
-        self._part = part
-        vtables = tables - self._read(tables, "<i4")
-        vtable_sizes = self._read(vtables, "<u2")
-        self._check(vtables, vtable_sizes)
-        self._check(tables, self._read(vtables + 2, "<u2"))
-
-        def offsets(field: int) -> Array:
-            """Where each table holds the field; 0 if it does not."""
-            slot, found = 4 + 2 * field, np.zeros_like(tables)
-            found[vtable_sizes > slot] = self._read(vtables[vtable_sizes > slot] + slot, "<u2")
-            return found
-
-        if layout.outside:
-            start, size = map(offsets, layout.outside)
-            both = (start > 0) & (size > 0)
-            start, size = self._read((tables + start)[both], "<i8"), self._read((tables + size)[both], "<i8")
-            placed = (start != 0) & (start != 1)
-            self._check(start[placed], size[placed])
-        for field, kind in layout.fields.items():
-            self._part = part
-            found = offsets(field)
-            if found.any():
-                self._check_field(self.follow((tables + found)[found > 0]), kind)
-
-    def _check_field(self, targets: Array, kind: _Vector | _Table | _Tables) -> None:
+def _check_tables(file: Flatbuffer, tables: Array, layout: _Table) -> None:
+    if not len(tables):
+        return
+    file.check_tables(tables)
+    if layout.outside:
+        starts, sizes = (file.scalars(tables, field, "<i8") for field in layout.outside)
+        placed = (starts != 0) & (starts != 1)
+        file.check(starts[placed], sizes[placed])
+    for field, kind in layout.fields.items():
         if isinstance(kind, _Table):
-            self.check_tables(targets, kind, self._part)
-            return
-        lengths = self._read(targets, "<u4")
+            _check_tables(file, file.follow(file.locate(tables, field)[1]), kind)
+            continue
+        starts, lengths = file.vectors(tables, field)
         if isinstance(kind, _Vector):
-            self._check(targets + 4, lengths * kind.width + kind.terminator)
-            return
-        self._part = kind.name
-        self._check(targets + 4, lengths * 4)
-        check_count(total := int(lengths.sum()), MAX_GRAPH_ITEMS, kind.name)
-        entries = np.repeat(targets + 4 - 4 * (lengths.cumsum() - lengths), lengths) + 4 * np.arange(total)
-        self.check_tables(self.follow(entries), kind.table, kind.name)
-
-    def _read(self, positions: Array, dtype: str) -> Array:
-        width = np.dtype(dtype).itemsize
-        self._check(positions, width)
-        return self._bytes[positions[:, None] + np.arange(width)].view(dtype).ravel().astype(np.int64)
-
-    def _check(self, starts: Array, sizes: Array | int) -> None:
-        if np.any((starts < 0) | (sizes < 0) | (sizes > len(self._bytes) - starts)):
-            raise MalformedBody(
-                f"the TFLite file is cut short or damaged: its {self._part} reach outside its {len(self._bytes)} bytes"
-            )
+            file.check(starts, lengths * kind.width + kind.terminator)
+        else:
+            file.check(starts, lengths * 4)
+            check_count(int(lengths.sum()), MAX_GRAPH_ITEMS, kind.name)
+            _check_tables(file, file.follow(file.entries(starts, lengths)), kind.table)

@@ -1,7 +1,6 @@
 """Works out the tensors that a TFLite subgraph computes from constants."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,51 +9,50 @@ import tflite
 from padserve.core.dtypes import DTYPES, DType
 from padserve.core.quantization import Quantization
 from padserve.errors import PadError
-from padserve.models.limits import MAX_CONSTANT_ELEMENTS, MAX_FOLDS, check_count
+from padserve.models.limits import MAX_CONSTANT_ELEMENTS
 from padserve.models.operators import Operand, shape_as_value
 from padserve.models.tflite_graph import Subgraph
+from padserve.models.tflite_index import MAX_OPERANDS
 from padserve.models.tflite_kernels import KERNELS, REARRANGING
 
 _FROM_SHAPE = frozenset({"SHAPE", "RANK"})
 _FOLDED = KERNELS.keys() | _FROM_SHAPE | {"QUANTIZE", "DEQUANTIZE"}
-_MAX_OPERANDS = 16
+_Producer = tuple[str, Any]
+"""An operator's kind and its table."""
 
 
 class Constants:
     def __init__(self, subgraph: Subgraph) -> None:
-        self._subgraph = subgraph
+        self.subgraph = subgraph
         self._operands: dict[int, Operand] = {}
 
     def operand(self, index: int) -> Operand:
         """The tensor, with its value if that is known before the model runs."""
         # An explicit stack, as a chain may be longer than Python's. A tensor met again in a cycle has no value yet.
-        pending = [(index, False)]
+        pending: list[tuple[int, _Producer | None]] = [(index, None)]
         while pending:
-            tensor, inputs_done = pending.pop()
-            if inputs_done:
-                self._fold(tensor)
+            tensor, ready = pending.pop()
+            if ready:
+                self._fold(tensor, *ready)
             elif tensor not in self._operands:
-                self._operands[tensor] = self._subgraph.operand(tensor)
-                if self._operands[tensor].value is None and tensor in self._producers:
-                    kind, operator = self._producers[tensor]
-                    pending.append((tensor, True))
+                self._operands[tensor] = self.subgraph.operand(tensor)
+                if self._operands[tensor].value is None and (producer := self._producer(tensor)):
+                    kind, operator = producer
+                    pending.append((tensor, producer))
                     if kind not in _FROM_SHAPE:
-                        pending.extend((source, False) for source in _inputs(operator))
-                    self._subgraph.file.folds += 1 + operator.InputsLength()
-                    check_count(self._subgraph.file.folds, MAX_FOLDS, "tensors that lead to the inputs of its pads")
+                        pending.extend((source, None) for source in _inputs(operator))
+                    self.subgraph.file.count_folds(1 + operator.InputsLength())
         return self._operands[index]
 
-    @cached_property
-    def _producers(self) -> dict[int, tuple[str, Any]]:
-        return {
-            output: (kind, operator)
-            for kind, operator in self._subgraph.operators()
-            if kind in _FOLDED and 0 < operator.InputsLength() <= _MAX_OPERANDS >= operator.OutputsLength() > 0
-            for output in operator.OutputsAsNumpy().tolist()
-        }
+    def _producer(self, tensor: int) -> _Producer | None:
+        place = self.subgraph.file.index.producer(self.subgraph.index, tensor)
+        if place is None or place.kind not in _FOLDED:
+            return None
+        operator = self.subgraph.operator(place.position)
+        return (place.kind, operator) if 0 < operator.InputsLength() <= MAX_OPERANDS else None
 
-    def _fold(self, index: int) -> None:
-        operand, (kind, operator) = self._operands[index], self._producers[index]
+    def _fold(self, index: int, kind: str, operator: Any) -> None:
+        operand = self._operands[index]
         if (dtype := DTYPES.get(operand.dtype or "")) is None:
             return
         try:
@@ -74,13 +72,13 @@ class Constants:
     def _run(self, kind: str, operator: Any, output: int) -> Any:
         sources = _inputs(operator)
         if kind in _FROM_SHAPE:
-            shape = self._subgraph.operand(sources[0]).shape
+            shape = self.subgraph.operand(sources[0]).shape
             return None if shape is None else shape_as_value(shape) if kind == "SHAPE" else len(shape)
         values = [self._operands[source].value for source in sources]
         if any(value is None for value in values):
             return None
         inputs: list[Any] = [np.ma.asarray(value) for value in values]
-        given, wanted = self._subgraph.quantization(sources[0]), self._subgraph.quantization(output)
+        given, wanted = self.subgraph.quantization(sources[0]), self.subgraph.quantization(output)
         if kind in ("QUANTIZE", "DEQUANTIZE"):
             return _requantize(inputs[0], given, wanted, DTYPES[self._operands[output].dtype or ""])
         if (given or wanted) and kind not in REARRANGING:

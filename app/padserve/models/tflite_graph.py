@@ -1,34 +1,28 @@
 """The tensors and operators of a TFLite file, with every index checked."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags
 
 from padserve.core.dtypes import DTYPES, Array
 from padserve.core.quantization import Quantization
-from padserve.errors import InvalidRequest, MalformedBody
-from padserve.models.limits import MAX_CONSTANT_ELEMENTS, MAX_NAME_LENGTH, MAX_SCALES, check_count
+from padserve.errors import InvalidRequest
+from padserve.models.flatbuffer import Flatbuffer
+from padserve.models.limits import MAX_CONSTANT_ELEMENTS, MAX_FOLDS, MAX_NAME_LENGTH, MAX_SCALES, check_count
 from padserve.models.operators import Operand, Shape, blaming
+from padserve.models.tflite_bounds import check_bounds
+from padserve.models.tflite_index import OperatorIndex
 
 _MAX_RANK = 64
 """NumPy's. A longer shape is damage."""
-_BUILTIN_CODE_SLOT = _NAME_SLOT = 10
-"""Where OperatorCode.builtin_code and Tensor.name are in their vtables."""
-
-
-def _names(enum: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enum).items() if name.isupper()}
-
-
-_OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+_NAME_SLOT = 10
+"""Where Tensor.name is in its vtable."""
 # Types from 19 on are newer than the schema in the tflite package.
 _TYPE_NAMES = {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"} | {
-    code: name.lower() for code, name in _names(tflite.TensorType).items()
+    code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()
 }
 
 
@@ -41,25 +35,14 @@ def _check_index(index: int, count: int, thing: str) -> int:
 class ModelFile:
     def __init__(self, data: bytes | memoryview) -> None:
         self._data = data
+        self._scales_read = self._folds = 0
+        file = Flatbuffer(data)
+        check_bounds(file)
+        self.index = OperatorIndex(file)
         self._model = tflite.Model.GetRootAs(data)
-        self._kinds: dict[int, str] = {}
-        self._scales_read = 0
-        self.folds = 0
-        if not self._model.SubgraphsLength():
-            raise MalformedBody("the TFLite file has no graph")
 
-    def subgraphs(self) -> Iterator["Subgraph"]:
-        return (Subgraph(self, self._model.Subgraphs(index), index) for index in range(self._model.SubgraphsLength()))
-
-    def kind(self, operator: Any) -> str:
-        """The builtin operator's name, such as PAD."""
-        index = operator.OpcodeIndex()
-        if index not in self._kinds:
-            code = self._model.OperatorCodes(_check_index(index, self._model.OperatorCodesLength(), "operator code"))
-            # BuiltinCode() would hide a small code that is only in the newer field.
-            newer = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
-            self._kinds[index] = _OPERATOR_NAMES.get(max(newer, code.DeprecatedBuiltinCode()), "")
-        return self._kinds[index]
+    def subgraph(self, index: int) -> "Subgraph":
+        return Subgraph(self, self._model.Subgraphs(index), index)
 
     def buffer(self, index: int) -> Array | None:
         """A view of the bytes; None if there are none. Buffer 0 is empty by definition."""
@@ -70,6 +53,10 @@ class ModelFile:
             return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
         return buffer.DataAsNumpy() if buffer.DataLength() else None
 
+    def count_folds(self, count: int) -> None:
+        self._folds += count
+        check_count(self._folds, MAX_FOLDS, "tensors that lead to the inputs of its pads")
+
     def count_scales(self, count: int) -> None:
         self._scales_read += count
         check_count(self._scales_read, MAX_SCALES, "quantization scales around its pad operators")
@@ -79,15 +66,8 @@ class Subgraph:
     def __init__(self, file: ModelFile, table: Any, index: int) -> None:
         self.file, self.index, self._table = file, index, table
 
-    def operators(self) -> Iterator[tuple[str, Any]]:
-        """Each operator with its kind."""
-        for index in range(self._table.OperatorsLength()):
-            operator = self._table.Operators(index)
-            try:
-                kind = self.file.kind(operator)
-            except InvalidRequest as error:
-                raise InvalidRequest(f"operator {index} of subgraph {self.index}: {error.message}") from None
-            yield kind, operator
+    def operator(self, position: int) -> Any:
+        return self._table.Operators(position)
 
     def name(self, index: int) -> str:
         """Empty if the tensor has none, or does not exist."""

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import tflite
@@ -10,7 +11,6 @@ from padserve.core.plan import Mode
 from padserve.errors import InvalidRequest, MalformedBody
 from padserve.models.limits import MAX_PAD_OPERATORS, check_count
 from padserve.models.operators import Operand, PadOperator, blaming, check_arity
-from padserve.models.tflite_bounds import check_bounds
 from padserve.models.tflite_constants import Constants, read_options
 from padserve.models.tflite_graph import ModelFile, Subgraph
 
@@ -20,25 +20,22 @@ _ABSENT = -1
 
 
 def read_pads(data: bytes | memoryview) -> list[dict[str, Any]]:
-    check_bounds(data)
+    file = ModelFile(data)
+    numbers = file.index.numbers_of(_INPUT_COUNTS)
+    check_count(len(numbers), MAX_PAD_OPERATORS, "pad operators")
+    pads: list[dict[str, Any]] = []
     try:
-        return [_describe(*found) for found in _find_pads(ModelFile(data))]
+        for subgraph, places in groupby(map(file.index.place, numbers), lambda place: place.subgraph):
+            constants = Constants(file.subgraph(subgraph))
+            pads.extend(_describe(constants, place.kind, place.position) for place in places)
     except struct.error:
         raise MalformedBody("the TFLite file is damaged: a field lies outside it") from None
-
-
-def _find_pads(file: ModelFile) -> list[tuple[Subgraph, Constants, int, str, Any]]:
-    pads = []
-    for subgraph in file.subgraphs():
-        constants = Constants(subgraph)
-        for position, (kind, operator) in enumerate(subgraph.operators()):
-            if kind in _INPUT_COUNTS:
-                pads.append((subgraph, constants, position, kind, operator))
-                check_count(len(pads), MAX_PAD_OPERATORS, "pad operators")
     return pads
 
 
-def _describe(subgraph: Subgraph, constants: Constants, position: int, kind: str, operator: Any) -> dict[str, Any]:
+def _describe(constants: Constants, kind: str, position: int) -> dict[str, Any]:
+    subgraph = constants.subgraph
+    operator = subgraph.operator(position)
     name = subgraph.name(operator.Outputs(0)) if operator.OutputsLength() else ""
     with blaming(f"{kind} {name!r} (operator {position} of subgraph {subgraph.index})"):
         check_arity("inputs", operator.InputsLength(), _INPUT_COUNTS[kind], _INPUT_COUNTS[kind])
