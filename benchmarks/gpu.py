@@ -21,10 +21,13 @@ from tabulate import tabulate
 
 import padserve
 from padserve.backends.opencl import find_devices
+from padserve.backends.opencl.jobs import Placement
+from padserve.backends.opencl.launch import Launcher, Region
+from padserve.backends.opencl.programs import Programs
 
 Row = dict[str, Any]
 
-_ROUNDS = 7
+_ROUNDS = 9
 _CALLS_IN_FLIGHT = 20
 
 
@@ -60,7 +63,10 @@ def on_device(queue: cl.CommandQueue, workload: Workload) -> Row:
     cl.enqueue_fill_buffer(queue, y.data, np.uint8(0x5A), 0, y.nbytes)
     ours = time_checked(on_queue(lambda: run(x, out=y)), expected, f"padserve on {workload.name}")
     copy = time_in_flight(on_queue(lambda: cl.enqueue_copy(queue, spare.data, y.data)))
+    cl.enqueue_fill_buffer(queue, y.data, np.uint8(0x5A), 0, y.nbytes)
+    general = time_checked(on_queue(general_kernel(workload, x, y)), expected, f"the general kernel on {workload.name}")
     row = {"workload": workload.name, "copy": copy, "padserve": ours, "% of copy": copy / ours}
+    row["% of copy, general"] = copy / general
     peers = {}
     for name, peer in installed_peers().items():
         contender = peer(workload, source)
@@ -79,7 +85,8 @@ def host_to_host(queue: cl.CommandQueue, workload: Workload) -> Row:
     for backend, run in runs.items():
         out.view(np.uint8).fill(0x5A)
         check(run(source, out=out), expected, f"{backend} on {workload.name}")
-    times = dict(zip(runs, median_ms(*(partial(run, source, out=out) for run in runs.values())), strict=True))
+    calls = {backend: partial(run, source, out=out) for backend, run in runs.items()}
+    times = dict(zip(calls, median_ms(*calls.values()), strict=True))
     return {
         "workload": workload.name,
         "pinned in turn": in_turn,
@@ -112,9 +119,26 @@ def time_pinned_transfers(queue: cl.CommandQueue, up_bytes: int, down_bytes: int
     return median_ms(partial(transfer, queue), partial(transfer, cl.CommandQueue(queue.context)))
 
 
-def configure(workload: Workload, backend: str) -> Any:
+def graph_of(workload: Workload) -> padserve.Graph:
     layer = padserve.PadLayer(paddings=workload.paddings, mode=workload.mode, pad_value=workload.pad_value)
-    return padserve.Graph([layer]).configure(shape=workload.shape, dtype=workload.dtype, backend=backend)
+    return padserve.Graph([layer])
+
+
+def configure(workload: Workload, backend: str) -> Any:
+    return graph_of(workload).configure(shape=workload.shape, dtype=workload.dtype, backend=backend)
+
+
+def general_kernel(workload: Workload, x: cl.array.Array, y: cl.array.Array) -> Callable[[], Any]:
+    """What serves a shape before its own build is ready. Public calls would move on to that build in mid-timing."""
+    (plan,) = graph_of(workload).plan(workload.shape, workload.dtype).plans
+    launcher = Launcher(Programs(x.context, x.queue.device, background=False), plan)
+    source, out = (Region(array.data, Placement(range(array.nbytes))) for array in (x, y))
+
+    def start() -> cl.array.Array:
+        launcher.enqueue(x.queue, source, out)
+        return y
+
+    return start
 
 
 def check(actual: Array, expected: Array, what: str) -> None:
@@ -140,14 +164,15 @@ def time_in_flight(contender: Contender) -> float:
 
 
 def median_ms(*calls: Callable[[], object]) -> list[float]:
-    """The calls take turns, so that a slow spell of the machine falls on them all. The first round warms up."""
+    """The calls take turns, so that a slow spell of the machine falls on them all."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(1 + _ROUNDS):
+    for _ in range(_ROUNDS):
         for call, samples in zip(calls, times, strict=True):
+            call()  # Otherwise each would inherit the caches of the one before.
             start = time.perf_counter()
             call()
             samples.append(time.perf_counter() - start)
-    return [1e3 * statistics.median(samples[1:]) for samples in times]
+    return [1e3 * statistics.median(samples) for samples in times]
 
 
 def format_table(rows: Sequence[Row]) -> str:

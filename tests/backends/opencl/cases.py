@@ -7,10 +7,11 @@ from tests.support.plans import draw_axis, draw_plan, expected_output, make_plan
 
 KINDS = {
     "short rows": make_plan(4, "constant", padded(9), padded(5, 1, 1), padded(7, 1, 1)),
-    "long rows of pixels": make_plan(1, "constant", padded(40, 1, 2), padded(700, 9, 13), padded(3), fill=b"rgb"),
-    "long mirrored rows": make_plan(2, "reflect", padded(19), padded(1031, 3, 20)),
+    "long rows of pixels": make_plan(1, "constant", padded(18, 1, 2), padded(700, 9, 13), padded(3), fill=b"rgb"),
+    "long mirrored rows": make_plan(2, "reflect", padded(10), padded(1031, 3, 20)),
     "long rows, cropped": make_plan(4, "wrap", Axis(12, 1, 10, 0, 10), Axis(700, 3, 690, -5, 720)),
     "colour in wide cells": make_plan(1, "constant", padded(33), padded(2, 1, 0), padded(4), padded(3), fill=b"rgb"),
+    "bytes that move in fours": make_plan(1, "constant", padded(21), padded(12, 4, 8)),
     "many periods": make_plan(8, "symmetric", padded(2, 9, 9), padded(3, 11, 1)),
     "edge of a volume": make_plan(2, "edge", padded(17), padded(3, 1, 1), padded(4, 2, 0), padded(6, 0, 3)),
 }

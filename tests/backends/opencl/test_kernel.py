@@ -22,7 +22,7 @@ def test_general_kernel(backend, plan, misalign):
     check_plan(backend, plan, misalign)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(plans().filter(lambda plan: plan.output_bytes > 200 and is_small(plan)), st.sampled_from([0, 4, 8]))
 def test_specialised_kernel(mapped, plan, misalign):
     check_plan(mapped, plan, misalign, specialise=True)

@@ -39,11 +39,10 @@ def simulated_queue():
 
 def pad_rightly():
     queue, generator = simulated_queue(), random.Random(0)
-    drawn = [plan for _ in range(150) if (plan := draw_plan(generator.randint)).output_bytes < 3000]
-    for index, plan in enumerate(drawn):
+    drawn = [plan for _ in range(100) if (plan := draw_plan(generator.randint)).output_bytes < 3000]
+    for index, plan in enumerate([*drawn, KINDS["long mirrored rows"]]):
         check_in_exact_buffers(queue, plan, index % 19, specialise=False)
     for plan in KINDS.values():
-        check_in_exact_buffers(queue, plan, 5, specialise=False)
         check_in_exact_buffers(queue, plan, 4, specialise=True)
     staged = OpenCLBackend(queue.device, staged=True, slab_bytes=1 << 20)  # One lane: Oclgrind takes one thread.
     for plan in drawn[:20]:

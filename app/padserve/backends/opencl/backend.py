@@ -1,26 +1,23 @@
 """The backend: host memory in, host memory out."""
 
-import os
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 
 import pyopencl as cl
 
 from padserve.backends.base import Backend, Kernel, Memory, as_bytes
+from padserve.backends.cpu import cpus_on_offer
 from padserve.backends.opencl.batches import group_items, run_group
 from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.geometry import geometry_of
 from padserve.backends.opencl.lanes import LanePool
 from padserve.backends.opencl.launch import Launcher, plans_that_run
 from padserve.backends.opencl.programs import Programs
-from padserve.backends.opencl.slabs import Slab, cut_slabs
-from padserve.backends.opencl.transfers import run_mapped, run_staged
+from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
 from padserve.core.plan import BatchPlan, Plan
 
 _SLAB_BYTES = 8 << 20
-_LEAST_SLAB_BYTES = 2 << 20
-"""Below this, a slab costs more in calls than another lane saves."""
-_STAGED_LANES = 8
+_STAGED_LANES = 12
 _MAPPED_LANES = 2
 
 
@@ -33,15 +30,14 @@ class OpenCLBackend(Backend):
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         chain = plans_that_run(plans)
-        # A staged kernel takes a small part of the time of its transfers, so a build would gain nothing.
-        ready = lru_cache(1)(partial(self._make_ready, chain, specialise and not self._staged))
+        transfer = cache(partial(self._make_transfer, chain, specialise))
         if specialise and chain:
-            guarded(ready)
+            guarded(transfer)
 
         def kernel(source: Memory, out: Memory) -> None:
             try:
                 if chain:
-                    guarded(self._run, *guarded(ready), source, out)
+                    guarded(guarded(transfer), as_bytes(source), as_bytes(out))
             finally:
                 del source, out  # The traceback of an error holds this frame.
 
@@ -64,29 +60,15 @@ class OpenCLBackend(Backend):
         self._largest_buffer: int = device.max_mem_alloc_size
         context = cl.Context([device])
         self._programs = Programs(context, device, background=False if self._staged else None)
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        lanes = max(2, min(cpus, _STAGED_LANES)) if self._staged else _MAPPED_LANES
+        lanes = max(2, min(cpus_on_offer(), _STAGED_LANES)) if self._staged else _MAPPED_LANES
         self._lanes = LanePool(context, lanes, min(slab_bytes, self._largest_buffer))
 
-    def _make_ready(self, plans: Sequence[Plan], specialise: bool) -> tuple[list[Launcher], list[Slab]]:
-        chain = [Launcher(self._programs, plan, specialise) for plan in plans]
-        capacity = self._lanes.capacity
+    def _make_transfer(self, plans: Sequence[Plan], specialise: bool) -> Transfer:
         if self._staged:
-            share = max(plans[0].input_bytes, plans[-1].output_bytes) // self._lanes.count
-            capacity = min(capacity, max(share, _LEAST_SLAB_BYTES))
-        elif len(chain) == 1:
-            capacity = self._largest_buffer  # Nothing passes through a lane's buffers.
-        return chain, cut_slabs([launcher.geometry for launcher in chain], capacity)
-
-    def _run(self, chain: Sequence[Launcher], slabs: Sequence[Slab], source: Memory, out: Memory) -> None:
-        work = partial(run_staged if self._staged else run_mapped, chain, as_bytes(source), as_bytes(out))
-        if self._staged and len(slabs) > 1:
-            self._lanes.spread(work, slabs)
-            return
-        # Mapped slabs go in turn: their inputs may overlap, which buffers over host memory must not.
-        with self._lanes.lane() as lane:
-            for slab in slabs:
-                work(lane, slab)
+            # The kernel takes a small part of the time of its transfers, so a build for the shape would gain nothing.
+            return StagedTransfer([Launcher(self._programs, plan) for plan in plans], self._lanes)
+        chain = [Launcher(self._programs, plan, specialise) for plan in plans]
+        return MappedTransfer(chain, self._lanes, self._largest_buffer)
 
     def _run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         plans = batch.plans()

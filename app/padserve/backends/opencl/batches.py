@@ -8,7 +8,6 @@ from padserve.backends.opencl.jobs import Placement, make_job
 from padserve.backends.opencl.lanes import Lane
 from padserve.backends.opencl.launch import upload_table
 from padserve.backends.opencl.programs import Programs
-from padserve.backends.opencl.transfers import download, start_upload
 from padserve.core.dtypes import Array
 
 
@@ -38,10 +37,9 @@ def run_group(
         plans.append(geometry.fields(32, source_offset=used))
         pinned[used : used + geometry.input_bytes] = as_bytes(items[index])
         used += geometry.input_bytes
-    transfer = start_upload(lane, pinned[:used])
+    lane.upload(used)
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
     job = make_job(32, Placement(range(used)), Placement(range(slot)))
     programs.general(32).enqueue(lane.queue, buffers, job, plans=len(group))
-    download(lane, 1, out[group.start * slot : group.stop * slot])
-    del transfer
+    lane.download(1, out[group.start * slot : group.stop * slot])

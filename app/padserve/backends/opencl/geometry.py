@@ -8,13 +8,14 @@ from padserve.core.plan import MODES, Axis, Mode, Plan
 VECTOR = 16
 """Bytes in one store."""
 
+_WIDEST_UNIT = 4
 _LONG_RUN = 2048
 _MAX_RANK = 8
 _FIELDS_PER_AXIS = 8
 
 
 class Level(NamedTuple):
-    """An axis that is left after merging. The first four fields are those of `Axis` in locate.cl."""
+    """An axis that is left after merging. The first five fields are those of `Axis` in locate.cl."""
 
     size: int
     shift: int
@@ -41,7 +42,7 @@ class Geometry(NamedTuple):
     @property
     def unit(self) -> int:
         """The widest scalar load that never straddles two cells."""
-        return math.gcd(self.cell, 4)
+        return math.gcd(self.cell, _WIDEST_UNIT)
 
     @property
     def has_long_runs(self) -> bool:
@@ -67,6 +68,11 @@ def geometry_of(plan: Plan) -> Geometry:
     if len(axes) > 1 and axes[-1].is_untouched:
         cell *= axes.pop().size
     mode = plan.mode
+    if mode in ("constant", "wrap"):
+        # These modes keep the order of elements, so neighbours that are never parted can share a wider load.
+        neighbours = math.gcd(_WIDEST_UNIT // math.gcd(cell, _WIDEST_UNIT), *axes[-1])
+        axes[-1] = Axis(*(field // neighbours for field in axes[-1]))
+        cell *= neighbours
     if not any(axis.has_border for axis in axes):
         mode = "edge"  # A copy or a crop, for which this mode does the least work.
 

@@ -23,6 +23,7 @@ class Lane:
         self._context, self._capacity = context, capacity
         self._scratch: dict[int, cl.Buffer] = {}
         self._pinned: Array | None = None
+        self._upload: cl.Event | None = None  # Kept, because pyopencl waits for a transfer whose event is dropped.
 
     def scratch(self, stage: int) -> cl.Buffer:
         """Device memory. Neighbouring stages of a chain get different buffers."""
@@ -37,6 +38,17 @@ class Lane:
             self._pinned = self.map(buffer, cl.map_flags.READ | cl.map_flags.WRITE)
         return self._pinned
 
+    def upload(self, size: int) -> None:
+        """Starts to send so many pinned bytes to stage 0."""
+        if size:
+            self._upload = cl.enqueue_copy(self.queue, self.scratch(0), self.pinned()[:size], is_blocking=False)
+
+    def download(self, stage: int, out: Array) -> None:
+        pinned = self.pinned()[: out.size]
+        # A blocking read would hold up the other lanes on NVIDIA's driver.
+        cl.enqueue_copy(self.queue, pinned, self.scratch(stage), is_blocking=False).wait()
+        out[:] = pinned
+
     def map(self, buffer: cl.Buffer, access: int) -> Array:
         """Waits for the queue. The array's `base` is the mapping."""
         map_buffer: Callable[..., tuple[Array, cl.Event]] = cl.enqueue_map_buffer  # type: ignore[assignment]
@@ -45,8 +57,8 @@ class Lane:
 
 class LanePool:
     def __init__(self, context: cl.Context, count: int, capacity: int) -> None:
-        self.count, self.capacity = count, capacity
-        self._context = context
+        self.capacity = capacity
+        self._context, self._count = context, count
         self._permits = threading.Semaphore(count)
         self._idle: list[Lane] = []
         self._closed = False
@@ -76,7 +88,7 @@ class LanePool:
         helpers: list[Future[None]] = []
         try:
             with suppress(RuntimeError):  # Closed, or the interpreter is exiting: this thread does it all.
-                for _ in range(min(len(tasks), self.count) - 1):
+                for _ in range(min(len(tasks), self._count) - 1):
                     helpers.append(self._helpers.submit(self._drain, pending))
             self._drain(pending)
         finally:

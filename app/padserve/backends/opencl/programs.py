@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -19,7 +19,6 @@ from padserve.errors import BackendFailed, TooLarge
 
 _GROUP_SIZE = 128
 _KEPT_BUILDS = 64
-_QUEUED_BUILDS = 4
 _COUNTED_SHAPES = 256
 _CALLS_BEFORE_BUILD = 8
 _NARROW_LIMIT = (1 << 32) - (1 << 16)
@@ -82,7 +81,7 @@ class Programs:
         self._lock = threading.Lock()
         self._specialised: OrderedDict[Geometry, Program] = OrderedDict()
         self._calls: OrderedDict[Geometry, int] = OrderedDict()
-        self._queued = 0
+        self._latest_build: Future[Program] | None = None
         self._builder = ThreadPoolExecutor(1, "padserve-opencl-build")
 
     def offset_bits(self, geometry: Geometry) -> int:
@@ -120,29 +119,20 @@ class Programs:
             if geometry in self._specialised:
                 self._specialised.move_to_end(geometry)
                 return self._specialised[geometry]
-            if self._background and self._queued < _QUEUED_BUILDS:
+            # One build at a time, because the interpreter waits for it at exit. If it fails, nothing changes.
+            if self._background and (self._latest_build is None or self._latest_build.done()):
                 self._calls[geometry] = calls = self._calls.pop(geometry, 0) + 1
                 if len(self._calls) > _COUNTED_SHAPES:
                     self._calls.popitem(last=False)
                 if calls == _CALLS_BEFORE_BUILD:
                     with suppress(RuntimeError):  # Closed, or the interpreter is exiting.
-                        self._builder.submit(self._build_queued, geometry)
-                        self._queued += 1
+                        self._latest_build = self._builder.submit(self.specialise, geometry)
         return None
 
     def close(self) -> None:
         self._builder.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             self._specialised.clear()
-
-    def _build_queued(self, geometry: Geometry) -> None:
-        try:
-            # The interpreter waits for this thread at exit. If a build fails, the general kernel goes on serving.
-            if threading.main_thread().is_alive():
-                self.specialise(geometry)
-        finally:
-            with self._lock:
-                self._queued -= 1
 
 
 def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Kernel:

@@ -1,56 +1,91 @@
-"""The two ways in which a slab of host memory passes through the device."""
+"""The two ways in which host memory passes through a device."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from padserve.backends.opencl.jobs import Placement
-from padserve.backends.opencl.lanes import Lane
-from padserve.backends.opencl.launch import Launcher, Region
-from padserve.backends.opencl.slabs import Slab
+from padserve.backends.opencl.lanes import Lane, LanePool
+from padserve.backends.opencl.launch import Launch, Launcher, Region
+from padserve.backends.opencl.slabs import Slab, cut_slabs
 from padserve.core.dtypes import Array
 
+Transfer = Callable[[Array, Array], None]
+"""`transfer(source, out)` runs a chain of plans between flat arrays of bytes."""
 
-def run_staged(chain: Sequence[Launcher], source: Array, out: Array, lane: Lane, slab: Slab) -> None:
-    """For a device with memory of its own: through the lane's pinned buffer, up and down."""
-    regions = [Region(lane.scratch(stage), Placement(span)) for stage, span in enumerate(slab)]
-    upload = lane.pinned()[: len(slab[0])]
-    upload[:] = _part(source, slab[0])
-    transfer = start_upload(lane, upload)
-    _enqueue_chain(lane, chain, regions)
-    download(lane, len(chain), _part(out, slab[-1]))
-    del transfer
+# A tensor of middling size is cut smaller than it need be, so that several threads copy it.
+_WANTED_SLABS = 8
+_LEAST_SLAB_BYTES = 2 << 20
 
 
-def run_mapped(chain: Sequence[Launcher], source: Array, out: Array, lane: Lane, slab: Slab) -> None:
-    """For a device that shares the host's memory: in place."""
-    first = _in_place(lane, source, slab[0], cl.mem_flags.READ_ONLY)
-    last = _in_place(lane, out, slab[-1], cl.mem_flags.WRITE_ONLY)
-    between = [Region(lane.scratch(stage), Placement(span)) for stage, span in enumerate(slab[1:-1])]
-    _enqueue_chain(lane, chain, [first, *between, last])
-    # Only a map promises that the host sees what the kernel wrote.
-    assert last.buffer is not None
-    mapping: Any = lane.map(last.buffer, cl.map_flags.READ).base
-    mapping.release(lane.queue).wait()
+class _StagedSlab(NamedTuple):
+    source: range
+    out: range
+    stages: list[list[Launch]]
 
 
-def start_upload(lane: Lane, pinned: Array) -> cl.Event | None:
-    """Into the lane's first buffer. Keep the event until the queue is done: dropping it waits for the transfer."""
-    return cl.enqueue_copy(lane.queue, lane.scratch(0), pinned, is_blocking=False) if pinned.size else None
+class StagedTransfer:
+    """For a device with memory of its own: each slab goes up and down through a lane's pinned buffer."""
+
+    def __init__(self, chain: Sequence[Launcher], lanes: LanePool) -> None:
+        geometries = [launcher.geometry for launcher in chain]
+        share = max(geometries[0].input_bytes, geometries[-1].output_bytes) // _WANTED_SLABS
+        self._lanes = lanes
+        # Worked out once, because lanes take turns for the interpreter.
+        self._slabs = [
+            _StagedSlab(slab[0], slab[-1], _launches(chain, slab))
+            for slab in cut_slabs(geometries, min(max(share, _LEAST_SLAB_BYTES), lanes.capacity))
+        ]
+
+    def __call__(self, source: Array, out: Array) -> None:
+        self._lanes.spread(partial(self._run_slab, source, out), self._slabs)
+
+    @staticmethod
+    def _run_slab(source: Array, out: Array, lane: Lane, slab: _StagedSlab) -> None:
+        lane.pinned()[: len(slab.source)] = _part(source, slab.source)
+        lane.upload(len(slab.source))
+        for stage, launches in enumerate(slab.stages):
+            for program, table, job in launches:
+                program.enqueue(lane.queue, (lane.scratch(stage), lane.scratch(stage + 1), table), job)
+        lane.download(len(slab.stages), _part(out, slab.out))
 
 
-def download(lane: Lane, stage: int, out: Array) -> None:
-    pinned = lane.pinned()[: out.size]
-    # A blocking read would hold up the other lanes on NVIDIA's driver.
-    cl.enqueue_copy(lane.queue, pinned, lane.scratch(stage), is_blocking=False).wait()
-    out[:] = pinned
+class MappedTransfer:
+    """For a device that shares the host's memory: the kernel works on the caller's bytes."""
+
+    def __init__(self, chain: Sequence[Launcher], lanes: LanePool, largest_buffer: int) -> None:
+        self._chain, self._lanes = chain, lanes
+        capacity = largest_buffer if len(chain) == 1 else lanes.capacity
+        self._slabs = cut_slabs([launcher.geometry for launcher in chain], capacity)
+
+    def __call__(self, source: Array, out: Array) -> None:
+        # In turn: the inputs of slabs may overlap, which buffers over host memory must not.
+        with self._lanes.lane() as lane:
+            for slab in self._slabs:
+                self._run_slab(source, out, lane, slab)
+
+    def _run_slab(self, source: Array, out: Array, lane: Lane, slab: Slab) -> None:
+        regions = [
+            _in_place(lane, source, slab[0], cl.mem_flags.READ_ONLY),
+            *(Region(lane.scratch(stage), Placement(span)) for stage, span in enumerate(slab[1:-1])),
+            _in_place(lane, out, slab[-1], cl.mem_flags.WRITE_ONLY),
+        ]
+        for launcher, read, written in zip(self._chain, regions, regions[1:], strict=False):
+            if written.placement.span:
+                launcher.enqueue(lane.queue, read, written)
+        # Only a map promises that the host sees what the kernel wrote.
+        assert regions[-1].buffer is not None
+        mapping: Any = lane.map(regions[-1].buffer, cl.map_flags.READ).base
+        mapping.release(lane.queue).wait()
 
 
-def _enqueue_chain(lane: Lane, chain: Sequence[Launcher], regions: Sequence[Region]) -> None:
-    for launcher, source, out in zip(chain, regions, regions[1:], strict=False):
-        if out.placement.span:
-            launcher.enqueue(lane.queue, source, out)
+def _launches(chain: Sequence[Launcher], slab: Slab) -> list[list[Launch]]:
+    return [
+        launcher.general_launches(Placement(read), Placement(written)) if written else []
+        for launcher, read, written in zip(chain, slab, slab[1:], strict=False)
+    ]
 
 
 def _in_place(lane: Lane, memory: Array, span: range, access: int) -> Region:
