@@ -3,6 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
+import pyopencl.characterize
 import pyopencl.tools
 import pytest
 
@@ -36,6 +37,23 @@ def test_allocates_on_the_callers_queue_and_from_its_pool(queue):
     source = cl.array.to_device(queue, SOURCE, allocator=pool)
     result = pad(source, None)
     assert (result.queue, pool.active_blocks) == (queue, 2)
+    assert np.array_equal(result.get(), EXPECTED)
+
+
+def test_shared_virtual_memory(queue):
+    if not pyopencl.characterize.has_coarse_grain_buffer_svm(queue.device):
+        pytest.skip("the device has no shared virtual memory")
+    source = cl.array.to_device(queue, SOURCE.copy(), allocator=cl.tools.SVMAllocator(queue.context, queue=queue))
+    result = pad(source, None)
+    assert np.array_equal(result.get(), EXPECTED)
+    with pytest.raises(InvalidRequest, match="out overlaps the input"):
+        pad(view(queue, result.base_data, SOURCE, 8), result)
+
+
+def test_a_buffer_over_host_memory_at_an_odd_address(queue):
+    memory = np.frombuffer(b"0" + SOURCE.tobytes(), np.uint8)[1:]
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+    result = prepare_on_device([PLAN], PLAN.output_shape, True)(view(queue, buffer, SOURCE), None)
     assert np.array_equal(result.get(), EXPECTED)
 
 

@@ -16,7 +16,7 @@ import pytest
 from padserve.backends.opencl import OpenCLBackend, programs
 from padserve.backends.opencl.geometry import geometry_of
 from padserve.core.plan import MODES, BatchPlan
-from padserve.errors import BackendFailed, TooLarge
+from padserve.errors import BackendFailed, InvalidRequest, TooLarge
 from tests.backends.opencl.cases import KINDS
 from tests.support.plans import check_plan, expected_output, make_plan, padded, random_input
 
@@ -40,6 +40,11 @@ def test_one_kernel_serves_many_threads(backend):
 
     with ThreadPoolExecutor(6) as threads:
         assert all(threads.map(is_right, range(24)))
+
+
+def test_refuses_a_buffer_of_the_wrong_size(backend):
+    with pytest.raises(InvalidRequest, match="but the plan needs"):
+        backend.prepare([PLAN])(bytes(PLAN.input_bytes - 1), np.empty(PLAN.output_bytes, np.uint8))
 
 
 def test_strided_input(backend):

@@ -15,6 +15,7 @@ from padserve.backends.opencl.launch import Launcher, plans_that_run
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
 from padserve.core.plan import BatchPlan, Plan
+from padserve.errors import InvalidRequest
 
 _SLAB_BYTES = 8 << 20
 _STAGED_LANES = 12
@@ -34,10 +35,18 @@ class OpenCLBackend(Backend):
         if specialise and chain:
             guarded(transfer)
 
+        sizes = (plans[0].input_bytes, plans[-1].output_bytes)
+
+        def run(source: Memory, out: Memory) -> None:
+            source, out = as_bytes(source), as_bytes(out)
+            if (source.size, out.size) != sizes:
+                raise InvalidRequest(f"the buffers hold {(source.size, out.size)} bytes, but the plan needs {sizes}")
+            if chain:
+                transfer()(source, out)
+
         def kernel(source: Memory, out: Memory) -> None:
             try:
-                if chain:
-                    guarded(guarded(transfer), as_bytes(source), as_bytes(out))
+                guarded(run, source, out)
             finally:
                 del source, out  # The traceback of an error holds this frame.
 

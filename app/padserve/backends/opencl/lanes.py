@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -94,10 +94,9 @@ class LanePool:
         finally:
             pending.clear()
             started = [helper for helper in helpers if not helper.cancel()]
-            wait(started)
-        errors = [error for helper in started if (error := helper.exception())]
-        for error in errors:
-            forget_locals(error)
+            errors = [error for helper in started if (error := helper.exception())]  # Waits for each.
+            for error in errors:
+                forget_locals(error)
         if errors:
             raise errors[0]
 
