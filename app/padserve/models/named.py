@@ -12,11 +12,11 @@ from padserve.core.dtypes import find_dtype
 from padserve.core.layer import Layer
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
+from padserve.formats.requests import MAX_LAYERS
 from padserve.models.checking import check_layers
 from padserve.models.inspection import inspect_model
 from padserve.models.operators import blaming
 
-MAX_LAYERS = 16
 _RESERVED_NAME = "pad"
 _log = logging.getLogger("padserve")
 
