@@ -1,0 +1,144 @@
+"""Locust users that compare every reply with NumPy's result.
+
+    locust -f deploy/load/locustfile.py --host http://127.0.0.1:8000 Pipeline
+
+They send PADSERVE_API_KEY if it is set. They never retry, so no loss is hidden.
+"""
+
+import json
+import os
+import random
+import socket
+import time
+from argparse import ArgumentParser
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+import traffic
+from locust import HttpUser, between, events, task
+from locust.env import Environment
+
+_TIMEOUT_SECONDS = 60
+_KEY = os.environ.get("PADSERVE_API_KEY")
+_AUTHORIZATION = {"Authorization": f"Bearer {_KEY}"} if _KEY else {}
+_outcomes: Counter[str] = Counter()
+
+
+@events.init_command_line_parser.add_listener
+def _add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--outcomes", default="", help="Write the count of each outcome to this JSON file")
+
+
+@events.quitting.add_listener
+def _write_outcomes(environment: Environment, **_: Any) -> None:
+    if path := environment.parsed_options.outcomes:
+        Path(path).write_text(json.dumps(_outcomes))
+
+
+@events.user_error.add_listener
+def _count_own_fault(**_: Any) -> None:
+    _outcomes["fault in the locustfile"] += 1
+
+
+def _outcome_of(call: traffic.Call, response: requests.Response) -> str:
+    if not response.status_code:
+        return "no reply"
+    try:
+        body = response.content
+    except requests.RequestException:
+        return "cut short"
+    if response.status_code != call.status:
+        return f"status {response.status_code}"
+    return "right" if call.is_right(body) else "wrong"
+
+
+class _CheckingUser(HttpUser):
+    abstract = True
+
+    def send(self, name: str, call: traffic.Call) -> None:
+        start = time.perf_counter()
+        # Streamed, to tell a reply that broke off from one that never began.
+        with self.client.post(
+            call.path,
+            call.body,
+            headers=call.headers | _AUTHORIZATION,
+            name=name,
+            timeout=_TIMEOUT_SECONDS,
+            stream=True,
+            catch_response=True,
+        ) as response:
+            outcome = _outcome_of(call, response)
+            response.request_meta["response_time"] = 1e3 * (time.perf_counter() - start)  # to the last byte, checked
+            _outcomes[outcome] += 1
+            if outcome == "right":
+                response.success()
+            else:
+                response.failure(outcome)
+
+
+class Pipeline(_CheckingUser):
+    """The preprocessing of vision and language models."""
+
+    weight = 3
+    wait_time = between(0.1, 0.3)
+
+    @task(12)
+    def camera_frame(self) -> None:
+        self.send("camera frame", traffic.camera_frame())
+
+    @task(20)
+    def quantized_features(self) -> None:
+        self.send("quantized features", traffic.quantized_features())
+
+    @task(16)
+    def ragged_tokens(self) -> None:
+        self.send("ragged tokens", traffic.ragged_tokens())
+
+    @task(1)
+    def activation_batch(self) -> None:
+        self.send("activation batch", traffic.activation_batch())
+
+
+class Awkward(_CheckingUser):
+    """The rarer paths, where leaks hide. Needs plain HTTP."""
+
+    weight = 1
+    wait_time = between(0.1, 0.5)
+
+    def on_start(self) -> None:
+        backends = self.client.get("/health", timeout=_TIMEOUT_SECONDS).json()["backends"]
+        self.backends = [backend["name"] for backend in backends if backend["available"]]
+
+    @task(8)
+    def refusal(self) -> None:
+        self.send("refusal", traffic.refusal())
+
+    @task(4)
+    def gzipped_json(self) -> None:
+        self.send("gzipped JSON", traffic.gzipped_json())
+
+    @task(4)
+    def named_backend(self) -> None:
+        self.send("named backend", traffic.quantized_features(random.choice(self.backends)))
+
+    @task(2)
+    def hang_up_in_upload(self) -> None:
+        self._start(traffic.camera_frame(), share_sent=random.random()).close()
+        _outcomes["hung up"] += 1
+
+    @task(1)
+    def hang_up_in_reply(self) -> None:
+        with self._start(traffic.activation_batch(), share_sent=1) as connection:
+            connection.recv(4096)
+        _outcomes["hung up"] += 1
+
+    def _start(self, call: traffic.Call, share_sent: float) -> socket.socket:
+        url = urlsplit(self.host)
+        headers = {"Host": url.netloc, "Content-Length": len(call.body), **call.headers, **_AUTHORIZATION}
+        lines = [f"POST {call.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        connection = socket.create_connection((url.hostname, url.port or 80), _TIMEOUT_SECONDS)
+        connection.sendall("\r\n".join(lines).encode() + call.body[: int(share_sent * len(call.body))])
+        return connection

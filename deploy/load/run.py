@@ -1,0 +1,67 @@
+"""Start servers on loopback, load them with locust, and write a report. The exit code is 1 on any fault."""
+
+import argparse
+import json
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+from failover import failover
+from processes import Replica
+from soak import soak
+from swarm import Load, Result, judge, swarm
+
+
+def mix(load: Load) -> Result:
+    with Replica(load.folder / "server.log") as server, swarm(server.url, load):
+        pass
+    return judge(load)
+
+
+SCENARIOS = {
+    "mix": (mix, 30),
+    "restart": (partial(failover, number=signal.SIGTERM), 120),
+    "kill": (partial(failover, number=signal.SIGKILL), 120),
+    "soak": (soak, 600),
+}
+"""Each with its default length in seconds."""
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "scenario",
+        nargs="?",
+        choices=SCENARIOS,
+        default="mix",
+        help="mix (default): one server. restart, kill: SIGTERM or SIGKILL for each of two replicas behind nginx. "
+        "soak: one server under a memory cap, with refusals and hang-ups",
+    )
+    parser.add_argument("--users", type=_positive, default=16, help="each sends up to 5 requests a second [16]")
+    parser.add_argument("--seconds", type=_positive, help="[mix 30, restart and kill 120, soak 600]")
+    parser.add_argument("--reports", type=Path, default=Path("reports"), help="[reports]")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the children are stopped too
+
+    scenario, seconds = SCENARIOS[options.scenario]
+    load = Load(options.users, options.seconds or seconds, options.reports / options.scenario)
+    load.folder.mkdir(parents=True, exist_ok=True)
+    print(f"{options.scenario}: {load.users} users for {load.seconds} s, reported in {load.folder}", flush=True)
+    figures, faults = scenario(load)
+    summary = {"users": load.users, "seconds": load.seconds, **figures, "faults": faults}
+    (load.folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    for name, value in figures.items():
+        print(f"{name}: {value}")
+    print("\n".join(f"FAILED: {fault}" for fault in faults) or "passed")
+    return int(bool(faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

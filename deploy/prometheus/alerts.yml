@@ -1,0 +1,18 @@
+groups:
+  - name: padserve
+    rules:
+      - alert: PadserveDown
+        expr: absent(up{job="padserve"} == 1)
+        for: 1m
+        annotations:
+          summary: No replica answers.
+      - alert: PadserveOverloaded
+        expr: rate(padserve_errors_total{code="overloaded"}[1m]) > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing requests. Add replicas or memory."
+      - alert: PadserveBackendLost
+        expr: padserve_backend_up == 0 and max_over_time(padserve_backend_up[1h]) == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} has lost {{ $labels.backend }}. Its /health says why."
