@@ -1,6 +1,5 @@
 """The playground and /docs. They load nothing from another host, since edge devices are often offline."""
 
-import mimetypes
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +10,8 @@ from padserve.server.gate import Endpoint
 
 _STATIC = Path(__file__).parents[1] / "static"
 _POLICY = b"default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
+_MEDIA_TYPES = {".html": b"text/html", ".css": b"text/css", ".js": b"text/javascript", ".svg": b"image/svg+xml"}
+"""Not from `mimetypes`, which goes by the host's own tables: a browser refuses a module of the wrong type."""
 
 
 @cache
@@ -19,16 +20,19 @@ def _files() -> dict[str, Path]:
     assert swagger is not None
     assert swagger.origin is not None
     borrowed = [Path(swagger.origin).parent / "static" / name for name in ("swagger-ui-bundle.js", "swagger-ui.css")]
-    return {path.name: path for path in [*_STATIC.iterdir(), *borrowed]}
+    return {path.name: path for path in [*_STATIC.iterdir(), *borrowed] if path.suffix in _MEDIA_TYPES}
 
 
 def _file(name: str) -> Reply:
     if name not in _files():
         raise NotFound(f"there is no file {name[:80]!r}")
-    content_type = f"{mimetypes.guess_type(name)[0]}; charset=utf-8".encode()
-    return Reply(
-        [_files()[name].read_bytes()], [(b"content-type", content_type), (b"content-security-policy", _POLICY)]
-    )
+    path = _files()[name]
+    headers = [
+        (b"content-type", _MEDIA_TYPES[path.suffix] + b"; charset=utf-8"),
+        (b"content-security-policy", _POLICY),
+        (b"x-content-type-options", b"nosniff"),
+    ]
+    return Reply([path.read_bytes()], headers)
 
 
 async def playground(exchange: Exchange) -> Reply:
