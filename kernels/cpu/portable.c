@@ -33,4 +33,4 @@ INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_
 
 #include "walk.h"
 
-const pad_isa pad_portable = {"portable", cached, cached};
+const pad_isa pad_portable = {"portable", cached, streamed};

@@ -63,7 +63,8 @@ void pad_parallel(void (*task)(void *, int64_t), void *context, int64_t count, i
     }
     if (crew.hired < threads - 1) hire(threads - 1);
     pthread_mutex_lock(&crew.lock);
-    crew.task = task, crew.context = context, crew.count = count, crew.next = 0, crew.wanted = threads - 1;
+    crew.task = task, crew.context = context, crew.count = count, crew.wanted = threads - 1;
+    crew.next = 0;
     pthread_mutex_unlock(&crew.lock);
     for (int index = 1; index < threads; index++) pthread_cond_signal(&crew.posted);
     take_tasks();

@@ -11,13 +11,12 @@ from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge
 from padserve.formats.codec import Codec
 from padserve.formats.json_payloads import PIECE_BYTES, Base64Payload, JsonList, parse_json, read_float
-from padserve.formats.payloads import PLACEHOLDER, Content, Part, Payload
+from padserve.formats.payloads import MAX_TENSORS, PLACEHOLDER, Content, Part, Payload
 
 MAX_ENVELOPE_BYTES = 4 << 20
 MAX_ENVELOPE_ITEMS = 1 << 18
 """Of everything but `data`."""
 
-_MAX_PAYLOADS = 1 << 13
 _DATA = re.compile(rb'(?<!\\)"data"\s*:\s*(["\[])')
 _LONGEST_NUMBER = len("-1.2345678901234567e-100,")
 
@@ -36,8 +35,8 @@ class _Cutter:
             end = self._find(b'"', start + 1) + 1 if found[1] == b'"' else self._end_of_list(start)
             if not start < end <= len(self.body):
                 break  # no list of numbers, or cut short: the parser will say which
-            if len(self.payloads) == _MAX_PAYLOADS:
-                raise TooLarge(f"the body holds more than {_MAX_PAYLOADS} tensors")
+            if len(self.payloads) == MAX_TENSORS:
+                raise TooLarge(f"the body holds more tensors than the limit of {MAX_TENSORS}", "tensors")
             text += self.body[position:start]
             text += b'"%b%d"' % (PLACEHOLDER.encode(), len(self.payloads))
             self.payloads.append(self._payload(self.body[start:end]))

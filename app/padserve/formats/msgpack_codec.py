@@ -13,6 +13,7 @@ from padserve.core.schema import MAX_RANK
 from padserve.errors import MalformedBody, PadError, TooLarge
 from padserve.formats.codec import Codec
 from padserve.formats.payloads import (
+    MAX_TENSORS,
     PIECE_ELEMENTS,
     BytesPayload,
     Content,
@@ -25,6 +26,7 @@ from padserve.formats.payloads import (
 MAX_ENVELOPE_BYTES = 1 << 20
 """Of everything but `data`. One byte of msgpack can stand for 64 of Python objects."""
 
+_MAX_KEYS = 64
 _MAPS = {*range(0x80, 0x90), 0xDE, 0xDF}
 _ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
@@ -110,7 +112,10 @@ class _Walk:
             return self.numbers(start, path)
         try:
             if kind in _ARRAYS and key == "tensors":
-                return [self.value(None, f"{path}.{i}", depth) for i in range(self.unpacker.read_array_header())]
+                return [
+                    self.value(None, f"{path}.{i}", depth)
+                    for i in self.entries(self.unpacker.read_array_header(), MAX_TENSORS, path)
+                ]
             self.unpacker.skip()
         except _OverrunError:
             raise _oversized(path) from None
@@ -118,12 +123,19 @@ class _Walk:
 
     def fields(self, path: str, depth: int) -> dict[str, Any]:
         fields = {}
-        for _ in range(self.unpacker.read_map_header()):
+        for _ in self.entries(self.unpacker.read_map_header(), _MAX_KEYS, path):
             key = self.unpacker.unpack()
             if type(key) is not str:
                 raise ValueError("a key is not text")
             fields[key] = self.value(key, f"{path}.{key[:40]}" if path else key[:40], depth + 1)
         return fields
+
+    def entries(self, count: int, limit: int, path: str) -> range:
+        if count > limit:
+            if count > len(self.body):
+                raise msgpack.OutOfData
+            raise TooLarge(f"{path or 'the body'} has {count} entries, past the limit of {limit}", path or None)
+        return range(count)
 
     def binary(self, header: int, length_bytes: int) -> BytesPayload:
         start = header + length_bytes

@@ -15,6 +15,7 @@ from padserve.core.numbers import store_numbers
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_LIST_ELEMENTS = 4_000_000
+MAX_TENSORS = 4096
 PIECE_ELEMENTS = 1 << 15
 """Lists are converted this many at a time: that bounds the Python objects alive, and lets other threads run."""
 

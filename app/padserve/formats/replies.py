@@ -1,6 +1,6 @@
 """The schemas of replies. They are for the OpenAPI document, and tests hold the real replies to them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from padserve.core.descriptor import TensorSpec
 from padserve.core.quantization import Quantization
 from padserve.core.schema import Schema
 
-_Pairs = list[tuple[int, int]]
+_Pairs = list[Annotated[list[int], Field(min_length=2, max_length=2)]]
 _Stored = bool | int | float | str
 _Backend = Literal["cpu", "opencl", "reference"]
 

@@ -13,10 +13,9 @@ from padserve.core.dtypes import DType
 from padserve.core.layer import Layer, LayerFields
 from padserve.core.schema import Integer, read_as
 from padserve.errors import InvalidRequest, TooLarge
-from padserve.formats.payloads import Payload
+from padserve.formats.payloads import MAX_TENSORS, Payload
 
 MAX_LAYERS = 16
-MAX_TENSORS = 4096
 ANY_TENSOR = TensorSpec.model_construct()
 
 

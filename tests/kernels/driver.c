@@ -1,0 +1,69 @@
+/* Runs the kernels with no Python, for sanitizers and emulators. Cases come on stdin, as cases.py writes them; each
+ * instruction set's output goes to stdout. Buffers are exact, so that one byte too far is a crash. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "pad.h"
+
+typedef struct {
+    uint8_t *base, *data;
+    size_t mapped;
+} buffer;
+
+#ifdef __SANITIZE_ADDRESS__
+static buffer allocate(int64_t bytes, int64_t shift) {
+    uint8_t *base = malloc((size_t)(bytes + shift));
+    return (buffer){base, base + shift, 0};
+}
+
+static void release(buffer b) { free(b.base); }
+#else
+/* Between two forbidden pages, touching the first if `shift` is 0 and otherwise the second. */
+static buffer allocate(int64_t bytes, int64_t shift) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = ((size_t)bytes / page + 1) * page;
+    uint8_t *base = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED || mprotect(base + page, inner, PROT_READ | PROT_WRITE)) abort();
+    return (buffer){base, base + page + (shift ? inner - (size_t)bytes : 0), inner + 2 * page};
+}
+
+static void release(buffer b) { munmap(b.base, b.mapped); }
+#endif
+
+static void read_exactly(void *to, int64_t bytes) {
+    if (fread(to, 1, (size_t)bytes, stdin) != (size_t)bytes) abort();
+}
+
+int main(int count, char **arguments) {
+    if (count > 1 && !strcmp(arguments[1], "--list")) {
+        for (int index = 0; pad_isa_at(index); index++) puts(pad_isa_at(index)->name);
+        return 0;
+    }
+    struct {
+        int64_t width, mode, fill_bytes, rank, threads, streamed, shift, input_bytes, input_offset;
+    } head;
+    while (fread(&head, sizeof head, 1, stdin)) {
+        buffer fill = allocate(head.fill_bytes, 1), input = allocate(head.input_bytes, head.shift);
+        pad_plan plan = {(int)head.rank, (pad_mode)head.mode, head.width, head.fill_bytes, fill.data, {{0}}};
+        read_exactly(plan.axes, head.rank * (int64_t)sizeof(pad_axis));
+        read_exactly(fill.data, head.fill_bytes);
+        read_exactly(input.data, head.input_bytes);
+        pad_stream_bytes = head.streamed ? 1 : INT64_MAX;
+        pad_thread_bytes = 64;
+
+        pad_program program;
+        pad_compile(&program, &plan);
+        for (int index = 0; pad_isa_at(index); index++) {
+            buffer output = allocate(program.output_bytes, head.shift * 3 % 64);
+            memset(output.data, 0x5A, (size_t)program.output_bytes);
+            pad_run(&program, pad_isa_at(index), input.data + head.input_offset, output.data, (int)head.threads);
+            fwrite(output.data, 1, (size_t)program.output_bytes, stdout);
+            release(output);
+        }
+        pad_release(&program);
+        release(fill), release(input);
+    }
+    return 0;
+}
