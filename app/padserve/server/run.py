@@ -75,10 +75,12 @@ def _drain_on_sigterm(service: Service) -> None:
     signal.signal(signal.SIGTERM, drain)
 
 
-def _is_loopback(host: str) -> bool:
+def warn_if_exposed(settings: Settings) -> None:
+    is_loopback = settings.host.lower() == "localhost"
     with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
+        is_loopback = ipaddress.ip_address(settings.host).is_loopback
+    if not (settings.api_key or settings.uds or is_loopback):
+        log.warning("serving on %s with no key: anyone who reaches it can use it; set --api-key", settings.host)
 
 
 def _check_tls(settings: Settings) -> None:
@@ -123,8 +125,7 @@ def run(settings: Settings) -> int:
     _check_tls(settings)
     with tempfile.TemporaryDirectory(prefix="padserve-") if settings.workers > 1 else nullcontext() as directory:
         config = _configure(settings.model_copy(update={"metrics_dir": directory and Path(directory)}))
-        if not (settings.api_key or settings.uds or _is_loopback(settings.host)):
-            log.warning("serving on %s with no key: anyone who reaches it can use it; set --api-key", settings.host)
+        warn_if_exposed(settings)
         try:
             if settings.workers == 1:
                 signal.signal(

@@ -4,8 +4,8 @@ from padserve import __version__
 from padserve.core.schema import MAX_RANK
 from padserve.errors import Overloaded
 from padserve.formats import replies
-from padserve.formats.payloads import MAX_LIST_ELEMENTS
-from padserve.formats.requests import MAX_LAYERS, MAX_TENSORS
+from padserve.formats.payloads import MAX_LIST_ELEMENTS, MAX_TENSORS
+from padserve.formats.requests import MAX_LAYERS
 from padserve.server.exchange import Exchange, Reply
 from padserve.server.gate import Endpoint
 from padserve.server.service import Service

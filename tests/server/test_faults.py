@@ -1,0 +1,150 @@
+import ssl
+import subprocess
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+from padserve import BackendUnavailable
+from padserve.backends.trial import list_safe_devices
+from tests.support.needs import ROOT, need_program
+from tests.support.server import Server, free_port, padded_array, tensor_of, wait_until
+from tests.support.wire import Connection, head, pad_case, request
+
+LARGE = np.arange(1 << 20, dtype=np.int32)
+
+
+def opencl_status(server):
+    return next(found for found in server.http.get("/health").json()["backends"] if found["name"] == "opencl")
+
+
+def pad_on(server, backend):
+    return server.http.post(f"/v1/pad/raw?dtype=int32&shape=-1&paddings=1&backend={backend}", content=LARGE.tobytes())
+
+
+def backend_that_pads(server, backend):
+    reply = pad_on(server, backend)
+    assert reply.content == np.pad(LARGE, 1).tobytes()
+    return reply.headers["padserve-backend"]
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("fail", "CL_OUT_OF_RESOURCES"), ("hang", "no result within 1 s")])
+def test_a_device_that_breaks_in_mid_service(tmp_path, fault, reason):
+    switch = tmp_path / "fault"
+    switch.write_text("")
+    command = (ROOT / "tests/support/faulty_device.py", "serve")
+    with Server("--device-timeout", 1, command=command, env={"FAULT_FILE": str(switch)}) as server:
+        for first in ("auto", "opencl"):
+            assert backend_that_pads(server, "auto") == "opencl"
+            switch.write_text(fault)
+            assert pad_on(server, first).status_code == (200 if first == "auto" else 503)
+            assert backend_that_pads(server, "auto") == "cpu"
+            named = pad_on(server, "opencl")
+            assert (named.json()["code"], named.headers["retry-after"]) == ("backend_failed", "1")
+            assert opencl_status(server) == {
+                "name": "opencl",
+                "device": "pretend",
+                "available": False,
+                "reason": reason,
+            }
+            assert server.metric('padserve_backend_up{backend="opencl"}') == 0
+            switch.write_text("")
+            wait_until(lambda: opencl_status(server)["available"])
+        switch.write_text(fault)
+        pad_on(server, "auto")
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+
+
+def check_serves_without_opencl(env, words):
+    with Server(env=env) as server:
+        assert words in opencl_status(server)["reason"]
+        assert pad_on(server, "opencl").json()["code"] == "backend_unavailable"
+        assert backend_that_pads(server, "auto") == "cpu"
+
+
+def test_no_driver(tmp_path):
+    check_serves_without_opencl({"OCL_ICD_VENDORS": str(tmp_path)}, "OpenCL")
+
+
+def test_a_driver_that_cannot_compile(opencl):
+    if not opencl.device.startswith(("pthread", "cpu")):
+        pytest.skip("only PoCL's compiler can be broken from outside")
+    env = {"PADSERVE_OPENCL_DEVICE": opencl.device, "POCL_EXTRA_BUILD_FLAGS": "-Dget_global_id=;"}
+    check_serves_without_opencl(env, "does not compile")
+
+
+def test_a_driver_that_crashes_takes_only_its_trial_with_it(opencl, tmp_path, monkeypatch):
+    (tmp_path / "pyopencl.py").write_text("import os; os.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(BackendUnavailable, match="crashed"):
+        list_safe_devices(None)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_drains(workers):
+    body, expected = pad_case(0, 1_000_000)
+    with Server("--workers", workers) as server, Connection(server) as under_way:
+        under_way.send(head(length=len(body)) + body[:1000])
+        wait_until(lambda: server.metric("padserve_requests_in_progress") == 1)
+        server.process.terminate()
+        wait_until(lambda: server.http.get("/health/ready", headers={"connection": "close"}).status_code == 503)
+        assert np.array_equal(padded_array(under_way.ask(body[1000:]).body), expected)
+        assert server.process.wait(30) == 0
+
+
+def test_workers_are_summed_and_replaced():
+    def pad_on_new_connections(count):
+        for _ in range(count):
+            with Connection(server) as connection:
+                assert connection.ask(request(pad_case(0, 100)[0])).status == 200
+
+    def workers():
+        return [p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline())]
+
+    with Server("--workers", 2, client={"headers": {"connection": "close"}}) as server:
+        wait_until(lambda: server.metric("padserve_workers") == 2)
+        for victim in workers():
+            pad_on_new_connections(20)
+            victim.kill()
+            wait_until(lambda victim=victim: not victim.is_running() and len(workers()) == 2)
+            wait_until(lambda: server.metric("padserve_workers") == 2)
+        assert server.metric('padserve_requests_total{route="/v1/pad",status="200"}') == 40
+        orphans = workers()
+        server.process.kill()
+        wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in orphans))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_unix_socket(tmp_path, workers):
+    path = tmp_path / "s"
+    with Server(
+        "--uds", path, "--workers", workers, client={"transport": httpx.HTTPTransport(uds=str(path))}
+    ) as server:
+        assert backend_that_pads(server, "auto") == "cpu"
+    assert not path.exists()
+
+
+def test_tls(tmp_path):
+    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
+    subject = ["-subj", "/CN=padserve", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make = [
+        need_program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        *subject,
+        "-out",
+        cert,
+        "-keyout",
+        key,
+    ]
+    subprocess.run(make, check=True, capture_output=True)
+    client = {"base_url": f"https://127.0.0.1:{port}", "verify": ssl.create_default_context(cafile=cert)}
+    with Server("--tls-cert", cert, "--tls-key", key, port=port, client=client) as server:
+        for array in (LARGE[:5], LARGE, LARGE[:5], np.tile(LARGE, 6)):
+            reply = server.post_msgpack("/v1/pad", {"tensor": tensor_of(array), "paddings": 1})
+            assert np.array_equal(padded_array(reply.content), np.pad(array, 1))

@@ -1,0 +1,44 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from padserve.server.routes import ENDPOINTS
+from tests.support.server import Server
+
+
+@pytest.mark.parametrize(
+    "endpoint", [e for e in ENDPOINTS if e.reply and (e.example or e.method == "GET")], ids=lambda e: e.path
+)
+def test_examples_run_and_replies_match_their_schema(server, endpoint):
+    operation = server.http.get("/openapi.json").json()["paths"][endpoint.path][endpoint.method.lower()]
+    example = operation["requestBody"]["content"]["application/json"]["example"] if endpoint.example else None
+    reply = server.http.request(endpoint.method, endpoint.path, json=example)
+    assert reply.status_code == 200
+    endpoint.reply.parse(reply.json())
+
+
+def test_schemathesis_finds_no_server_error(tmp_path):
+    with Server("--max-output-bytes", "1MiB", "--max-body-bytes", "1MiB") as server:
+        checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{server.url}/openapi.json",
+            "--checks",
+            checks,
+        ]
+        options = [
+            "--seed",
+            "1",
+            "--max-examples",
+            "20",
+            "--phases",
+            "examples,fuzzing",
+            "--suppress-health-check",
+            "all",
+        ]
+        run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert run.returncode == 0, run.stdout[-4000:]
+        assert server.metric('padserve_requests_total{route="/v1/pad"') >= 20

@@ -1,0 +1,154 @@
+"""Real sockets, against `padserve serve` and against the app mounted under plain uvicorn."""
+
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import numpy as np
+import pytest
+
+from tests.support.needs import ROOT
+from tests.support.server import Server, padded_array, wait_until
+from tests.support.wire import Connection, chunked, head, pad_case, request
+
+
+@pytest.fixture(scope="module")
+def mounted():
+    with Server(command=("-m", "uvicorn", "tests.support.mounted:app", "--app-dir", ROOT)) as running:
+        yield running
+        assert "Traceback" not in running.log
+
+
+@pytest.fixture(params=["server", "mounted"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def check(response, expected):
+    assert response.status == 200, response.body
+    assert np.array_equal(padded_array(response.body), expected)
+
+
+def test_slow_readers_get_their_own_bytes(either):
+    cases = [pad_case(seed, 9_000_000) for seed in range(6)]
+    slow = [Connection(either, window=4096) for _ in range(2)]
+    for connection, (body, _) in zip(slow, cases, strict=False):
+        connection.send(request(body))
+        connection.file.peek(1)
+    with Connection(either) as fast:
+        for body, expected in cases[2:]:
+            check(fast.ask(request(body)), expected)
+    for connection, (_, expected) in zip(slow, cases, strict=False):
+        with connection:
+            check(connection.read(), expected)
+
+
+def test_a_body_cut_short_is_never_padded_with_an_earlier_one(either):
+    body, expected = pad_case(1, 900_000)
+    with Connection(either) as connection:
+        check(connection.ask(request(body)), expected)
+    for sent in (0, 10, 100_000, len(body) - 1):
+        with Connection(either) as connection:
+            connection.send(head(length=len(body)) + body[:sent])
+            connection.socket.shutdown(1)
+            assert connection.file.read() == b""
+    wait_until(lambda: either.metric("padserve_inflight_bytes") == 0)
+
+
+def test_pipelining(either):
+    cases = [pad_case(seed, size) for seed, size in enumerate([100, 400_000, 100, 200, 3_000_000, 70_000, 100] * 3)]
+    stream = b"".join(request(body) if i % 4 else head() + chunked(body, 50_000) for i, (body, _) in enumerate(cases))
+    with Connection(either) as connection, ThreadPoolExecutor(1) as sender:
+        sender.submit(connection.send, stream)
+        for _, expected in cases:
+            check(connection.read(), expected)
+
+
+@pytest.mark.parametrize("size", [100, 2_000_000])
+def test_expect_100_continue(either, size):
+    body, expected = pad_case(2, size)
+    with Connection(either) as connection:
+        for framed, length in ((body, len(body)), (chunked(body, 9999), None)):
+            assert connection.ask(head("/v1/pad", length, "Expect: 100-continue")).status == 100
+            check(connection.ask(framed), expected)
+        assert connection.ask(head("/v1/pad", 2**40, "Expect: 100-continue")).status == 413
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_kept(server):
+    with Connection(server) as connection:
+        for body, expected in (pad_case(3, 100), pad_case(3, 500_000)):
+            check(connection.ask(request(body, "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c")), expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [(b"\x16\x03\x01 hello\r\n\r\n", "malformed_body"), (head("/v1/pad", 0, "X: " + "a" * 100_000), "too_large")],
+    ids=["not HTTP", "long header"],
+)
+def test_what_is_no_request(server, data, code):
+    with Connection(server) as connection:
+        assert json.loads(connection.ask(data).body)["code"] == code
+
+
+def test_head_has_no_body(either):
+    with Connection(either) as connection:
+        connection.send(b"HEAD /health HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert connection.read_head()[0] == 200
+        body, expected = pad_case(0, 100)
+        check(connection.ask(request(body)), expected)
+
+
+def test_under_a_prefix(mounted):
+    body, expected = pad_case(0, 100)
+    with Connection(mounted) as connection:
+        check(connection.ask(request(body, path="/inner/v1/pad")), expected)
+    assert mounted.http.get("/inner/openapi.json").json()["servers"] == [{"url": "/inner"}]
+
+
+def random_body(generator):
+    """Few lengths, so that requests which differ in a byte or two meet in the cache."""
+
+    def shuffled(fields):
+        return dict(generator.sample(list(fields.items()), len(fields)))
+
+    size = generator.choice([24, 24, 24, 120_000])
+    shape = generator.choice([[2, size // 2], [size // 2, 2], [3, -1], [5, -1]])
+    tensor = {
+        "dtype": generator.choice(["uint8", "uint8", "int16", "int17"]),
+        "shape": shape,
+        "data": generator.randbytes(size),
+    }
+    fields = {
+        "paddings": generator.choice([1, 2, -2]),
+        generator.choice(["pad_value"] * 9 + ["pad_valve"]): generator.choice([1, -1]),
+    }
+    body = msgpack.packb(shuffled({"tensor": shuffled(tensor), **fields}))
+    return body if generator.random() < 0.9 else generator.choice([body[:-1], body + b"\0"])
+
+
+def test_the_fast_way_and_the_plain_one_agree(server, mounted):
+    """The mounted app remembers nothing, so each of its answers is validated afresh."""
+    generator, statuses = random.Random(0), []
+    with Connection(server) as fast, Connection(mounted) as plain:
+        for _ in range(500):
+            body = random_body(generator)
+            data = request(body) if generator.random() < 0.8 else head() + chunked(body, generator.randint(7, 5000))
+            cut = generator.randrange(min(len(data), generator.choice([250, 10**9])))
+            fast.send(data[:cut])
+            time.sleep(0.001)
+            found, expected = fast.ask(data[cut:]), plain.ask(request(body))
+            assert (found.status, found.body) == (expected.status, expected.body)
+            statuses.append(found.status)
+    assert all(statuses.count(status) > 20 for status in (200, 400, 422))
+
+
+def test_split_at_every_byte(server):
+    body, expected = pad_case(5, 100)
+    data = request(body)
+    with Connection(server) as connection:
+        for cut in range(1, len(data)):
+            connection.send(data[:cut])
+            time.sleep(0.001)
+            check(connection.ask(data[cut:]), expected)
