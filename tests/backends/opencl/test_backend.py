@@ -1,6 +1,7 @@
 """Threads, batches, faults, and what the backend keeps hold of."""
 
 import gc
+import itertools
 import subprocess
 import sys
 import threading
@@ -82,9 +83,16 @@ def test_a_driver_error_is_reported_holds_no_buffer_and_passes(backend, monkeypa
     kernel, launch = backend.prepare([PLAN]), cl.enqueue_nd_range_kernel
     source, out = np.zeros(PLAN.input_bytes, np.uint8), np.zeros(PLAN.output_bytes, np.uint8)
     kernel(source, out)
+    launches = itertools.count(1)
+
+    def fail_in_time(queue, pad, grid, group, *rest):
+        """With downloads under way, if there are any. No device takes a work-group so large."""
+        if next(launches) == (5 if backend._staged else 1):
+            grid = group = (1 << 20, 1)
+        return launch(queue, pad, grid, group, *rest)
+
     with monkeypatch.context() as patch:
-        oversized = (1 << 20, 1)
-        patch.setattr(cl, "enqueue_nd_range_kernel", lambda queue, pad, *_: launch(queue, pad, oversized, oversized))
+        patch.setattr(cl, "enqueue_nd_range_kernel", fail_in_time)
         with pytest.raises(BackendFailed, match="clEnqueueNDRangeKernel failed: INVALID_WORK") as caught:
             kernel(memoryview(source), memoryview(out))
     watched = weakref.ref(source), weakref.ref(out)
@@ -150,13 +158,10 @@ for length in sorted(list(range(10, 20)) * 10):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_close_ends_the_threads(device):
-    before = set(threading.enumerate())
+@pytest.mark.usefixtures("_no_collector")
+def test_close_frees_the_pinned_buffers(device):
     backend = OpenCLBackend(device, staged=True, slab_bytes=1000)
     check_plan(backend, PLAN)
-    started = set(threading.enumerate()) - before
+    pinned = [weakref.ref(lane.pinned()) for lane in backend._lanes._lanes]
     backend.close()
-    for thread in started:
-        thread.join(60)
-    assert started
-    assert not any(thread.is_alive() for thread in started)
+    assert [reference() for reference in pinned] == [None] * 3

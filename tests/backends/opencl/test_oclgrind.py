@@ -44,7 +44,7 @@ def pad_rightly():
         check_in_exact_buffers(queue, plan, index % 19, specialise=False)
     for plan in KINDS.values():
         check_in_exact_buffers(queue, plan, 4, specialise=True)
-    staged = OpenCLBackend(queue.device, staged=True, slab_bytes=1 << 20)  # One lane: Oclgrind takes one thread.
+    staged = OpenCLBackend(queue.device, staged=True, slab_bytes=700)
     for plan in drawn[:20]:
         check_plan(staged, plan)
 

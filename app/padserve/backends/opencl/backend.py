@@ -7,27 +7,31 @@ import pyopencl as cl
 
 from padserve.backends.base import Backend, Kernel, Memory, as_bytes
 from padserve.backends.cpu import cpus_on_offer
-from padserve.backends.opencl.batches import group_items, run_group
+from padserve.backends.opencl.batches import group_items, start_group
 from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.geometry import geometry_of
-from padserve.backends.opencl.lanes import LanePool
+from padserve.backends.opencl.lanes import Lanes
 from padserve.backends.opencl.launch import Launcher, plans_that_run
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
 from padserve.core.plan import BatchPlan, Plan
 from padserve.errors import InvalidRequest
 
-_SLAB_BYTES = 8 << 20
-_STAGED_LANES = 12
-_MAPPED_LANES = 2
+_STAGED_LANES, _STAGED_SLAB_BYTES = 3, 20 << 20
+_MAPPED_LANES, _MAPPED_SLAB_BYTES = 1, 4 << 20
 
 
 class OpenCLBackend(Backend):
     name = "opencl"
 
-    def __init__(self, device: cl.Device, staged: bool | None = None, slab_bytes: int = _SLAB_BYTES) -> None:
-        """`staged` overrides the choice between copying through pinned memory and mapping the caller's."""
-        guarded(self._open, device, staged, slab_bytes)
+    def __init__(
+        self, device: cl.Device, staged: bool | None = None, slab_bytes: int | None = None, threads: int | None = None
+    ) -> None:
+        """`staged` overrides the choice between copying through pinned memory and mapping the caller's.
+
+        `threads` make those copies, by default one for each CPU on offer.
+        """
+        guarded(self._open, device, staged, slab_bytes, threads or cpus_on_offer())
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         chain = plans_that_run(plans)
@@ -59,18 +63,18 @@ class OpenCLBackend(Backend):
             del items, out
 
     def close(self) -> None:
-        """Frees the pooled buffers and the threads. Calls under way finish."""
+        """Frees the pooled buffers and the builds for single shapes. Calls under way finish."""
         self._lanes.close()
         self._programs.close()
 
-    def _open(self, device: cl.Device, staged: bool | None, slab_bytes: int) -> None:
+    def _open(self, device: cl.Device, staged: bool | None, slab_bytes: int | None, threads: int) -> None:
         self.device = device.name.strip()
         self._staged = not _shares_host_memory(device) if staged is None else staged
         self._largest_buffer: int = device.max_mem_alloc_size
         context = cl.Context([device])
         self._programs = Programs(context, device, background=False if self._staged else None)
-        lanes = max(2, min(cpus_on_offer(), _STAGED_LANES)) if self._staged else _MAPPED_LANES
-        self._lanes = LanePool(context, lanes, min(slab_bytes, self._largest_buffer))
+        count, capacity = (_STAGED_LANES, _STAGED_SLAB_BYTES) if self._staged else (_MAPPED_LANES, _MAPPED_SLAB_BYTES)
+        self._lanes = Lanes(context, count, min(slab_bytes or capacity, self._largest_buffer), threads)
 
     def _make_transfer(self, plans: Sequence[Plan], specialise: bool) -> Transfer:
         if self._staged:
@@ -88,8 +92,8 @@ class OpenCLBackend(Backend):
             super().run_batch(batch, items, out)
             return
         geometries = [by_plan[plan] for plan in plans]
-        work = partial(run_group, self._programs, geometries, batch.fill, items, as_bytes(out))
-        self._lanes.spread(work, list(group_items(geometries, self._lanes.capacity)))
+        work = partial(start_group, self._programs, geometries, batch.fill, items, as_bytes(out))
+        self._lanes.run(work, group_items(geometries, self._lanes.capacity))
 
 
 def _shares_host_memory(device: cl.Device) -> bool:

@@ -22,7 +22,7 @@ def group_items(geometries: Sequence[Geometry], capacity: int) -> Iterator[range
     yield range(first, len(geometries))
 
 
-def run_group(
+def start_group(
     programs: Programs,
     geometries: Sequence[Geometry],
     fill: bytes,
@@ -37,9 +37,9 @@ def run_group(
         plans.append(geometry.fields(32, source_offset=used))
         pinned[used : used + geometry.input_bytes] = as_bytes(items[index])
         used += geometry.input_bytes
-    lane.upload(used)
+    lane.start_upload(used)
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
     job = make_job(32, Placement(range(used)), Placement(range(slot)))
     programs.general(32).enqueue(lane.queue, buffers, job, plans=len(group))
-    lane.download(1, out[group.start * slot : group.stop * slot])
+    lane.start_download(1, out[group.start * slot : group.stop * slot])

@@ -18,7 +18,7 @@ def guarded(function: Callable[..., Result], *arguments: object) -> Result:
     try:
         return function(*arguments)
     except (cl.Error, PadError) as error:
-        forget_locals(error)
+        _forget_locals(error)
         if isinstance(error, PadError):
             raise
         raise BackendFailed(f"OpenCL failed: {shorten(str(error))}") from error
@@ -30,7 +30,7 @@ def shorten(reason: str) -> str:
     return " ".join(reason.split())[:_LONGEST_REASON]
 
 
-def forget_locals(error: BaseException | None) -> None:
+def _forget_locals(error: BaseException | None) -> None:
     """A traceback holds the locals of its frames, and with them views of the caller's buffers."""
     while error:
         traceback.clear_frames(error.__traceback__)

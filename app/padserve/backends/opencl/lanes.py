@@ -1,16 +1,18 @@
-"""A lane is a queue with a few buffers of its own. Lanes side by side overlap copies, transfers and kernels."""
+"""A lane is a queue with buffers of its own. Slabs take a few lanes in turn, so that the host copies one slab while
+the device sends, pads and returns the others."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import cycle
 from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
 
-from padserve.backends.opencl.faults import forget_locals
+from padserve.backends.cpu import CpuBackend
 from padserve.core.dtypes import Array
+from padserve.core.plan import Axis, Plan
 
 Task = TypeVar("Task")
 
@@ -18,12 +20,13 @@ Task = TypeVar("Task")
 class Lane:
     """Its buffers hold `capacity` bytes each, and are made on first use."""
 
-    def __init__(self, context: cl.Context, capacity: int) -> None:
+    def __init__(self, context: cl.Context, capacity: int, cpu: CpuBackend) -> None:
         self.queue = cl.CommandQueue(context)
-        self._context, self._capacity = context, capacity
+        self._context, self._capacity, self._cpu = context, capacity, cpu
         self._scratch: dict[int, cl.Buffer] = {}
         self._pinned: Array | None = None
         self._upload: cl.Event | None = None  # Kept, because pyopencl waits for a transfer whose event is dropped.
+        self._download: tuple[cl.Event, Array] | None = None
 
     def scratch(self, stage: int) -> cl.Buffer:
         """Device memory. Neighbouring stages of a chain get different buffers."""
@@ -38,78 +41,70 @@ class Lane:
             self._pinned = self.map(buffer, cl.map_flags.READ | cl.map_flags.WRITE)
         return self._pinned
 
-    def upload(self, size: int) -> None:
-        """Starts to send so many pinned bytes to stage 0."""
-        if size:
-            self._upload = cl.enqueue_copy(self.queue, self.scratch(0), self.pinned()[:size], is_blocking=False)
-
-    def download(self, stage: int, out: Array) -> None:
-        pinned = self.pinned()[: out.size]
-        # A blocking read would hold up the other lanes on NVIDIA's driver.
-        cl.enqueue_copy(self.queue, pinned, self.scratch(stage), is_blocking=False).wait()
-        out[:] = pinned
-
     def map(self, buffer: cl.Buffer, access: int) -> Array:
         """Waits for the queue. The array's `base` is the mapping."""
         map_buffer: Callable[..., tuple[Array, cl.Event]] = cl.enqueue_map_buffer  # type: ignore[assignment]
         return map_buffer(self.queue, buffer, access, 0, (buffer.size,), np.uint8)[0]
 
+    def pin(self, source: Array) -> None:
+        self._copy(source, self.pinned()[: source.size])
 
-class LanePool:
-    def __init__(self, context: cl.Context, count: int, capacity: int) -> None:
+    def start_upload(self, size: int) -> None:
+        """Of so many pinned bytes, to stage 0."""
+        if size:
+            self._upload = cl.enqueue_copy(self.queue, self.scratch(0), self.pinned()[:size], is_blocking=False)
+
+    def start_download(self, stage: int, out: Array) -> None:
+        event = cl.enqueue_copy(self.queue, self.pinned()[: out.size], self.scratch(stage), is_blocking=False)
+        self._download = event, out
+        self.queue.flush()
+
+    def finish_download(self) -> None:
+        if self._download:
+            (event, out), self._download = self._download, None
+            event.wait()
+            self._copy(self.pinned()[: out.size], out)
+
+    def abandon(self) -> None:
+        """After a failure: leaves the caller's memory alone from now on."""
+        with suppress(cl.Error):
+            self.queue.finish()
+        self._download = None
+
+    def _copy(self, source: Array, out: Array) -> None:
+        """With the CPU kernels' threads: one thread copies at a fraction of the speed of the link."""
+        if size := source.size:
+            self._cpu.prepare([Plan(1, "constant", bytes(1), (Axis(size, 0, size, 0, size),))])(source, out)
+
+
+class Lanes:
+    """Callers take turns for all of the lanes, as they would for the device anyway."""
+
+    def __init__(self, context: cl.Context, count: int, capacity: int, threads: int) -> None:
         self.capacity = capacity
-        self._context, self._count = context, count
-        self._permits = threading.Semaphore(count)
-        self._idle: list[Lane] = []
-        self._closed = False
-        self._helpers = ThreadPoolExecutor(count, "padserve-opencl-lane")
+        self._context, self._count, self._cpu = context, count, CpuBackend(threads)
+        self._lock = threading.Lock()
+        self._lanes: list[Lane] = []
 
-    @contextmanager
-    def lane(self) -> Iterator[Lane]:
-        """Waits for a free lane. One that has failed is not used again."""
-        with self._permits:
+    def run(self, start: Callable[[Lane, Task], None], tasks: Iterable[Task]) -> None:
+        """Starts each task on a lane, and finishes their downloads."""
+        with self._lock:
+            lanes = self._lanes or [Lane(self._context, self.capacity, self._cpu) for _ in range(self._count)]
+            self._lanes = lanes
+            turns = cycle(lanes)
             try:
-                lane = self._idle.pop()
-            except IndexError:
-                lane = Lane(self._context, self.capacity)
-            try:
-                yield lane
+                for task in tasks:
+                    lane = next(turns)
+                    lane.finish_download()
+                    start(lane, task)
+                for _ in lanes:
+                    next(turns).finish_download()
             except BaseException:
-                with suppress(cl.Error):
-                    lane.queue.finish()  # The device must be done with the caller's memory.
+                self._lanes = []  # A queue that has failed may stay broken.
+                for lane in lanes:
+                    lane.abandon()
                 raise
-            if not self._closed:
-                self._idle.append(lane)
-
-    def spread(self, work: Callable[[Lane, Task], None], tasks: Sequence[Task]) -> None:
-        """Does every task on some lane. When this ends, by an error too, no thread runs or holds `work`."""
-        # Helpers reach the work through this list, because an executor keeps its arguments for a while.
-        pending = [(work, task) for task in reversed(tasks)]
-        helpers: list[Future[None]] = []
-        try:
-            with suppress(RuntimeError):  # Closed, or the interpreter is exiting: this thread does it all.
-                for _ in range(min(len(tasks), self._count) - 1):
-                    helpers.append(self._helpers.submit(self._drain, pending))
-            self._drain(pending)
-        finally:
-            pending.clear()
-            started = [helper for helper in helpers if not helper.cancel()]
-            errors = [error for helper in started if (error := helper.exception())]  # Waits for each.
-            for error in errors:
-                forget_locals(error)
-        if errors:
-            raise errors[0]
 
     def close(self) -> None:
-        self._closed = True
-        self._helpers.shutdown(wait=False)
-        self._idle.clear()
-
-    def _drain(self, pending: list[tuple[Callable[[Lane, Task], None], Task]]) -> None:
-        with self.lane() as lane:
-            while True:
-                try:
-                    work, task = pending.pop()
-                except IndexError:
-                    return
-                work(lane, task)
+        """Takes no lock, since a call may hang in the driver. A call under way keeps its lanes until it ends."""
+        self._lanes = []

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from padserve.backends.opencl.geometry import VECTOR, geometry_of
-from padserve.backends.opencl.jobs import Job, Placement, jobs_for
+from padserve.backends.opencl.jobs import Placement, jobs_for
 from padserve.backends.opencl.programs import Program, Programs
 from padserve.core.plan import Plan
 
@@ -26,12 +26,6 @@ class Region(NamedTuple):
 
     def is_aligned(self, unit: int) -> bool:
         return (self.address + self.placement.offset - self.placement.span.start) % unit == 0
-
-
-class Launch(NamedTuple):
-    program: Program
-    table: cl.Buffer
-    job: Job
 
 
 class Launcher:
@@ -56,12 +50,6 @@ class Launcher:
             event = program.enqueue(queue, buffers, job, wait_for)
             wait_for = [event]
         return event
-
-    def general_launches(self, source: Placement, out: Placement) -> list[Launch]:
-        """Worked out ahead, for a caller that launches the same range many times."""
-        program = self._programs.general(self._bits)
-        jobs = jobs_for(self.geometry, self._bits, source, out, program.repeats, self._least_step)
-        return [Launch(program, self._table, job) for job in jobs]
 
     def _program_for(self, source: Region, out: Region) -> Program:
         program = self._specialised or self._programs.specialised_if_ready(self.geometry)
