@@ -1,0 +1,73 @@
+"""Each example, run as its README says, against a real server."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support.needs import ROOT, need_program
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    """Runs a command in an empty folder, and gives the lines that it printed."""
+
+    def run(*command):
+        environment = os.environ | {"PADSERVE_URL": server.url}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("size", "content", "box"),
+    [((1280, 720), np.s_[140:500], [400, 120, 800, 520]), ((160, 320), np.s_[:, 160:480], [20, 100, 120, 200])],
+)
+def test_letterbox(run, tmp_path, size, content, box):
+    Image.new("RGB", size, (200, 30, 60)).save(tmp_path / "in.png")
+    [printed] = run(sys.executable, EXAMPLES / "letterbox.py", "in.png", "out.png", "200", "200", "400", "400")
+    expected = np.full((640, 640, 3), 114, np.uint8)
+    expected[content] = (200, 30, 60)
+    with Image.open(tmp_path / "out.png") as result:
+        np.testing.assert_array_equal(result, expected)
+    assert json.loads(printed) == box
+
+
+def test_collate_tokens(run):
+    ids, mask = map(json.loads, run(sys.executable, EXAMPLES / "collate_tokens.py"))
+    assert ids == [[101, 7592, 102] + [0] * 5, [101, 2129, 2024, 2017, 1029, 102, 0, 0], [101, 102] + [0] * 6]
+    assert mask == [[1] * length + [0] * (8 - length) for length in (3, 6, 2)]
+
+
+def test_curl(run):
+    need_program("curl")
+    reply, raw = run("sh", EXAMPLES / "curl.sh")
+    assert json.loads(reply)["tensor"] == {"dtype": "int32", "shape": [7], "data": [3, 2, 1, 2, 3, 2, 1]}
+    assert raw == "..hello.."
+
+
+def test_node(run, tmp_path):
+    for name in ("package.json", "pad.mjs"):
+        shutil.copy(EXAMPLES / "node" / name, tmp_path)
+    run(need_program("npm"), "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-update-notifier")
+    [printed] = run(need_program("node"), "pad.mjs")
+    assert json.loads(printed) == {"shape": [3, 3], "values": [-1, 1.5, 2, -1, 3, 4, -1, -1, -1]}
+
+
+def test_c(run):
+    run(need_program("cc"), "-std=c99", "-Wall", "-Wextra", "-Werror", EXAMPLES / "raw.c", "-o", "raw")
+    assert run("./raw") == ["-7 -7 -7 -7 -7", "-7 1 2 3 -7", "-7 4 5 600 -7"]
+
+
+def test_triton_client(run):
+    [printed] = run(sys.executable, EXAMPLES / "triton_client.py")
+    assert json.loads(printed) == [[3, 2, 1, 2, 3, 2], [6, 5, 4, 5, 6, 5]]
