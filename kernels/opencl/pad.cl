@@ -88,6 +88,7 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
         return;
     }
 
+    // The gather: each lane keeps its fill, or is cleared here and takes a load at every step.
     offset sources[LANES];
     UNROLL_IF_FIXED
     for (uint i = 0; i < LANES; i++) {
@@ -105,7 +106,8 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
         uint words[4] = {blanks[0], blanks[1], blanks[2], blanks[3]};
 #pragma unroll
         for (uint i = 0; i < LANES; i++) {
-            uint value = plan->mode == CONSTANT && sources[i] == NO_SOURCE ? 0 : *(global const lane*)(source + sources[i]);
+            bool blank = plan->mode == CONSTANT && sources[i] == NO_SOURCE;
+            uint value = blank ? 0 : *(global const lane*)(source + sources[i]);
             words[i / LANES_PER_WORD] |= value << 8 * UNIT * (i % LANES_PER_WORD);
         }
         *(global uint4*)out = (uint4)(words[0], words[1], words[2], words[3]);
