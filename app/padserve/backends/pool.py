@@ -29,6 +29,7 @@ class Pool:
         self.tested = threading.Event()
         self._queue_timeout, self._device_timeout = queue_timeout, device_timeout
         self._workers = Workers("padserve-cpu", max(2, threads))
+        self._side_worker = Workers("padserve-side", 1)
         self._faults = {backend: fault for backend in (self.cpu, self.reference) if (fault := _fault_of(backend))}
         self._no_device = "the search for devices is running"
         threading.Thread(target=self._start_devices, args=[find_devices], name="padserve-start", daemon=True).start()
@@ -53,6 +54,10 @@ class Pool:
         """Run anything that would hold up the event loop."""
         return await self._workers.run(work, self._queue_timeout)
 
+    async def offload_aside(self, work: Callable[[], _T]) -> _T:
+        """Run something that may take seconds, on a thread that no pad needs."""
+        return await self._side_worker.run(work, self._queue_timeout)
+
     async def run(self, name: BackendName, nbytes: int, work: Callable[[Backend], _T]) -> _T:
         """Call `work` with the backend on one of its workers. Under `auto` it may be called again with another."""
         if name == "opencl":
@@ -66,7 +71,8 @@ class Pool:
         return await self.offload(lambda: work(backend))
 
     def close(self) -> None:
-        self._workers.retire(Overloaded("the server is stopping"))
+        for workers in (self._workers, self._side_worker):
+            workers.retire(Overloaded("the server is stopping"))
         for device in self.devices:
             device.close()
 

@@ -77,8 +77,7 @@ def pad(
 
 
 def _find_model(directory: Path | None, name: str) -> Any:
-    from padserve.models.lookup import find_model
-    from padserve.models.named import load_models
+    from padserve.models.named import find_model, load_models
 
     if directory is None:
         raise InvalidRequest("--model needs --models DIR, or --url")

@@ -2,7 +2,7 @@
 
 import logging
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import find_dtype
 from padserve.core.layer import Layer
 from padserve.core.schema import Schema
-from padserve.errors import InvalidRequest, MalformedBody, TooLarge
+from padserve.errors import InvalidRequest, MalformedBody, NotFound, TooLarge
 from padserve.formats.requests import MAX_LAYERS
 from padserve.models.checking import check_layers
 from padserve.models.inspection import inspect_model
@@ -109,3 +109,10 @@ def _from_operators(path: Path, data: bytes) -> Iterator[NamedModel]:
             yield _build(name, {"input": spec, "layers": [operator["layer"]]})
         except (InvalidRequest, TooLarge) as error:  # The file is sound; this one operator cannot be served.
             _log.warning("%s: %s (%s %r) is left out: %s", path, name, operator["op"], operator["name"], error.message)
+
+
+def find_model(models: Mapping[str, NamedModel], name: str) -> NamedModel:
+    if name not in models:
+        known = ", ".join(list(models)[:20]) or "none"
+        raise NotFound(f"there is no model {name[:80]!r}; the models are: {known}", "model")
+    return models[name]

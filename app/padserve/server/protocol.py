@@ -215,6 +215,7 @@ class _DirectChannel(Channel):
                 pieces = []
                 await self._flush(stall_timeout)
         cycle.transport.writelines(pieces)
+        await self._flush(stall_timeout)
 
     async def finish(self, stall_timeout: float) -> None:
         self._complete()

@@ -12,8 +12,7 @@ from padserve.backends.pool import Pool
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge, Unauthorized
-from padserve.models.lookup import find_model
-from padserve.models.named import NamedModel, load_models
+from padserve.models.named import NamedModel, find_model, load_models
 from padserve.server.budget import Budget
 from padserve.server.buffers import Buffers
 from padserve.server.metrics import Metrics

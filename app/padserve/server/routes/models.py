@@ -9,8 +9,7 @@ from padserve.server.gate import Endpoint
 
 async def inspect(exchange: Exchange) -> Reply:
     """The pad operators of a TFLite or ONNX file, each as a layer that `/v1/pad` takes."""
-    # Even a small file may be slow to read.
-    return await exchange.service.pool.offload(lambda: exchange.reply(inspect_model(exchange.body)))
+    return await exchange.service.pool.offload_aside(lambda: exchange.reply(inspect_model(exchange.body)))
 
 
 async def list_models(exchange: Exchange) -> Reply:
