@@ -96,11 +96,12 @@ def test_base64_as_tools_write_it(size):
     plain = base64.b64encode(data)
     spellings = [
         plain,
+        base64.encodebytes(data).replace(b"/", b"\\/"),
         base64.urlsafe_b64encode(data).rstrip(b"="),
         base64.encodebytes(data).replace(b"\n", b"\\r\\n"),
         plain.replace(b"/", b"\\/").replace(b"+", b"\\u002B").replace(b"=", b"\\u003d"),
     ]
-    assert [read_text(b'"%b"' % text).tobytes() for text in spellings] == [data] * 4
+    assert [read_text(b'"%b"' % text).tobytes() for text in spellings] == [data] * 5
 
 
 @pytest.mark.parametrize("text", [b"A", b"AA=A", b"AA==AAAA", b"!!!!", b"\\u00e9AAA", b"data:;base64,AAAA"])

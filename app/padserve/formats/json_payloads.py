@@ -4,7 +4,7 @@ import binascii
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain
@@ -20,6 +20,7 @@ from padserve.formats.payloads import BytesPayload, ListPayload, Payload, check_
 PIECE_BYTES = 1 << 18
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[],")
 _STARTS_EMPTY = re.compile(rb"[\[\s]{1,4096}\]")
+_LONG_WHOLE_PART = re.compile(rb"\.(?<=\d{16}\.)")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -33,9 +34,9 @@ def read_float(text: str) -> float | int:
     return value
 
 
-def parse_json(text: bytes, **hooks: Callable[[Any], Any]) -> Any:
+def parse_json(text: bytes, **options: Any) -> Any:
     try:
-        return json.loads(text, **hooks)  # type: ignore[arg-type]
+        return json.loads(text, **options)
     except InvalidRequest:
         raise
     except json.JSONDecodeError as error:
@@ -47,7 +48,7 @@ def parse_json(text: bytes, **hooks: Callable[[Any], Any]) -> Any:
 
 
 class Base64Payload(Payload):
-    """Standard or URL-safe, wrapped in lines or not, and with any of JSON's escapes."""
+    """Standard or URL-safe, with any of JSON's escapes, and perhaps in lines as a shell pastes them."""
 
     def __init__(self, text: memoryview) -> None:
         self.text = text
@@ -75,7 +76,7 @@ class Base64Payload(Payload):
             if len(piece) == PIECE_BYTES and (cut := piece.find(b"\\", -len(r"\u0000"))) > 0:
                 piece = piece[:cut]
             start += len(piece)
-            yield parse_json(b'"' + piece + b'"').encode("ascii") if b"\\" in piece else piece
+            yield parse_json(b'"' + piece + b'"', strict=False).encode("ascii") if b"\\" in piece else piece
 
     def count(self, dtype: DType) -> int:
         return self._decoded.count(dtype)
@@ -129,7 +130,7 @@ class JsonList(ListPayload):
             opened, depth = depth, depth + piece.count(b"[") - piece.count(b"]")
             text = b"[" * opened + piece + b"]" * depth
             values = self._flatten(parse_json(text))
-            if math.inf in values or -math.inf in values or (b"." in text and re.search(rb"\d{16}\.", text)):
+            if math.inf in values or -math.inf in values or _LONG_WHOLE_PART.search(text):
                 values = self._flatten(parse_json(text, parse_float=read_float))
             yield values
 

@@ -1,0 +1,154 @@
+"""Fuzzes a request parser: any input must give a 4xx refusal, or the result that a library gives.
+
+    prlimit --data=2000000000 python -m fuzz.bodies TARGET CORPUS_FOLDER -max_total_time=600
+
+Run it from the project's root. TARGET is msgpack, json, query, npy, inference or compression.
+Further flags go to libFuzzer.
+"""
+
+import base64
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+import atheris
+import msgpack
+import numpy as np
+
+with atheris.instrument_imports(include=["padserve"]):
+    from padserve.backends.base import as_bytes
+    from padserve.backends.cpu import CpuBackend
+    from padserve.backends.reference import ReferenceBackend
+    from padserve.core.pipeline import plan_layers
+    from padserve.errors import PadError
+    from padserve.formats import compression, json_payloads
+    from padserve.formats.codec import Codec
+    from padserve.formats.inference import split_body
+    from padserve.formats.json_codec import JSON
+    from padserve.formats.msgpack_codec import MSGPACK
+    from padserve.formats.npy import NpyPayload
+    from padserve.formats.payloads import BytesPayload
+    from padserve.formats.query import read_query, split_tensor
+    from padserve.formats.requests import PadRequest
+
+_MOST_BYTES = 1 << 16
+json_payloads.PIECE_BYTES = 48  # so that short inputs are cut into pieces too
+
+
+def carry_out(request: PadRequest) -> np.ndarray:
+    """Pads on two backends, and returns the input as it was read."""
+    tensor = request.tensor.resolve("tensor")
+    source = request.tensor.data.load(tensor)
+    if request.model is None:
+        pipeline = plan_layers(request.layers or [request], tensor)
+        JSON.encode(pipeline.to_json()), MSGPACK.encode(pipeline.to_json())
+        if all(step.output.nbytes <= _MOST_BYTES for step in pipeline.steps):
+            outputs = np.empty((2, pipeline.output.nbytes), np.uint8)
+            CpuBackend().prepare(pipeline.plans)(source, outputs[0])
+            ReferenceBackend().prepare([step.plan for step in pipeline.steps])(source, outputs[1])
+            assert np.array_equal(*outputs)
+    return as_bytes(source).view(tensor.element.numpy)
+
+
+def fuzz_codec(codec: Codec, library: Callable[[bytes], Any], body: bytes) -> None:
+    read = carry_out(PadRequest.parse(codec.decode(memoryview(body))))
+    data = library(body)["tensor"]["data"]
+    if isinstance(data, list):
+        assert read.size == np.array(data, object).size
+    else:
+        expected = data if isinstance(data, bytes) else base64.b64decode(data + "==", b"-_")
+        assert read.tobytes() == expected
+
+
+def fuzz_query(query: bytes) -> None:
+    fields = read_query(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
+    carry_out(PadRequest.parse({"tensor": split_tensor(fields, BytesPayload(memoryview(bytes(range(24))))), **fields}))
+
+
+def fuzz_npy(file: bytes) -> None:
+    carry_out(PadRequest.parse({"tensor": split_tensor({}, NpyPayload(memoryview(file))), "paddings": 1}))
+
+
+def fuzz_inference(data: bytes) -> None:
+    length, _, body = data.partition(b"\n")
+    request, offset = split_body(memoryview(body), length or None)
+    request.wanted(["output"])
+    for name, tensor in request.tensors(memoryview(body)[offset:], offset, ["data", "pads"]).items():
+        found = tensor.resolve(name)
+        tensor.data.load(found)
+
+
+def fuzz_compression(data: bytes) -> None:
+    encoding, body = ("gzip", "deflate", "zstd")[sum(data[:1]) % 3], memoryview(data[1:])
+    out = bytearray(compression.expanded_size(body, encoding, 1 << 20))
+    compression.expand_into(body, encoding, memoryview(out))
+    assert encoding != "gzip" or out == gzip.decompress(body)
+
+
+def _saved(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def _requests(data: Any) -> list[dict[str, Any]]:
+    quantized = {"dtype": "qasymm8", "shape": [2, -1], "data": data, "quantization": {"scale": 0.5, "zero_point": 3}}
+    layers = [{"paddings": [1, -1], "dialect": "torch", "mode": "reflect"}, {"fit": {"multiple": [4, 8], "crop": True}}]
+    return [
+        {"tensor": quantized, "layers": layers},
+        {"tensor": quantized, "paddings": [[1, 2]], "axes": [0], "channel_values": [1, 2, 3]},
+        {"tensor": {"dtype": "bf16", "data": [[1.5, "NaN", -7]] * 9}, "paddings": 2, "real_pad_value": 1e9},
+    ]
+
+
+_INFER = b'{"inputs":[{"name":"data","datatype":"INT8","shape":[2],"parameters":{"binary_data_size":2}},' + (
+    b'{"name":"pads","datatype":"INT64","shape":[2],"data":[1,1]}],"outputs":[{"name":"output"}]}'
+)
+_PACKERS = (gzip.compress, zlib.compress, compression.zstd.compress)
+TARGETS: dict[str, tuple[Callable[[bytes], None], list[bytes]]] = {
+    "msgpack": (partial(fuzz_codec, MSGPACK, msgpack.unpackb), [*map(msgpack.packb, _requests(b"abcdef"))]),
+    "json": (
+        partial(fuzz_codec, JSON, partial(json.loads, strict=False)),
+        [json.dumps(request).encode() for request in _requests("YWJjZGVm")],
+    ),
+    "query": (
+        fuzz_query,
+        [
+            b"dtype=int16&shape=3,-1&paddings=1,0,-1,2&dialect=onnx&mode=wrap&scale=0.5&real_pad_value=1e3",
+            b"dtype=fp32&shape=2x3&fit_shape=null,2&fit_crop=true&fit_multiple=2&axes=0,1&pad_value=-inf",
+        ],
+    ),
+    "npy": (fuzz_npy, [_saved(np.ones((2, 3), ">i2", "F")), _saved(np.zeros((0, 2), bool))]),
+    "inference": (fuzz_inference, [b"%d\n%bab" % (len(_INFER), _INFER)]),
+    "compression": (fuzz_compression, [bytes([index]) + pack(b"ab" * 99) for index, pack in enumerate(_PACKERS)]),
+}
+
+
+def main() -> None:
+    target, seeds = TARGETS[sys.argv[1]]
+    corpus = Path(sys.argv[2])
+    corpus.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(seeds):
+        target(seed)
+        (corpus / f"seed{index}").write_bytes(seed)
+
+    def run(data: bytes) -> None:
+        try:
+            target(data)
+        except PadError as error:
+            if error.status >= 500:
+                raise
+            json.dumps(error.to_json())
+
+    atheris.Setup([sys.argv[0], f"-artifact_prefix={corpus}/", *sys.argv[2:]], run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
