@@ -1,0 +1,120 @@
+"""The deployment files and their manual agree with the server."""
+
+import re
+
+import pytest
+import yaml
+from pydantic import ByteSize, TypeAdapter
+
+from padserve.cli.serve import serve
+from padserve.server.metrics import Metrics
+from padserve.server.routes import ENDPOINTS
+from padserve.server.run import _KEEP_ALIVE_SECONDS, DRAIN_SECONDS
+from padserve.server.settings import Settings
+from tests.support.needs import ROOT
+
+MIB = 1 << 20
+STOP_SECONDS = DRAIN_SECONDS + 2
+OPEN_PATHS = {endpoint.path for endpoint in ENDPOINTS if endpoint.is_open}
+MANUAL = ROOT / "docs/deploy.md"
+FILES = [ROOT / "docker-compose.yml", MANUAL]
+FILES += [path for path in (ROOT / "deploy").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+
+
+def text_of(name):
+    return (ROOT / name).read_text()
+
+
+def found(pattern, paths=FILES):
+    matches = {match for path in paths for match in re.findall(pattern, path.read_text(), re.MULTILINE)}
+    assert matches
+    return matches
+
+
+def only(pattern, name):
+    [match] = found(pattern, [ROOT / name])
+    return match
+
+
+def binary_size(text):
+    """Docker's 2g, Kubernetes' 2Gi and systemd's 2G are all powers of two."""
+    number, unit = re.fullmatch(r"(\d+)([mg])i?", text.lower()).groups()
+    return int(number) * {"m": MIB, "g": 1024 * MIB}[unit]
+
+
+def memory_needed(budget):
+    return 1.5 * TypeAdapter(ByteSize).validate_python(budget) + 512 * MIB
+
+
+def metric_names():
+    families = Metrics([], None).collect()
+    return {family.name + "_total" * (family.type == "counter") for family in families}
+
+
+@pytest.fixture(params=["kubernetes", "kserve"])
+def pod(request):
+    if request.param == "kserve":
+        return yaml.safe_load(text_of("deploy/kserve/inference-service.yaml"))["spec"]["predictor"]
+    return yaml.safe_load(text_of("deploy/kubernetes/deployment.yaml"))["spec"]["template"]["spec"]
+
+
+def test_every_variable_is_a_setting():
+    assert {name.lower() for name in found(r"PADSERVE_([A-Z_]+)")} <= set(Settings.model_fields)
+
+
+def test_every_health_path_is_a_route_that_needs_no_key():
+    assert found(r"(?:/v2)?/health[\w/]*") <= OPEN_PATHS
+
+
+def test_the_manual_has_every_flag_and_metric():
+    assert {option.opts[0] for option in serve.params} <= found(r"--[a-z-]+", [MANUAL])
+    assert found(r"padserve_[a-z_]+", [MANUAL]) == metric_names()
+
+
+def test_alerts_use_metrics_that_exist():
+    assert found(r"padserve_[a-z_]+", [ROOT / "deploy/prometheus/alerts.yml"]) <= metric_names()
+
+
+def test_a_pod_has_the_memory_and_the_time_that_the_server_needs(pod):
+    [container] = pod["containers"]
+    variables = {entry["name"]: entry.get("value") for entry in container["env"]}
+    limit = binary_size(container["resources"]["limits"]["memory"])
+    assert limit >= memory_needed(variables["PADSERVE_MAX_INFLIGHT_BYTES"])
+    _, pause = container["lifecycle"]["preStop"]["exec"]["command"]
+    assert pod["terminationGracePeriodSeconds"] > int(pause) + STOP_SECONDS
+
+
+def test_a_pod_is_probed_where_the_image_listens(pod):
+    [container] = pod["containers"]
+    [port] = container["ports"]
+    assert port["containerPort"] == int(only(r"PADSERVE_PORT=(\d+)", "deploy/Dockerfile"))
+    assert pod["enableServiceLinks"] is False  # they would replace PADSERVE_PORT
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert container[probe]["httpGet"]["path"] in OPEN_PATHS
+        assert container[probe]["httpGet"]["port"] in (port["containerPort"], port.get("name"))
+
+
+@pytest.mark.parametrize("name", ["padserve", "padserve-gpu"])
+def test_a_compose_replica_has_the_memory_and_the_time(name):
+    service = yaml.safe_load(text_of("docker-compose.yml"))["services"][name]
+    assert binary_size(service["mem_limit"]) >= memory_needed(service["environment"]["PADSERVE_MAX_INFLIGHT_BYTES"])
+    assert int(service["stop_grace_period"].removesuffix("s")) > STOP_SECONDS
+
+
+def test_the_systemd_unit_has_the_memory_and_the_time():
+    unit = "deploy/systemd/padserve.service"
+    assert binary_size(only(r"^MemoryMax=(\w+)", unit)) >= memory_needed(only(r"INFLIGHT_BYTES=(\w+)", unit))
+    assert int(only(r"^TimeoutStopSec=(\d+)", unit)) > STOP_SECONDS
+
+
+def test_nginx_suits_the_default_limits():
+    conf, defaults = "deploy/nginx/nginx.conf", Settings.model_construct()
+    assert binary_size(only(r"client_max_body_size (\d+m);", conf)) == defaults.max_body_bytes
+    assert int(only(r"keepalive_timeout (\d+)s;", conf)) < _KEEP_ALIVE_SECONDS
+    assert int(only(r"proxy_next_upstream_timeout (\d+)s;", conf)) > defaults.queue_timeout
+
+
+def test_what_the_dockerfile_copies_exists_and_is_not_ignored():
+    sources = {name for line in found(r"^COPY ([^-].*) \S+$", [ROOT / "deploy/Dockerfile"]) for name in line.split()}
+    assert sources == found(r"^!(.+)", [ROOT / ".dockerignore"])
+    assert [name for name in sources if not (ROOT / name).exists()] == []
