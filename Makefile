@@ -46,7 +46,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 
 $(VENV)/.built: $(NATIVE) | $(BIN)/python
-	$(PIP) --editable .
+	$(PIP) --editable ".[onnx]"
 	@touch $@
 
 $(VENV)/.group-%: $(VENV)/.built

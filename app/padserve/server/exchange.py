@@ -35,7 +35,7 @@ def json_reply(document: Any) -> Reply:
 
 
 class Exchange:
-    __slots__ = ("body", "channel", "claim", "decoding", "headers", "queued", "received", "scope", "service")
+    __slots__ = ("body", "channel", "claim", "decode_start", "headers", "queued", "received", "scope", "service")
 
     def __init__(self, service: Service, scope: Scope, channel: Channel) -> None:
         self.service, self.scope, self.channel = service, scope, channel
@@ -43,8 +43,10 @@ class Exchange:
         self.claim = Claim(service.budget)
         self.body = _NO_BODY
         self.received = 0
-        self.queued = self.decoding = 0.0
-        """Seconds spent waiting for memory or a worker, and on making sense of the body."""
+        self.queued = 0.0
+        """Seconds spent waiting for memory or a worker."""
+        self.decode_start = 0.0
+        """When the body was complete, on a clock that stands still while the request is queued."""
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:
@@ -79,10 +81,7 @@ class Exchange:
         size = len(self.body)
         if size + extra_bytes > self.claim.size:
             await self.reserve(size + extra_bytes, size)
-        start = time.perf_counter()
-        result = await self.compute(size, read)
-        self.decoding += time.perf_counter() - start
-        return result
+        return await self.compute(size, read)
 
     async def parse(self, validate: Callable[[Any], _T]) -> _T:
         """Decode a msgpack or JSON body, and hand its document to `validate`."""
@@ -109,7 +108,7 @@ class Exchange:
             else:
                 self.body = service.buffers.take(size)
                 await self.channel.read_into(self.body, service.settings.stall_timeout)
-        self.received = len(self.body)
+        self.received, self.decode_start = len(self.body), time.perf_counter() - self.queued
         if encoding:
             await self._expand(encoding)
 
@@ -137,9 +136,7 @@ class Exchange:
     async def _expand(self, encoding: str) -> None:
         """Twice: first only to count, so that a bomb takes no memory and the rest claim just what they need."""
         service, packed = self.service, self.body
-        start = time.perf_counter() - self.queued
         size = await service.pool.offload(partial(expanded_size, packed, encoding, service.settings.max_body_bytes))
         await self.reserve(max(len(packed) + size, service.budget.first_claim(size)), len(packed))
         self.body = service.buffers.take(size)
         await self.compute(max(size, len(packed)), partial(expand_into, packed, encoding, self.body))
-        self.decoding += time.perf_counter() - self.queued - start

@@ -119,6 +119,7 @@ async def perform(exchange: Exchange, order: Order, sources: Sequence[Memory], l
         service.buffers.make_room(order.unpooled_bytes)
 
     start = time.perf_counter()
+    decode = start - exchange.queued - exchange.decode_start
     backend: Backend = pool.cpu
     if pool.runs_inline(order.backend, order.work_bytes):
         order.run(backend, sources, outputs)
@@ -137,11 +138,7 @@ async def perform(exchange: Exchange, order: Order, sources: Sequence[Memory], l
         reply = renderer.render(backend, outputs)
     else:
         reply = await pool.offload(lambda: renderer.render(backend, outputs))
-    service.metrics.count_pad(backend.name, (exchange.decoding, exchange.queued, kernel))
-    timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (
-        1e3 * exchange.decoding,
-        1e3 * exchange.queued,
-        1e3 * kernel,
-    )
+    service.metrics.count_pad(backend.name, (decode, exchange.queued, kernel))
+    timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * exchange.queued, 1e3 * kernel)
     reply.headers.append((b"server-timing", timing))
     return reply

@@ -71,9 +71,9 @@ _OPENAPI = {
     ],
     "requestBody": {
         "content": {
+            "text/plain": {"schema": {"type": "string"}, "example": "abcd"},  # first, for "Try it out"
             BYTES.decode(): _BINARY,
             NPY.decode(): _BINARY,
-            "text/plain": {"schema": {"type": "string"}, "example": "abcd"},
         }
     },
     "responses": {
