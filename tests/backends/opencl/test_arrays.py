@@ -40,14 +40,16 @@ def test_allocates_on_the_callers_queue_and_from_its_pool(queue):
     assert np.array_equal(result.get(), EXPECTED)
 
 
-def test_shared_virtual_memory(queue):
+def test_shared_virtual_memory_and_buffers_in_turn(queue):
     if not pyopencl.characterize.has_coarse_grain_buffer_svm(queue.device):
         pytest.skip("the device has no shared virtual memory")
-    source = cl.array.to_device(queue, SOURCE.copy(), allocator=cl.tools.SVMAllocator(queue.context, queue=queue))
-    result = pad(source, None)
-    assert np.array_equal(result.get(), EXPECTED)
+    shared = cl.tools.SVMAllocator(queue.context, queue=queue)
+    for source_from, out_from in [(shared, shared), (None, None), (shared, None), (None, shared), (shared, shared)]:
+        source = cl.array.to_device(queue, SOURCE.copy(), allocator=source_from)
+        out = cl.array.to_device(queue, ~EXPECTED, allocator=out_from)
+        assert np.array_equal(pad(source, out).get(), EXPECTED)
     with pytest.raises(InvalidRequest, match="out overlaps the input"):
-        pad(view(queue, result.base_data, SOURCE, 8), result)
+        pad(view(queue, out.base_data, SOURCE, 8), out)
 
 
 def test_a_buffer_over_host_memory_at_an_odd_address(queue):

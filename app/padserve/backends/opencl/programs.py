@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 import pyopencl as cl
@@ -38,9 +39,12 @@ class Program:
             definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.fields(bits))
             definitions["RANK"] = str(len(geometry.levels))
         source = "".join(f"#define {name} {value}\n" for name, value in definitions.items()) + _source()
-        self._kernel = _build(context, device, source)
+        program = _build(context, device, source)
+        # By whether the source and the output are shared virtual memory. Once an argument has been that, NVIDIA's
+        # driver refuses a launch with a buffer in its place.
+        self._kernels = {kinds: cl.Kernel(program, "pad") for kinds in product((False, True), repeat=2)}
         self._lock = threading.Lock()
-        limit = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        limit = self._kernels[False, False].get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self._group_size = min(_GROUP_SIZE, limit, device.max_work_item_sizes[0])
         self._warm_up(cl.CommandQueue(context, device), bits)
 
@@ -52,7 +56,8 @@ class Program:
         wait_for: Sequence[cl.Event] | None = None,
         plans: int = 1,
     ) -> cl.Event:
-        kernel, group = self._kernel, self._group_size
+        kernel = self._kernels[isinstance(buffers[0], cl.SVMPointer), isinstance(buffers[1], cl.SVMPointer)]
+        group = self._group_size
         grid = (-(-job.work_items // group) * group, plans)
         with self._lock:  # The arguments belong to the kernel object until it is enqueued.
             kernel.set_arg(0, buffers[0])
@@ -135,7 +140,7 @@ class Programs:
             self._specialised.clear()
 
 
-def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Kernel:
+def _build(context: cl.Context, device: cl.Device, source: str) -> Any:
     """Not through `cl.Program`, which writes a cache under the home folder, and turns the remark that NVIDIA's
     compiler logs for this kernel into a Python warning."""
     program: Any = _cl._Program(context, source)
@@ -144,7 +149,7 @@ def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Kernel:
     except cl.Error as error:
         log = program.get_build_info(device, cl.program_build_info.LOG)
         raise BackendFailed(f"the kernel does not compile: {shorten(f'{error}: {log}')}") from error
-    return cl.Kernel(program, "pad")
+    return program
 
 
 def _is_cpu(device: cl.Device) -> bool:
