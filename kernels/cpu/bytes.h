@@ -4,9 +4,16 @@
 #define MOVE(type, to, from) \
     do { type value_; memcpy(&value_, (from), sizeof value_); memcpy((to), &value_, sizeof value_); } while (0)
 
+enum { LINE = 64, PAGE = 4096 };
+typedef uint8_t lane __attribute__((vector_size(PAD_LANE)));
+
+/* The address may lie outside any buffer, which a hint may but a pointer may not. */
+INLINE void prefetch(const uint8_t *base, int64_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
+}
+
 /* Below one vector: two overlapping moves. */
 INLINE void copy_short(uint8_t *to, const uint8_t *from, int64_t n) {
-    typedef struct { uint8_t bytes[PAD_LANE]; } lane;
     if (n >= 16) {
         MOVE(lane, to, from);
         MOVE(lane, to + n - 16, from + n - 16);
@@ -38,12 +45,15 @@ INLINE void copy_vectors(uint8_t *to, const uint8_t *from, int64_t n) {
     store(to + n - PAD_VECTOR, load(from + n - PAD_VECTOR));
 }
 
-extern int64_t LONG_BYTES, LONG_FILL;
+/* Not memcpy, which was no faster on AMD or Intel, and on Zen 3 is ten times slower at some distances. */
+KERNEL __attribute__((noinline)) void copy_long(uint8_t *to, const uint8_t *from, int64_t n) {
+    copy_vectors(to, from, n);
+}
 
 INLINE void copy(uint8_t *to, const uint8_t *from, int64_t n) {
     if (n < PAD_VECTOR) copy_short(to, from, n);
-    else if (n < LONG_BYTES) copy_vectors(to, from, n);
-    else memcpy(to, from, (size_t)n);
+    else if (n > 2 * PAD_VECTOR) copy_long(to, from, n);
+    else store(to, load(from)), store(to + n - PAD_VECTOR, load(from + n - PAD_VECTOR));
 }
 
 /* Extends the first `period` bytes to `n`. The source stays small enough to be in the cache. */
@@ -52,12 +62,12 @@ KERNEL void replicate(uint8_t *to, int64_t period, int64_t n) {
         int64_t part = pad_min(period, n - done);
         copy(to + done, to, part);
         done += part;
-        if (period < 4096) period = done;
+        if (period < PAGE) period = done;
     }
 }
 
 /* `to` is where a fill value begins. */
-INLINE void fill(const pad_program *program, uint8_t *to, int64_t n) {
+KERNEL void fill(const pad_program *program, uint8_t *to, int64_t n) {
     const uint8_t *pattern = program->pattern;
     if (!program->uniform) {
         int64_t period = program->pattern_bytes ? program->pattern_bytes : program->fill_bytes;
@@ -65,7 +75,7 @@ INLINE void fill(const pad_program *program, uint8_t *to, int64_t n) {
         replicate(to, period, n);
     } else if (n < PAD_VECTOR) {
         copy_short(to, pattern, n);
-    } else if (n >= LONG_FILL && !memcmp(pattern, pattern + 1, PAD_LANE)) {
+    } else if (n >= PAGE && !memcmp(pattern, pattern + 1, PAD_LANE)) { /* one byte: processors have a faster way */
         memset(to, pattern[0], (size_t)n);
     } else {
         store(to, load(pattern));
@@ -77,32 +87,40 @@ INLINE void fill(const pad_program *program, uint8_t *to, int64_t n) {
     }
 }
 
-/* `count` units, from `from` downward. */
-KERNEL void reverse(uint8_t *to, const uint8_t *from, int64_t unit, int64_t count) {
-    int64_t at = 0, n = unit * count;
-    if (SHUFFLES && unit <= PAD_LANE / 2 && n >= PAD_LANE) {
-        uint8_t pick[PAD_LANE] = {0};
-        int64_t advance = 0;
-        for (; advance + unit <= PAD_LANE; advance += unit)
-            for (int64_t byte = 0; byte < unit; byte++) pick[advance + byte] = (uint8_t)(PAD_LANE - unit - advance + byte);
-        for (; at + PAD_LANE <= n; at += advance) shuffle_lane(to + at, from + unit - PAD_LANE - at, pick);
+/* The unit at `from` over `n` bytes. Both have a lane at least. */
+KERNEL void splat(const pad_row *row, uint8_t *to, const uint8_t *from, int64_t n) {
+    uint8_t units[PAD_LANE];
+    shuffle_lane(units, from, row->repeated);
+    int64_t at = 0;
+    for (const int64_t advance = row->picked; at + PAD_LANE <= n; at += advance) MOVE(lane, to + at, units);
+    copy_short(to + at, units, n - at);
+}
+
+/* `n` bytes of units, from the one at `from` downward. */
+KERNEL void reverse(const pad_program *program, uint8_t *to, const uint8_t *from, int64_t n) {
+    const int64_t unit = program->unit, advance = program->row.picked;
+    int64_t at = 0;
+    if (SHUFFLES && advance) {
+        pad_shuffle both = {0}; /* a copy, so that it stays in registers */
+        memcpy(both.pick, program->row.reversed, PAD_LANE), memcpy(both.pick + PAD_LANE, both.pick, PAD_LANE);
+        for (; advance == PAD_LANE && at + PAD_VECTOR <= n; at += PAD_VECTOR)
+            store(to + at, shuffle_vector(from + unit - PAD_LANE - at, from + unit - PAD_VECTOR - at, &both));
+        for (; at + PAD_LANE <= n; at += advance) shuffle_lane(to + at, from + unit - PAD_LANE - at, both.pick);
     }
     for (; at < n; at += unit) copy(to + at, from - at, unit);
 }
 
-/* `count` units that lie `stride` apart, packed. */
-INLINE void gather(uint8_t *to, const uint8_t *from, int64_t stride, int64_t unit, int64_t count) {
-    if (stride == unit || count == 1) {
-        copy(to, from, unit * count);
-    } else if (stride == -unit) {
-        reverse(to, from, unit, count);
-    } else {
-#define EACH(move) for (int64_t index = 0; index < count; index++) move(to + index * unit, from + index * stride)
-#define MOVE_1(to, from) MOVE(uint8_t, to, from)
-#define MOVE_4(to, from) MOVE(uint32_t, to, from)
-#define MOVE_UNIT(to, from) copy(to, from, unit)
-        if (unit == 1) EACH(MOVE_1);
-        else if (unit == 4) EACH(MOVE_4);
-        else EACH(MOVE_UNIT);
-    }
+/* `unit` is a constant at most calls, which makes each copy one move. */
+INLINE void pack(uint8_t *to, const uint8_t *from, int64_t stride, int64_t count, const int64_t unit) {
+    for (int64_t index = 0; index < count; index++) copy(to + index * unit, from + index * stride, unit);
+}
+
+/* `count` units that lie `stride` apart, side by side. */
+KERNEL void gather(const pad_program *program, uint8_t *to, const uint8_t *from, int64_t stride, int64_t count) {
+    const int64_t unit = program->unit;
+    if (stride == unit || count == 1) copy(to, from, unit * count);
+    else if (stride == -unit) reverse(program, to, from, unit * count);
+    else if (unit == 1) pack(to, from, stride, count, 1);
+    else if (unit == 4) pack(to, from, stride, count, 4);
+    else pack(to, from, stride, count, unit);
 }

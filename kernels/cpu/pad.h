@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-endian");
+
 enum { PAD_MAX_RANK = 8, PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_PATTERN = 512 };
 typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
 
@@ -30,7 +32,7 @@ typedef struct {
 /* One vector of output: each lane picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
 typedef struct {
     uint8_t pick[PAD_VECTOR], fill[PAD_VECTOR];
-    int32_t from[2], to, unused;
+    int32_t from[2], to, unused; /* padded, so that the lanes stay aligned */
 } pad_shuffle;
 
 /* Shuffles that make a run of small blocks: rows, or whole planes. */
@@ -40,11 +42,13 @@ typedef struct {
     int64_t blocks, stride, reach; /* blocks in a pass; input bytes between blocks; input bytes that a pass reads */
 } pad_table;
 
-/* The last level as head, body and tail, in bytes. A body of 0 means that rows take the general walk. */
+/* The last level as head, body and tail, in bytes. The body is 0 unless it is one straight copy. */
 typedef struct {
     int64_t head, body, tail, skipped, reach;
-    pad_shuffle *shuffles; /* outside constant mode: the head's, then the tail's */
+    pad_shuffle *shuffles; /* outside constant mode, if the borders are narrow: the head's, then the tail's */
     int head_count, count;
+    uint8_t reversed[PAD_LANE], repeated[PAD_LANE]; /* picks for wide borders, if a unit is at most half a lane */
+    int64_t picked;                                 /* the bytes of whole units in such a pick */
 } pad_row;
 
 typedef struct {
@@ -59,7 +63,7 @@ typedef struct {
     const uint8_t *fill;
     int64_t fill_bytes;
     int64_t pattern_bytes; /* whole fills in `pattern`; 0 if not even one fits */
-    bool uniform;          /* the fill divides a lane, so that every vector of it is the same */
+    bool uniform;          /* the fill divides a word, so that every vector of it is the same */
     uint8_t pattern[PAD_PATTERN];
 } pad_program;
 
@@ -74,7 +78,8 @@ typedef struct {
 /* program.c, shuffles.c */
 void pad_compile(pad_program *program, const pad_plan *plan);
 void pad_release(pad_program *program);
-void pad_plan_shuffles(pad_program *program);
+void pad_plan_row_borders(pad_program *program);
+void pad_plan_table(pad_program *program);
 void pad_contiguous_strides(pad_plan *plan);
 
 /* run.c. The instruction sets that this processor has, best first; NULL past the last. */

@@ -56,8 +56,16 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
 
 static void repeat_fill(pad_program *program) {
     int64_t bytes = program->fill_bytes;
-    program->uniform = bytes <= PAD_LANE && (bytes & (bytes - 1)) == 0;
-    program->pattern_bytes = program->uniform ? 2 * PAD_VECTOR : PAD_PATTERN / bytes * bytes;
+    program->uniform = bytes <= 8 && (bytes & (bytes - 1)) == 0;
+    if (program->uniform) { /* with no call, since a batch compiles a program for each item */
+        uint64_t word = 0;
+        for (int64_t at = 0; at < bytes; at++) word |= (uint64_t)program->fill[at] << 8 * at;
+        for (; bytes < 8; bytes *= 2) word |= word << 8 * bytes;
+        program->pattern_bytes = 2 * PAD_VECTOR;
+        for (int at = 0; at < 2 * PAD_VECTOR; at += 8) memcpy(program->pattern + at, &word, 8);
+        return;
+    }
+    program->pattern_bytes = PAD_PATTERN / bytes * bytes;
     if (program->pattern_bytes) memcpy(program->pattern, program->fill, (size_t)bytes);
     for (; bytes < program->pattern_bytes; bytes *= 2)
         memcpy(program->pattern + bytes, program->pattern, (size_t)pad_min(bytes, program->pattern_bytes - bytes));
@@ -95,10 +103,9 @@ void pad_compile(pad_program *program, const pad_plan *plan) {
         program->level[program->levels - 1 - index] = found[index];
     }
     repeat_fill(program);
-    if (program->levels > 1) { /* a single row gains nothing from a row kernel */
-        measure_row(program);
-        pad_plan_shuffles(program);
-    }
+    if (program->levels) measure_row(program);
+    if (program->levels && program->mode != PAD_CONSTANT) pad_plan_row_borders(program);
+    if (program->levels > 1) pad_plan_table(program);
 }
 
 void pad_release(pad_program *program) {

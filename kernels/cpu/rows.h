@@ -1,6 +1,8 @@
 /* The inner loops (see walk.h). They work in whole vectors, so each may read and write up to one vector past its
  * last block. Output is made in order, so what they spill is overwritten; walk.h keeps them from the buffers' ends. */
 
+enum { STREAMS = 4 };
+
 INLINE void run_shuffle(const pad_shuffle *shuffle, const uint8_t *from, uint8_t *to) {
     store(to + shuffle->to, shuffle_vector(from + shuffle->from[0], from + shuffle->from[1], shuffle));
 }
@@ -14,6 +16,28 @@ KERNEL void table_blocks(const pad_table *table, const uint8_t *from, uint8_t *t
 #pragma GCC unroll 4
         for (; left >= written; left -= written, from += read, to += written) run_shuffle(&only, from, to);
     }
+    /* Reading a table costs more than the shuffles do, so each entry serves several passes, far apart. Their ends
+     * spill over the starts of the next, which are put back. */
+    if (written >= PAD_VECTOR && left >= 3 * STREAMS * written) {
+        const int64_t passes = (left / written / STREAMS - 1) | 1; /* odd, or the streams would share cache sets */
+        const int64_t read_apart = passes * read, written_apart = passes * written;
+        uint8_t *const start = to;
+        vector starts[STREAMS];
+        for (int64_t pass = 0; pass < passes; pass++, from += read, to += written) {
+            for (const pad_shuffle *entry = first; entry < last; entry++) {
+                const pad_shuffle shuffle = *entry;
+#pragma GCC unroll 4
+                for (int index = 0; index < STREAMS; index++) {
+                    /* Without this, Intel's cores stall on each stream's next line in turn. */
+                    prefetch(to + index * written_apart + shuffle.to, 3 * LINE);
+                    run_shuffle(&shuffle, from + index * read_apart, to + index * written_apart);
+                }
+            }
+            for (int index = 0; !pass && index < STREAMS; index++) starts[index] = load(to + index * written_apart);
+        }
+        for (int index = 0; index < STREAMS; index++) store(start + index * written_apart, starts[index]);
+        from += (STREAMS - 1) * read_apart, to += (STREAMS - 1) * written_apart, left -= STREAMS * written_apart;
+    }
     for (; left >= written; left -= written, from += read, to += written)
 #pragma GCC unroll 2
         for (const pad_shuffle *shuffle = first; shuffle < last; shuffle++) run_shuffle(shuffle, from, to);
@@ -23,7 +47,7 @@ KERNEL void table_blocks(const pad_table *table, const uint8_t *from, uint8_t *t
 
 /* `vectors` is a constant at each call, which unrolls the copy; 0 stands for any length. */
 INLINE void copy_body(uint8_t *to, const uint8_t *from, int64_t bytes, const int vectors) {
-    if (vectors == 0) copy(to, from, bytes);
+    if (vectors == 0) copy_vectors(to, from, bytes);
 #pragma GCC unroll 8
     for (int index = 0; index < vectors; index++) store(to + index * PAD_VECTOR, load(from + index * PAD_VECTOR));
 }

@@ -1,9 +1,5 @@
 /* Chooses the instruction set, the kind of store, and how the output is shared among threads. */
 #include "pad.h"
-#include <stdlib.h>
-int64_t LONG_BYTES = 1 << 16, LONG_FILL = 4096, STAGE = 8192;
-#define T(x) if (getenv(#x)) x = atol(getenv(#x));
-__attribute__((constructor)) static void tune(void) { T(LONG_BYTES) T(LONG_FILL) T(STAGE) T(pad_stream_bytes) T(pad_thread_bytes) }
 
 int64_t pad_stream_bytes = 24 << 20, pad_thread_bytes = 2 << 20;
 

@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "pad.h"
-#include <stdio.h>
-#define TUNE(name, value) (getenv(#name) ? atol(getenv(#name)) : (value))
 
 enum {
-    PASS_BYTES = 4096,    /* output of one pass over a table: the table stays in the first-level cache */
-    BORDER_BYTES = 256,   /* wider borders are worth a loop of their own */
+    PASS_BYTES = 2048,    /* output of one pass over a table: the table stays in the first-level cache */
+    TINY_ROW = 64,        /* rows up to here are best made from a table */
+    SHORT_ROW = 128,      /* and up to here, as part of a small plane */
+    BORDER_BYTES = 512,   /* wider borders are worth a loop of their own */
     PAYBACK = 4,          /* a table must be run this often to be worth building */
+    SPARSEST = 6,         /* with fewer bytes than this for each shuffle, plain copies do as well */
     FILL = INT32_MIN,     /* in a map: this byte is fill */
     FARTHEST = 1 << 18,   /* strides past this could overflow a map's offsets */
 };
@@ -63,43 +64,60 @@ static int cover(const pad_program *program, const int32_t *map, int64_t bytes, 
     return count;
 }
 
-static void plan_row_borders(pad_program *program) {
+static void plan_wide_borders(pad_row *row, int unit) {
+    if (unit > PAD_LANE / 2) return;
+    row->picked = PAD_LANE / unit * unit;
+    for (int first = 0; first < row->picked; first += unit)
+        for (int byte = 0; byte < unit; byte++) {
+            row->reversed[first + byte] = (uint8_t)(PAD_LANE - unit - first + byte);
+            row->repeated[first + byte] = (uint8_t)byte;
+        }
+}
+
+void pad_plan_row_borders(pad_program *program) {
     pad_row *row = &program->row;
-    int depth = program->levels - 1, most = (int)(row->head + row->tail) / 4 + 4;
-    int64_t size = program->level[depth].size;
-    bool worthwhile = row->head <= BORDER_BYTES && row->tail <= BORDER_BYTES && row->reach < INT32_MAX / 2 &&
-                      size * program->unit * PAYBACK <= program->output_bytes;
-    if (!worthwhile || !(row->shuffles = malloc((size_t)most * sizeof *row->shuffles))) {
-        row->body = 0;
+    plan_wide_borders(row, (int)pad_min(program->unit, PAD_LANE));
+    const int depth = program->levels - 1;
+    const int64_t size = program->level[depth].size;
+    if (!row->body || row->head > BORDER_BYTES || row->tail > BORDER_BYTES || row->reach > INT32_MAX / 2 ||
+        size * program->unit > program->output_bytes / PAYBACK)
         return;
-    }
+    const int most = (int)pad_max(row->head, row->tail) / SPARSEST + 2;
+    pad_shuffle *shuffles = malloc(2 * (size_t)most * sizeof *shuffles);
+    if (!shuffles) return;
     int32_t map[BORDER_BYTES];
     map_block(program, depth, 0, 0, row->head / program->unit, map);
-    int heads = cover(program, map, row->head, 0, row->shuffles, most / 2);
+    const int heads = cover(program, map, row->head, 0, shuffles, most);
     map_block(program, depth, 0, size - row->tail / program->unit, size, map);
-    int tails = cover(program, map, row->tail, row->head + row->body, row->shuffles + pad_max(heads, 0), most / 2);
-    row->head_count = heads;
-    row->count = heads + tails;
-    if (heads < 0 || tails < 0) row->body = 0;
+    const int tails = heads < 0 ? -1 : cover(program, map, row->tail, row->head + row->body, shuffles + heads, most);
+    if (tails < 0) free(shuffles);
+    else row->shuffles = shuffles, row->head_count = heads, row->count = heads + tails;
+}
+
+/* Whether the input's offsets within blocks of `depth`, and between them, suit a map. */
+static bool has_near_strides(const pad_program *program, int depth) {
+    for (int index = depth - 1; index < program->levels; index++) {
+        const pad_level *level = &program->level[index];
+        if (level->stride < 0 || level->stride > FARTHEST / (index < depth ? 1 : level->kept)) return false;
+    }
+    return true;
 }
 
 /* Tries to make blocks of `depth` from a table. */
 static bool plan_table(pad_program *program, int depth) {
     const pad_level *outer = &program->level[depth - 1];
     int64_t block = outer->step, blocks = 1;
-    if (block > PASS_BYTES || block * PAYBACK > program->output_bytes || block % program->fill_bytes) return false;
-    for (int below = depth - 1; below < program->levels; below++)
-        if (program->level[below].stride < 0 || program->level[below].stride > FARTHEST / program->level[below].kept) {
-            if (below >= depth || outer->stride < 0 || outer->stride > FARTHEST) return false;
-        }
+    if (block > PASS_BYTES || block > program->output_bytes / PAYBACK || block % program->fill_bytes ||
+        !has_near_strides(program, depth))
+        return false;
     /* Whole vectors in a pass waste no store. */
-    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= pad_min(TUNE(PASS, 1024), program->output_bytes / PAYBACK))
+    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= pad_min(PASS_BYTES / 2, program->output_bytes / PAYBACK))
         blocks *= 2;
 
     int32_t map[PASS_BYTES], *end = map;
     for (int64_t index = 0; index < blocks; index++)
         end = map_block(program, depth, index * outer->stride, 0, outer[1].size, end);
-    int most = (int)(end - map) / 6 + 1; /* any sparser, and plain copies do as well */
+    int most = (int)(end - map) / SPARSEST + 1;
     pad_table table = {malloc((size_t)most * sizeof(pad_shuffle)), 0, depth, blocks, outer->stride, 0};
     if (!table.shuffles || (table.count = cover(program, map, end - map, 0, table.shuffles, most)) < 0) {
         free(table.shuffles);
@@ -111,10 +129,12 @@ static bool plan_table(pad_program *program, int depth) {
     return true;
 }
 
-void pad_plan_shuffles(pad_program *program) {
-    int last = program->levels - 1;
-    if (program->mode != PAD_CONSTANT && program->row.body) plan_row_borders(program);
-    if (program->level[last - 1].step > TUNE(ROW, 64)) return;
-    for (int depth = 1; depth <= last; depth++)
-        if (program->level[depth - 1].step <= TUNE(BLOCK, 2048) && plan_table(program, depth)) return;
+/* The outermost small block gets the table, which saves the walk the most; unless a long run of rows does as well. */
+void pad_plan_table(pad_program *program) {
+    const int last = program->levels - 1;
+    const pad_level *rows = &program->level[last - 1];
+    if (rows->step > SHORT_ROW) return;
+    if (rows->step <= TINY_ROW && rows->kept * rows->step >= PASS_BYTES / 2 && plan_table(program, last)) return;
+    for (int depth = 1; depth <= last - (rows->step > TINY_ROW); depth++)
+        if (plan_table(program, depth)) return;
 }

@@ -29,7 +29,7 @@ INLINE int64_t clear_of_ends(const walk *w, const uint8_t *from, int64_t stride,
 INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
     const pad_program *program = w->program;
     if (depth == program->levels) {
-        gather(to, from, stride, program->unit, count);
+        gather(program, to, from, stride, count);
         return;
     }
     const pad_table *table = &program->table;
@@ -40,7 +40,7 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
         table_blocks(table, from, to, block, done);
     }
     if (done < count && depth == program->levels - 1 && program->row.body &&
-        (SHUFFLES || program->mode == PAD_CONSTANT)) {
+        (program->mode == PAD_CONSTANT || (SHUFFLES && program->row.shuffles))) {
         const uint8_t *next = from + done * stride;
         int64_t more = clear_of_ends(w, next, stride, program->row.reach, to + done * block, block, count - done);
         if (more) rows(program, next, stride, to + done * block, more);
@@ -53,8 +53,14 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
 /* `count` times the same block. */
 INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t count) {
     const pad_level *level = &w->program->level[depth];
-    blocks(w, depth + 1, from, level->stride, to, 1);
-    if (count > 1) replicate(to, level->step, count * level->step);
+    const pad_row *row = &w->program->row;
+    const int64_t n = count * level->step;
+    if (SHUFFLES && depth + 1 == w->program->levels && row->picked && n >= PAD_LANE && w->input_end - from >= PAD_LANE) {
+        splat(row, to, from, n);
+    } else {
+        blocks(w, depth + 1, from, level->stride, to, 1);
+        if (count > 1) replicate(to, level->step, n);
+    }
 }
 
 /* Output indices [first, end) of one block of `depth`. `to` is where `first` goes. */
@@ -121,18 +127,4 @@ KERNEL void cached(const pad_program *program, const uint8_t *input, uint8_t *to
     span(&w, 0, input + program->offset, to, first, end);
 }
 
-extern int64_t STAGE;
-/* For outputs well past the cache: each piece is made in a buffer that stays in the cache, then streamed out in whole
- * lines, so that the output is never read. */
-KERNEL void streamed(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end) {
-    enum { LINE = 64 };
-    _Alignas(LINE) uint8_t stage[262144];
-    int64_t n = pad_min((int64_t)(-(uintptr_t)to % LINE), end - first);
-    cached(program, input, to, first, first + n);
-    for (first += n, to += n; (n = pad_min(STAGE, (end - first) / LINE * LINE)); first += n, to += n) {
-        cached(program, input, stage, first, first + n);
-        for (int64_t at = 0; at < n; at += PAD_VECTOR) stream(to + at, load(stage + at));
-    }
-    cached(program, input, to, first, end);
-    end_streaming();
-}
+#include "stream.h"

@@ -25,7 +25,7 @@ class Pretend(ReferenceBackend):
         return super().prepare(plans)
 
 
-app.list_safe_devices = lambda selector: [Device("pretend", Pretend)]
+app.list_safe_devices = lambda selector, threads: [Device("pretend", Pretend)]
 supervisor.race = lambda cpu, device: Race(Cost(1, 1), Cost(0, 0))
 supervisor.FIRST_RETEST_SECONDS = supervisor.LAST_RETEST_SECONDS = 0.2
 main()

@@ -40,13 +40,13 @@ class Device(NamedTuple):
         return backend
 
 
-def list_devices(selector: str | None) -> list[Device]:
+def list_devices(selector: str | None, threads: int | None = None) -> list[Device]:
     """Best first. Raises `BackendUnavailable` with the reason if there is none."""
     try:
         from padserve.backends.opencl import OpenCLBackend, find_devices
     except ImportError as error:
         raise BackendUnavailable(f"pyopencl does not load: {error}", "backend") from error
-    return [Device(device.name.strip(), partial(OpenCLBackend, device)) for device in find_devices(selector)]
+    return [Device(d.name.strip(), partial(OpenCLBackend, d, threads=threads)) for d in find_devices(selector)]
 
 
 def reason_of(error: BaseException) -> str:
@@ -81,7 +81,9 @@ class Host:
     def _open_device(self) -> Backend:
         with self._lock:
             reasons = []
-            for device in [] if self._device else list_devices(os.environ.get("PADSERVE_OPENCL_DEVICE")):
+            for device in (
+                [] if self._device else list_devices(os.environ.get("PADSERVE_OPENCL_DEVICE"), self.cpu.threads)
+            ):
                 try:
                     backend = device.start()
                     self._device = backend, race(self.cpu, backend)

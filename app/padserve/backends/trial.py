@@ -9,9 +9,9 @@ from padserve.backends.supervisor import SELF_TEST_SECONDS
 from padserve.errors import BackendUnavailable
 
 
-def list_safe_devices(selector: str | None) -> list[Device]:
+def list_safe_devices(selector: str | None, threads: int | None = None) -> list[Device]:
     """As `list_devices`, once their self-tests have been seen not to kill a process."""
-    devices = list_devices(selector)
+    devices = list_devices(selector, threads)
     command = [sys.executable, "-P", "-m", __name__, selector or ""]
     status = subprocess.run(command, capture_output=True, timeout=SELF_TEST_SECONDS, check=False).returncode
     if status < 0:

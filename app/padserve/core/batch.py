@@ -9,11 +9,12 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array, find_dtype
 from padserve.core.fit import Fit, offset
 from padserve.core.layer import Border
-from padserve.core.plan import BatchPlan
+from padserve.core.plan import Axis, BatchPlan
 from padserve.core.schema import MAX_RANK, read_as
 from padserve.errors import InvalidRequest
 
 _TO_LONGEST = Fit.model_construct()
+_LENGTH, _START, _KEPT, _BEFORE, _SIZE = range(len(Axis._fields))
 
 
 class Stack(NamedTuple):
@@ -40,7 +41,7 @@ class Batch(NamedTuple):
     def mask_items(self) -> list[Array]:
         """The mask is a batch too: of blocks of ones, padded with zeros."""
         assert self.mask is not None
-        count, shape = self.mask.output.shape[0], tuple(self.mask.plan.axes[0, 0].tolist())
+        count, shape = self.mask.output.shape[0], tuple(self.mask.plan.axes[_LENGTH, 0].tolist())
         ones = np.ones(shape[-1:], self.mask.output.element.numpy)
         return [ones if ones.shape == shape else np.broadcast_to(ones, shape)] * count
 
@@ -67,10 +68,11 @@ class Collation(Border):
         if first.quantization and first.quantization.per_channel:
             raise InvalidRequest("a batch needs one scale per tensor, not one per channel", "tensors.0.quantization")
         fit, axes = self.fit or _TO_LONGEST, self.chosen_axes(rank)
-        shortest, longest = shapes.min(axis=0).tolist(), shapes.max(axis=0).tolist()
+        shortest, longest = np.minimum.reduce(shapes).tolist(), np.maximum.reduce(shapes).tolist()
         target = longest.copy()
-        for axis, length in zip(axes, fit.targets(longest, axes, self.axes is not None), strict=True):
-            target[axis] = length
+        if self.fit:
+            for axis, length in zip(axes, fit.targets(longest, axes, self.axes is not None), strict=True):
+                target[axis] = length
         changed = [axis for axis in range(rank) if not shortest[axis] == longest[axis] == target[axis]]
         for axis in changed:
             self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
@@ -78,14 +80,14 @@ class Collation(Border):
         fill = self.fill(self.stored_value(first, changed), width)
         output = first.reshaped((count, *target))
 
-        table = np.zeros((5, count, rank), np.int64)
-        length, start, kept, before, size = table
-        length[:], size[:] = shapes, target
-        np.minimum(length, size, out=kept)
+        table = np.zeros((len(Axis._fields), count, rank), np.int64)
+        table[_LENGTH] = table[_KEPT] = shapes
+        table[_SIZE] = target
         if fit.crop:
-            start[:] = offset(fit.kept_side, length - kept)
+            table[_KEPT] = np.minimum(shapes, target)
+            table[_START] = offset(fit.kept_side, shapes - table[_KEPT])
         if fit.align != "start":
-            before[:] = offset(fit.align, size - kept)
+            table[_BEFORE] = offset(fit.align, target - table[_KEPT])
         tensor = Stack(output, BatchPlan(width, self.mode, fill, table))
         return Batch(tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None)
 
@@ -109,9 +111,9 @@ class Collation(Border):
         dtype = DTYPES[self.mask if isinstance(self.mask, str) else "bool"]
         output = Descriptor(dtype.name, ()).reshaped((table.shape[1], *(target[axis] for axis in axes)))
         table = table.take(axes, axis=2)
-        table[0], table[1] = [min(longest[axis], target[axis]) for axis in axes], 0
+        table[_LENGTH], table[_START] = [min(longest[axis], target[axis]) for axis in axes], 0
         if not output.size:  # its other axes may be any length at all
-            table[0] = table[2] = 0
+            table[_LENGTH] = table[_KEPT] = 0
         return Stack(output, BatchPlan(dtype.numpy.itemsize, "constant", bytes(dtype.numpy.itemsize), table))
 
 

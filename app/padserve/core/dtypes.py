@@ -67,7 +67,7 @@ def find_dtype(name: Any, field: str = "dtype") -> DType:
     """The type that a name, or anything `numpy.dtype` takes other than text, stands for."""
     if isinstance(name, str):
         found = _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
-    elif isinstance(name, np.dtype | type):
+    elif isinstance(name, (np.dtype, type)):
         found = _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
     else:
         found = None

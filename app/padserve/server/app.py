@@ -78,4 +78,6 @@ async def _lifespan(app: PadServe) -> AsyncIterator[None]:
 def create_app(settings: Settings | None = None, find_devices: Callable[[], list[Device]] | None = None) -> PadServe:
     """`settings` defaults to the PADSERVE_* variables. `find_devices` replaces the search for OpenCL devices."""
     settings = settings or read_settings()
-    return PadServe(settings, find_devices or partial(list_safe_devices, settings.opencl_device))
+    return PadServe(
+        settings, find_devices or partial(list_safe_devices, settings.opencl_device, settings.kernel_threads)
+    )
