@@ -1,0 +1,190 @@
+"""`padserve serve` against the obvious FastAPI app: the server on one core, the load on another. Linux only."""
+
+import argparse
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+import msgpack
+import numpy as np
+from tabulate import tabulate
+from timing import HERE, Workload, load_workloads, numpy_pad, processor, random_tensor
+from wire_load import Request, generate, http_request
+
+CONNECTIONS = 8
+SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
+TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+Row = dict[str, Any]
+
+
+class Server(NamedTuple):
+    port: int
+    pid: int
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def memory(self, field: str) -> int:
+        return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0])
+
+    def post(self, request: Request) -> bytes:
+        head, _, body = b"".join(request).partition(b"\r\n\r\n")
+        url, headers = (
+            f"http://127.0.0.1:{self.port}{head.split()[1].decode()}",
+            {"content-type": "application/vnd.msgpack"},
+        )
+        return httpx.post(url, content=body, headers=headers, timeout=60, trust_env=False).raise_for_status().content
+
+
+@contextmanager
+def started(kind: str, *arguments: int) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    if kind == "padserve":
+        command, env = ["-m", "padserve", "serve", "--port", port], {}
+    else:
+        command, env = [HERE / "wire_peers.py", kind, port, *arguments], TUNED_MALLOC
+    pinned = ["taskset", "-c", SERVER_CORE, sys.executable, *command]
+    with subprocess.Popen(map(str, pinned), env=os.environ | env, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not is_ready(kind, port):
+                assert process.poll() is None, f"the {kind} server did not start"
+                time.sleep(0.1)
+            yield Server(port, process.pid)
+        finally:
+            process.terminate()
+
+
+def is_ready(kind: str, port: int) -> bool:
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)):
+            return False
+    return kind != "padserve" or httpx.get(f"http://127.0.0.1:{port}/health/ready", trust_env=False).is_success
+
+
+def pad_request(workload: Workload, data: bytes) -> Request:
+    fields = {key: workload[key] for key in ("paddings", "mode", "pad_value")}
+    head = msgpack.packb({**fields, "tensor": {"dtype": workload["dtype"], "shape": workload["shape"], "data": None}})
+    return http_request("/v1/pad", head[:-1] + b"\xc6" + len(data).to_bytes(4, "big"), data)
+
+
+def new_shapes(workload: Workload, data: bytes) -> Iterator[Request]:
+    """About the workload's size, but no two requests of a run have the same shape and amounts."""
+    *outer, height, width, last = workload["shape"]
+    for serial in count():
+        rows, columns = height - serial % 4, width - serial // 4 % 4
+        amounts = [[serial >> shift & 7, serial >> shift + 3 & 7] for shift in (4, 10)]
+        paddings = [*workload["paddings"][:-3], *amounts, workload["paddings"][-1]]
+        changed = workload | {"shape": [*outer, rows, columns, last], "paddings": paddings}
+        yield pad_request(changed, memoryview(data)[: len(data) // (height * width) * rows * columns])
+
+
+def compare(name: str, entrants: dict[str, tuple[Server, Iterator[Request]]], seconds: float, rounds: int) -> list[Row]:
+    """Entrants take turns, and the median round counts. The first is the one that the others are a multiple of."""
+    measured: dict[str, list[Row]] = {label: [] for label in entrants}
+    for _ in range(rounds):
+        for label, (server, stream) in entrants.items():
+            generate(server.port, [stream] * CONNECTIONS, 0.2)
+            cpu = server.cpu_seconds()
+            load = generate(server.port, [stream] * CONNECTIONS, seconds)
+            latencies = np.concatenate(load.latencies)
+            p50, p99 = 1e3 * np.percentile(latencies, [50, 99])
+            busy = {"server busy": (server.cpu_seconds() - cpu) / load.seconds, "generator busy": load.busy}
+            measured[label].append({"requests/s": latencies.size / load.seconds, "p50 ms": p50, "p99 ms": p99, **busy})
+    medians = {label: sorted(rows, key=lambda row: row["requests/s"])[rounds // 2] for label, rows in measured.items()}
+    first = next(iter(medians.values()))["requests/s"]
+    return [
+        {"workload": name, "server": label, "ratio": row["requests/s"] / first, **row} for label, row in medians.items()
+    ]
+
+
+def throughput(workload: Workload, baseline: Server, ours: Server, seconds: float, rounds: int) -> list[Row]:
+    x = random_tensor(workload)
+    data, expected = x.tobytes(), numpy_pad(x, workload).tobytes()
+    request = pad_request(workload, data)
+    flat = {
+        key: ",".join(map(str, np.ravel(workload[key]))) for key in ("dtype", "shape", "paddings", "mode", "pad_value")
+    }
+    raw = http_request("/v1/pad/raw?" + "&".join(map("=".join, flat.items())), data)
+    assert all(msgpack.unpackb(server.post(request))["tensor"]["data"] == expected for server in (baseline, ours))
+    assert ours.post(raw) == expected
+    with started("ceiling", sum(map(len, request)), len(expected)) as ceiling:
+        entrants = {
+            "baseline": (baseline, repeat(request)),
+            "padserve": (ours, repeat(request)),
+            "padserve, raw": (ours, repeat(raw)),
+            "bytes only": (ceiling, repeat(request)),
+        }
+        return compare(workload["name"], entrants, seconds, rounds)
+
+
+def beside_large(ours: Server, small: Workload, large: Workload, seconds: float) -> list[Row]:
+    requests = [pad_request(workload, random_tensor(workload).tobytes()) for workload in (large, small)]
+    health = [b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"]
+    alone = generate(ours.port, [repeat(requests[0])], seconds).latencies[0]
+    _, *others = generate(ours.port, [*map(repeat, requests), repeat(health)], seconds).latencies
+    rows = [{"request": f"{large['name']} alone (p50)", "ms": 1e3 * statistics.median(alone)}]
+    names = (small["name"], "/health")
+    return rows + [
+        {"request": f"{n} beside it (p99)", "ms": 1e3 * np.percentile(t, 99)}
+        for n, t in zip(names, others, strict=True)
+    ]
+
+
+def scaling(large: Workload, factor: int) -> Row:
+    workload = large | {"shape": [factor * large["shape"][0], *large["shape"][1:]]}
+    x = random_tensor(workload)
+    request, moved = pad_request(workload, x.tobytes()), x.nbytes + numpy_pad(x, workload).nbytes
+    with started("padserve") as server:
+        Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # forget the peak so far
+        before = server.memory("VmRSS")
+        latency = statistics.median(generate(server.port, [repeat(request)], 1.5).latencies[0])
+        grown = server.memory("VmHWM") - before
+    return {
+        "size": f"{factor} x {large['name']}",
+        "ms": 1e3 * latency,
+        "body + reply MB": moved / 1e6,
+        "peak growth MB": grown / 1e6,
+    }
+
+
+def show(title: str, rows: list[Row]) -> None:
+    print(f"\n{title}\n\n{tabulate(rows, 'keys', 'github', floatfmt=',.2f')}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", type=Path, default=HERE / "workloads.jsonl")
+    parser.add_argument("--seconds", type=float, default=2, help="of each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    os.sched_setaffinity(0, {LOAD_CORE})
+    suite, timing = load_workloads(options.workloads, "http"), (options.seconds, options.rounds)
+    print(f"{processor()}; {CONNECTIONS} keep-alive connections")
+    with ExitStack() as stack:
+        servers = {label: stack.enter_context(started(label)) for label in ("baseline", "padserve")}
+        show("Throughput", [row for workload in suite for row in throughput(workload, *servers.values(), *timing)])
+        rows = []
+        for workload in suite[:2]:
+            data = random_tensor(workload).tobytes()
+            entrants = {label: (server, new_shapes(workload, data)) for label, server in servers.items()}
+            rows += compare(workload["name"], entrants, *timing)
+        show("Every request a new shape", rows)
+        show(
+            "Small requests beside large ones", beside_large(servers["padserve"], suite[0], suite[-1], options.seconds)
+        )
+    show("One request at a time, on a fresh server", [scaling(suite[-1], factor) for factor in (1, 4, 10)])
+
+
+if __name__ == "__main__":
+    main()
