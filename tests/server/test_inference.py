@@ -54,7 +54,7 @@ def test_the_pad_cases_of_onnx(client, binary):
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
 def test_compression_both_ways_and_remembered_requests(client, compression):
-    for seed in range(2):
+    for seed in range(3):
         data = np.random.default_rng(seed).random((300, 300), np.float32)
         result = client.infer(
             "pad",

@@ -34,7 +34,7 @@ def test_only_health_and_pages_are_open(keyed):
 def test_the_key_also_guards_a_remembered_request(keyed, header, status):
     body = pad_case(0, 100)[0]
     with Connection(keyed) as connection:
-        assert connection.ask(request(body, f"Authorization: Bearer {KEY}")).status == 200
+        assert [connection.ask(request(body, f"Authorization: Bearer {KEY}")).status for _ in range(2)] == [200, 200]
         assert connection.ask(request(body, f"Authorization: {header}")).status == status
 
 

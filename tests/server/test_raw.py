@@ -29,7 +29,7 @@ def saved(array):
     ],
 )
 def test_bare_bytes(server, query, shape, paddings, data):
-    for _ in range(2):  # the second time, the order is remembered
+    for _ in range(3):  # by the third time, the order is remembered
         reply = server.http.post(f"/v1/pad/raw?{query}", content=b"abcd")
         assert reply.content == data
         assert (reply.headers["padserve-shape"], reply.headers["padserve-paddings"]) == (shape, paddings)

@@ -73,7 +73,7 @@ def describe(dtype_name: Any, shape: Sequence[int], quantization: Quantization |
 
 def infer_shape(shape: Sequence[int], count: int) -> tuple[int, ...]:
     """The shape of `count` elements, its -1 worked out."""
-    known = math.prod(length for length in shape if length != -1)
+    known = abs(math.prod(shape))
     if -1 not in shape:
         if known != count:
             raise InvalidRequest(f"shape {list(shape)} has {known} elements, but data has {count}", "data")

@@ -89,5 +89,7 @@ class BatchPlan(NamedTuple):
 
 def scratch_bytes(plans: Sequence[Plan]) -> int:
     """The most that a chain of plans holds between its input and its output."""
+    if len(plans) == 1:
+        return 0
     between = [0, *(plan.output_bytes for plan in plans[:-1]), 0]
     return max(map(int.__add__, between, between[1:]))

@@ -10,6 +10,7 @@ from padserve.core.numbers import Number, read_number
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_RANK = 8
+_INTEGER_LIMIT = 1 << 64
 _T = TypeVar("_T")
 
 
@@ -63,18 +64,19 @@ def to_refusal(error: ValidationError) -> InvalidRequest:
 
 
 def read_integer(value: Any) -> int:
-    if type(value) is not int:
-        value = read_number(value)
-        if isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
-            raise ValueError(f"must hold whole numbers, not {value}")
-        value = int(value)
-    if abs(value) >> 64:
+    if type(value) is int and -_INTEGER_LIMIT < value < _INTEGER_LIMIT:
+        return value
+    value = read_number(value)
+    if isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
+        raise ValueError(f"must hold whole numbers, not {value}")
+    value = int(value)
+    if abs(value) >= _INTEGER_LIMIT:
         raise TooLarge(f"a size or an amount of {value.bit_length()} bits is past the limit of 64 bits")
     return int(value)
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
 
 
 def read_list(value: Any, read_item: Callable[[Any], _T], longest: int | None = MAX_RANK) -> list[_T]:
@@ -82,7 +84,7 @@ def read_list(value: Any, read_item: Callable[[Any], _T], longest: int | None = 
         raise ValueError(f"must be a list, not {type(value).__name__}")
     if longest is not None and len(value) > longest:
         raise ValueError(f"has {len(value)} entries, but at most {longest} belong (the rank is at most {MAX_RANK})")
-    return [read_item(item) for item in value]
+    return list(map(read_item, value))
 
 
 def read_integers(value: Any) -> list[int]:

@@ -11,6 +11,9 @@ from padserve.formats.payloads import PLACEHOLDER, Content, Part
 class Codec(ABC):
     media_type: bytes
 
+    def __init__(self) -> None:
+        self._placeholder = self.encode(PLACEHOLDER)
+
     @abstractmethod
     def decode(self, body: memoryview) -> Any:
         """The document, with a `Payload` for each tensor's `data`."""
@@ -28,7 +31,7 @@ class Codec(ABC):
 
     def frame(self, document: Any) -> list[bytes]:
         """The encoded document, cut at each `PLACEHOLDER`."""
-        return self.encode(document).split(self.encode(PLACEHOLDER))
+        return self.encode(document).split(self._placeholder)
 
     def assemble(self, frame: Sequence[bytes], contents: Sequence[Content]) -> list[Part]:
         parts: list[Part] = [frame[0]]

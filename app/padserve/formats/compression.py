@@ -1,9 +1,10 @@
 """Content-Encoding, in pieces, so that a small body cannot claim much memory."""
 
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from zlib_ng import zlib_ng as zlib  # the standard one takes most of a second to reach the default limit
 
 from padserve.errors import MalformedBody, TooLarge
 from padserve.formats.payloads import Part

@@ -91,6 +91,7 @@ class _Walk:
         self.body = body
         self.stop = MAX_ENVELOPE_BYTES
         self.listed = 0
+        self.path: tuple[str | int, ...] = ()
         self.jump(0)
 
     def jump(self, position: int) -> None:
@@ -99,42 +100,57 @@ class _Walk:
 
     @property
     def position(self) -> int:
-        return int(self.base + self.unpacker.tell())
+        return self.base + self.unpacker.tell()  # type: ignore[no-any-return]
 
-    def value(self, key: Any, path: str, depth: int) -> Any:
-        start = self.position
+    def value(self, key: str | None, depth: int) -> Any:
+        """`key` is None for the document itself and for an entry of `tensors`."""
+        unpacker = self.unpacker
+        start = self.base + unpacker.tell()
         kind = self.body[start]
-        if kind in _MAPS and depth < 2 and key in (None, "tensor", "mask"):
-            return self.fields(path, depth)
-        if kind in _BIN_LENGTH_BYTES:
+        if kind in _ARRAYS:
+            if key == "data":
+                return self.numbers(start)
+            if key == "tensors":
+                return self.tensors(depth)
+        elif kind in _BIN_LENGTH_BYTES:
             return self.binary(start + 1, _BIN_LENGTH_BYTES[kind])
-        if kind in _ARRAYS and key == "data":
-            return self.numbers(start, path)
-        try:
-            if kind in _ARRAYS and key == "tensors":
-                return [
-                    self.value(None, f"{path}.{i}", depth)
-                    for i in self.entries(self.unpacker.read_array_header(), MAX_TENSORS, path)
-                ]
-            self.unpacker.skip()
-        except _OverrunError:
-            raise _oversized(path) from None
-        return msgpack.unpackb(self.body[start : self.position])
+        elif kind not in _MAPS:
+            return unpacker.unpack()
+        elif depth < 2 and key in (None, "tensor", "mask"):
+            return self.fields(depth)
+        unpacker.skip()
+        return msgpack.unpackb(self.body[start : self.base + unpacker.tell()])
 
-    def fields(self, path: str, depth: int) -> dict[str, Any]:
-        fields = {}
-        for _ in self.entries(self.unpacker.read_map_header(), _MAX_KEYS, path):
+    def fields(self, depth: int) -> dict[str, Any]:
+        fields, path = {}, self.path
+        for _ in self.entries(self.unpacker.read_map_header(), _MAX_KEYS):
             key = self.unpacker.unpack()
             if type(key) is not str:
                 raise ValueError("a key is not text")
-            fields[key] = self.value(key, f"{path}.{key[:40]}" if path else key[:40], depth + 1)
+            self.path = (*path, key)
+            fields[key] = self.value(key, depth + 1)
+        self.path = path
         return fields
 
-    def entries(self, count: int, limit: int, path: str) -> range:
+    def tensors(self, depth: int) -> list[Any]:
+        tensors, path = [], self.path
+        for index in self.entries(self.unpacker.read_array_header(), MAX_TENSORS):
+            self.path = (*path, index)
+            tensors.append(self.value(None, depth))
+        return tensors
+
+    @property
+    def field(self) -> str:
+        return ".".join(str(key)[:40] for key in self.path)
+
+    def too_large(self, cause: str) -> TooLarge:
+        return TooLarge(f"{self.field or 'the body'} {cause}", self.field or None)
+
+    def entries(self, count: int, limit: int) -> range:
         if count > limit:
             if count > len(self.body):
                 raise msgpack.OutOfData
-            raise TooLarge(f"{path or 'the body'} has {count} entries, past the limit of {limit}", path or None)
+            raise self.too_large(f"has {count} entries, past the limit of {limit}")
         return range(count)
 
     def binary(self, header: int, length_bytes: int) -> BytesPayload:
@@ -143,25 +159,25 @@ class _Walk:
         self.pass_over(start, end)
         return BytesPayload(self.body[start:end], start)
 
-    def numbers(self, start: int, path: str) -> _List:
+    def numbers(self, start: int) -> _List:
         """The shape is read off the first entries; `pieces` holds the others to it."""
         shape: list[int] = []
         while not shape or (shape[-1] and self.body[self.position] in _ARRAYS):
             if len(shape) == MAX_RANK:
-                raise ragged(path)
+                raise ragged(self.field)
             shape.append(self.unpacker.read_array_header())
         count = math.prod(filter(None, shape))
         if start + count > len(self.body):
             raise msgpack.OutOfData
         self.listed += count
-        check_list_length(self.listed, path)
+        check_list_length(self.listed, self.field)
         lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
         longest = count * _LONGEST_NUMBER + lists * _LONGEST_HEADER
         unpacker = _Source(self.body, start, start + longest).unpacker(min(longest, 1 << 16))
         try:
             unpacker.skip()
         except _OverrunError:
-            raise ragged(path) from None
+            raise ragged(self.field) from None
         end = start + unpacker.tell()
         self.pass_over(start, end)
         return _List(self.body[start:end], tuple(shape))
@@ -173,23 +189,17 @@ class _Walk:
         self.jump(end)
 
 
-def _oversized(path: str) -> TooLarge:
-    return TooLarge(
-        f"{path or 'the body'} takes all but data past the limit of {MAX_ENVELOPE_BYTES} bytes", path or None
-    )
-
-
 class MsgpackCodec(Codec):
     media_type = b"application/vnd.msgpack"
 
     def decode(self, body: memoryview) -> Any:
         walk = _Walk(body)
         try:
-            document = walk.value(None, "", 0)
+            document = walk.value(None, 0)
         except PadError:
             raise
         except _OverrunError:
-            raise _oversized("") from None
+            raise walk.too_large(f"takes all but data past the limit of {MAX_ENVELOPE_BYTES} bytes") from None
         except (IndexError, msgpack.OutOfData):
             raise MalformedBody(f"the msgpack body is cut short after {len(body)} bytes") from None
         except (ValueError, OverflowError, msgpack.UnpackException):
@@ -199,7 +209,7 @@ class MsgpackCodec(Codec):
         return document
 
     def encode(self, document: Any) -> bytes:
-        return msgpack.packb(document)  # type: ignore[no-any-return]
+        return msgpack.Packer(buf_size=512).pack(document)  # type: ignore[no-any-return]
 
     def encode_content(self, content: Content) -> list[Part]:
         if not content.as_list:

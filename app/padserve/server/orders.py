@@ -92,9 +92,14 @@ def recall(exchange: Exchange, context: Hashable) -> tuple[Order, memoryview] | 
 def remember(exchange: Exchange, context: tuple[Any, ...], order: Order, start: int, size: int) -> None:
     """`context` is all outside the body that the order depends on. The data is `size` bytes from `start`."""
     body, service, end = exchange.body, exchange.service, start + size
-    if len(body) - size + len(repr(context)) <= _LONGEST_KEY:
-        service.data_spans.remember((context, len(body)), (start, end))
-        service.orders.remember((context, len(body), body[:start].tobytes(), body[end:].tobytes()), order)
+    if len(body) - size + sum([len(part) for part in context if type(part) is bytes]) > _LONGEST_KEY:
+        return
+    key = (context, len(body), body[:start].tobytes(), body[end:].tobytes())
+    if hash(key) in service.seen_once:
+        service.data_spans.remember(key[:2], (start, end))
+        service.orders.remember(key, order)
+    else:  # so that requests which never repeat do not push out those that do
+        service.seen_once.remember(hash(key), None)
 
 
 async def load_and_perform(exchange: Exchange, order: Order, payloads: Sequence[Payload]) -> Reply:

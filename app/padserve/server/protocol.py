@@ -214,6 +214,8 @@ class _DirectChannel(Channel):
                 cycle.transport.writelines(pieces)
                 pieces = []
                 await self._flush(stall_timeout)
+                if len(piece) == _WRITE_BYTES:
+                    await asyncio.sleep(0)  # a fast reader would otherwise keep the loop to itself
         cycle.transport.writelines(pieces)
         await self._flush(stall_timeout)
 

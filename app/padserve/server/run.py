@@ -48,6 +48,7 @@ class _WorkerApp:
         if parent := multiprocessing.parent_process():
             threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
         gc.freeze()  # what is loaded by now lives for ever, and need not be scanned again
+        gc.set_threshold(5000)  # requests make few cycles
         return app
 
 

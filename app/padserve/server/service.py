@@ -32,6 +32,7 @@ class Service:
         """Validated requests, by all of their bytes but the tensor's."""
         self.data_spans: BoundedCache[Hashable, tuple[int, int]] = BoundedCache(512)
         """Where the tensor lay in the last body of this length."""
+        self.seen_once: BoundedCache[int, None] = BoundedCache(4096)
         self.in_progress = 0
         self.is_draining = False
         self.is_benchmarking = False

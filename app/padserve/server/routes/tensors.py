@@ -45,8 +45,8 @@ class _DocumentRenderer:
     def __init__(self, exchange: Exchange, paddings: Any, tensors: dict[str, Descriptor], as_list: bool) -> None:
         _, self._codec, self._media_type = exchange.codecs
         self._paddings, self._tensors, self._as_list = paddings, tensors, as_list
-        self._dtypes = [tensor.element for tensor in tensors.values()]
-        self._frames: dict[str, list[bytes]] = {}
+        self._heads: dict[str, bytes] = {}
+        """By device, for when the request is repeated."""
         self.encoding_bytes = 0
         for tensor in tensors.values():
             if as_list:
@@ -54,13 +54,17 @@ class _DocumentRenderer:
             self.encoding_bytes += self._codec.encoding_bytes(tensor, as_list)
 
     def render(self, backend: Backend, outputs: Sequence[memoryview]) -> Reply:
-        frame = self._frames.get(backend.device)
-        if frame is None:
-            document = {"backend": backend.name, "device": backend.device, "paddings": self._paddings}
-            document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
-            frame = self._frames[backend.device] = self._codec.frame(document)
-        contents = [Content(output, dtype, self._as_list) for output, dtype in zip(outputs, self._dtypes, strict=True)]
-        return Reply(self._codec.assemble(frame, contents), [(b"content-type", self._media_type)])
+        headers = [(b"content-type", self._media_type)]
+        if head := self._heads.get(backend.device):
+            return Reply([head, outputs[0]], headers)
+        document = {"backend": backend.name, "device": backend.device, "paddings": self._paddings}
+        document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
+        pairs = zip(outputs, self._tensors.values(), strict=True)
+        contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
+        parts = self._codec.assemble(self._codec.frame(document), contents)
+        if parts[-1] is outputs[0]:
+            self._heads[backend.device] = b"".join(parts[:-1])
+        return Reply(parts, headers)
 
 
 async def pad(exchange: Exchange) -> Reply:
