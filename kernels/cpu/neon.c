@@ -18,10 +18,11 @@ INLINE void shuffle_lane(uint8_t *to, const uint8_t *from, const uint8_t *pick) 
     vst1q_u8(to, vqtbl1q_u8(vld1q_u8(from), vld1q_u8(pick)));
 }
 
-/* tbx leaves the fill in place wherever the pick is out of range. */
+/* tbl gives 0 where the pick is out of range. tbx would save the orr, but is slower and needs a copy of the fill. */
 INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
     vector pick = load(shuffle->pick), fill = load(shuffle->fill);
-    return (vector){vqtbx1q_u8(fill.low, vld1q_u8(low), pick.low), vqtbx1q_u8(fill.high, vld1q_u8(high), pick.high)};
+    return (vector){vorrq_u8(vqtbl1q_u8(vld1q_u8(low), pick.low), fill.low),
+                    vorrq_u8(vqtbl1q_u8(vld1q_u8(high), pick.high), fill.high)};
 }
 
 INLINE void stream(uint8_t *to, vector value) {
