@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/python/*.*)
 
-.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-http load clean
+.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-http bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -34,6 +34,9 @@ bench-cpu: $(VENV)/.group-peers
 
 bench-http: $(VENV)/.built
 	$(BIN)/python benchmarks/wire.py $(ARGS)
+
+bench-overload: $(VENV)/.built
+	$(BIN)/python benchmarks/overload.py
 
 load: $(VENV)/.group-load
 	$(BIN)/python deploy/load/run.py $(ARGS)

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from peers import PEERS, prepare_process
-from tabulate import tabulate
-from timing import HERE, Workload, geometric_mean, load_workloads, numpy_pad, processor, race, random_tensor
+from timing import HERE, Workload, geometric_mean, load_workloads, numpy_pad, processor, race, random_tensor, show
 from variants import VARIANTS
 
 import padserve
@@ -170,8 +169,8 @@ def draw(rows: list[Row], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def show(title: str, rows: list[Row]) -> None:
-    print(f"\n{title}\n\n{tabulate(rows, 'keys', 'github', floatfmt=',.2f')}", flush=True)
+def report(title: str, rows: list[Row]) -> None:
+    show(title, rows)
     if "x peer" in rows[0]:
         means = [geometric_mean(row[key] for row in rows) for key in ("x peer", "of copy")]
         print("\nGeometric means: {:.2f}x the best peer, {:.0%} of a copy".format(*means))
@@ -206,7 +205,7 @@ def main() -> None:
     for name, (title, measure) in parts.items():
         if options.only in (None, name):
             tables[name] = measure()
-            show(title, tables[name])
+            report(title, tables[name])
     if options.chart:
         draw(tables["suite"], options.chart)
     if options.json:

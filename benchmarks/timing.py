@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 HERE = Path(__file__).parent
 Workload = dict[str, Any]
@@ -53,3 +54,7 @@ def geometric_mean(ratios: Iterable[float]) -> float:
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def show(title: str, rows: list[dict[str, Any]]) -> None:
+    print(f"\n{title}\n\n{tabulate(rows, 'keys', 'github', floatfmt=',.2f')}", flush=True)

@@ -2,80 +2,21 @@
 
 import argparse
 import os
-import socket
 import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import count, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import httpx
 import msgpack
 import numpy as np
-from tabulate import tabulate
-from timing import HERE, Workload, load_workloads, numpy_pad, processor, random_tensor
+from servers import LOAD_CORE, Server, pad_request, started
+from timing import HERE, Workload, load_workloads, numpy_pad, processor, random_tensor, show
 from wire_load import Request, generate, http_request
 
 CONNECTIONS = 8
-SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
-TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 Row = dict[str, Any]
-
-
-class Server(NamedTuple):
-    port: int
-    pid: int
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def memory(self, field: str) -> int:
-        return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0])
-
-    def post(self, request: Request) -> bytes:
-        head, _, body = b"".join(request).partition(b"\r\n\r\n")
-        url, headers = (
-            f"http://127.0.0.1:{self.port}{head.split()[1].decode()}",
-            {"content-type": "application/vnd.msgpack"},
-        )
-        return httpx.post(url, content=body, headers=headers, timeout=60, trust_env=False).raise_for_status().content
-
-
-@contextmanager
-def started(kind: str, *arguments: int) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    if kind == "padserve":
-        command, env = ["-m", "padserve", "serve", "--port", port], {}
-    else:
-        command, env = [HERE / "wire_peers.py", kind, port, *arguments], TUNED_MALLOC
-    pinned = ["taskset", "-c", SERVER_CORE, sys.executable, *command]
-    with subprocess.Popen(map(str, pinned), env=os.environ | env, stderr=subprocess.DEVNULL) as process:
-        try:
-            while not is_ready(kind, port):
-                assert process.poll() is None, f"the {kind} server did not start"
-                time.sleep(0.1)
-            yield Server(port, process.pid)
-        finally:
-            process.terminate()
-
-
-def is_ready(kind: str, port: int) -> bool:
-    with socket.socket() as probe:
-        if probe.connect_ex(("127.0.0.1", port)):
-            return False
-    return kind != "padserve" or httpx.get(f"http://127.0.0.1:{port}/health/ready", trust_env=False).is_success
-
-
-def pad_request(workload: Workload, data: bytes) -> Request:
-    fields = {key: workload[key] for key in ("paddings", "mode", "pad_value")}
-    head = msgpack.packb({**fields, "tensor": {"dtype": workload["dtype"], "shape": workload["shape"], "data": None}})
-    return http_request("/v1/pad", head[:-1] + b"\xc6" + len(data).to_bytes(4, "big"), data)
 
 
 def new_shapes(workload: Workload, data: bytes) -> Iterator[Request]:
@@ -146,8 +87,7 @@ def scaling(large: Workload, factor: int) -> Row:
     x = random_tensor(workload)
     request, moved = pad_request(workload, x.tobytes()), x.nbytes + numpy_pad(x, workload).nbytes
     with started("padserve") as server:
-        Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # forget the peak so far
-        before = server.memory("VmRSS")
+        before = server.forget_peak()
         latency = statistics.median(generate(server.port, [repeat(request)], 1.5).latencies[0])
         grown = server.memory("VmHWM") - before
     return {
@@ -156,10 +96,6 @@ def scaling(large: Workload, factor: int) -> Row:
         "body + reply MB": moved / 1e6,
         "peak growth MB": grown / 1e6,
     }
-
-
-def show(title: str, rows: list[Row]) -> None:
-    print(f"\n{title}\n\n{tabulate(rows, 'keys', 'github', floatfmt=',.2f')}", flush=True)
 
 
 def main() -> None:
