@@ -72,7 +72,7 @@ def _expand(body: memoryview, encoding: str) -> Iterator[bytes]:
             position -= len(stream.unused_data)
             if position == len(body):
                 return
-    except (zlib.error, zstd.ZstdError) as error:
+    except (zlib.error, zstd.ZstdError) as error:  # type: ignore[misc]  # its stub has an instance
         raise MalformedBody(f"the body is not {encoding}: {error}") from None
     raise TooLarge(f"the {encoding} body has more than {_MAX_FRAMES} frames")
 
