@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -35,14 +36,20 @@ def test_every_bit_survives(name, backend):
     assert result.tobytes() == np.pad(bits, 3, "symmetric").tobytes()
 
 
-@pytest.mark.parametrize("choice", range(4))
+@pytest.mark.parametrize("choice", range(6))
 def test_strided_inputs(choice, backend):
-    source = restride(np.arange(600.0).reshape(4, 10, 15), choice)
-    np.testing.assert_array_equal(padserve.pad(source, 2, mode="wrap", backend=backend), np.pad(source, 2, "wrap"))
+    for dtype, pairs in product(("u1", "u2", "u4", "u8"), ([(2, 2)] * 3, [(1, 0), (0, 2), (0, 0)])):
+        source = restride(np.random.default_rng(0).integers(0, 256, (4, 700, 3), dtype), choice)
+        result = padserve.pad(source, pairs, mode="wrap", backend=backend)
+        np.testing.assert_array_equal(result, np.pad(source, pairs, "wrap"))
 
 
 def test_broadcast_and_big_endian_inputs():
-    for source in (np.broadcast_to(np.arange(5), (40, 5)), np.arange(6, dtype=">i4")):
+    for source in (
+        np.broadcast_to(np.arange(5), (40, 5)),
+        np.broadcast_to(np.arange(5), (40, 5)).T,
+        np.arange(6, dtype=">i4"),
+    ):
         np.testing.assert_array_equal(padserve.pad(source, 1, pad_value=258), np.pad(source, 1, constant_values=258))
 
 

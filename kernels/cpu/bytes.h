@@ -111,16 +111,24 @@ KERNEL void reverse(const pad_program *program, uint8_t *to, const uint8_t *from
 }
 
 /* `unit` is a constant at most calls, which makes each copy one move. */
-INLINE void pack(uint8_t *to, const uint8_t *from, int64_t stride, int64_t count, const int64_t unit) {
-    for (int64_t index = 0; index < count; index++) copy(to + index * unit, from + index * stride, unit);
+INLINE void move_each(uint8_t *to, int64_t step, const uint8_t *from, int64_t stride, int64_t count,
+                      const int64_t unit) {
+#pragma GCC unroll 4
+    for (int64_t index = 0; index < count; index++)
+        if (__builtin_constant_p(unit)) memcpy(to + index * step, from + index * stride, (size_t)unit);
+        else copy(to + index * step, from + index * stride, unit);
 }
 
-/* `count` units that lie `stride` apart, side by side. */
-KERNEL void gather(const pad_program *program, uint8_t *to, const uint8_t *from, int64_t stride, int64_t count) {
+/* `count` units that lie `stride` apart in the input, and `step` apart in the output. */
+KERNEL void gather(const pad_program *program, uint8_t *to, int64_t step, const uint8_t *from, int64_t stride,
+                   int64_t count) {
     const int64_t unit = program->unit;
-    if (stride == unit || count == 1) copy(to, from, unit * count);
-    else if (stride == -unit) reverse(program, to, from, unit * count);
-    else if (unit == 1) pack(to, from, stride, count, 1);
-    else if (unit == 4) pack(to, from, stride, count, 4);
-    else pack(to, from, stride, count, unit);
+    if (step == unit && (stride == unit || count == 1)) copy(to, from, unit * count);
+    else if (step == unit && stride == -unit) reverse(program, to, from, unit * count);
+    else if (step == unit && stride == 0) copy(to, from, unit), replicate(to, unit, unit * count);
+    else if (unit == 1) move_each(to, step, from, stride, count, 1);
+    else if (unit == 2) move_each(to, step, from, stride, count, 2);
+    else if (unit == 4) move_each(to, step, from, stride, count, 4);
+    else if (unit == 8) move_each(to, step, from, stride, count, 8);
+    else move_each(to, step, from, stride, count, unit);
 }

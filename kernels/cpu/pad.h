@@ -98,6 +98,7 @@ extern const pad_isa pad_avx2, pad_neon, pad_portable;
 
 static inline int64_t pad_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pad_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline bool pad_is_plain(const pad_level *level) { return level->before == 0 && level->kept == level->size; }
 
 /* After how many positions a mirrored or wrapped axis repeats. */
 static inline int64_t pad_period(pad_mode mode, int64_t kept) {

@@ -12,8 +12,6 @@ void pad_contiguous_strides(pad_plan *plan) {
     }
 }
 
-static bool is_plain(const pad_level *level) { return level->before == 0 && level->kept == level->size; }
-
 /* Drops the part of the window that the output does not show. Borders that copy may still need it. */
 static int64_t clip(pad_level *level, pad_mode mode) {
     int64_t first = pad_max(0, -level->before), end = pad_min(level->kept, level->size - level->before);
@@ -25,6 +23,8 @@ static int64_t clip(pad_level *level, pad_mode mode) {
 
 /* Works from the innermost axis out, so `found` ends up innermost first. */
 static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *found) {
+    /* A mirrored or repeated row is not the same as mirrored or repeated elements. */
+    bool borders_merge = plan->mode == PAD_WRAP || (plan->mode == PAD_CONSTANT && plan->fill_bytes == plan->width);
     int count = 0;
     for (int index = plan->rank - 1; index >= 0; index--) {
         const pad_axis *axis = &plan->axes[index];
@@ -38,13 +38,13 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
             return 1;
         }
         if (level.kept == 1) level.stride = count ? found[count - 1].kept * found[count - 1].stride : program->unit;
-        bool plain = is_plain(&level);
+        bool plain = pad_is_plain(&level);
         pad_level *inner = count ? &found[count - 1] : NULL;
         if (plain && level.size == 1) continue;
         if (plain && !inner && level.stride == program->unit) {
             program->unit *= level.size;
-        } else if (inner && is_plain(inner) && level.stride == inner->kept * inner->stride &&
-                   (plain || plan->mode == PAD_WRAP || (plan->mode == PAD_CONSTANT && plan->fill_bytes == plan->width))) {
+        } else if (inner && pad_is_plain(inner) && level.stride == inner->kept * inner->stride &&
+                   (plain || borders_merge)) {
             int64_t n = inner->size;
             *inner = (pad_level){level.kept * n, level.before * n, level.size * n, inner->stride, 0};
         } else {

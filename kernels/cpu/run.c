@@ -33,7 +33,8 @@ int pad_threads_for(int64_t bytes, int threads) {
 void pad_run_part(const pad_program *program, const pad_isa *isa, const uint8_t *input, uint8_t *output, int threads,
                   int64_t whole_bytes) {
     const int64_t bytes = program->output_bytes;
-    pad_span_fn *write = whole_bytes >= pad_stream_bytes && bytes >= pad_stream_bytes / 256 ? isa->streamed : isa->cached;
+    const bool streams = whole_bytes >= pad_stream_bytes && bytes >= pad_stream_bytes / 256; /* each ends in a fence */
+    pad_span_fn *write = streams ? isa->streamed : isa->cached;
     if ((threads = pad_threads_for(bytes, threads)) > 1) {
         /* Several pieces for each thread, so that one that wakes late or loses its core delays little. */
         job j = {program, write, input, output, (bytes / (8 * threads) | 63) + 1};

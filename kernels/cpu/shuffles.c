@@ -32,7 +32,7 @@ static int32_t *map_block(const pad_program *program, int depth, int64_t offset,
 /* Fills one lane with as many of the mapped bytes as lie within 16 of each other, and returns how many. */
 static int fill_lane(const pad_program *program, const int32_t *map, int64_t at, int64_t end, pad_shuffle *shuffle,
                      int lane) {
-    int32_t low = INT32_MAX, high = 0;
+    int32_t low = INT32_MAX, high = FILL;
     int taken = 0;
     for (; taken < PAD_LANE && at + taken < end; taken++) {
         int32_t from = map[at + taken];
@@ -96,11 +96,10 @@ void pad_plan_row_borders(pad_program *program) {
 
 /* Whether the input's offsets within blocks of `depth`, and between them, suit a map. */
 static bool has_near_strides(const pad_program *program, int depth) {
-    for (int index = depth - 1; index < program->levels; index++) {
-        const pad_level *level = &program->level[index];
-        if (level->stride < 0 || level->stride > FARTHEST / (index < depth ? 1 : level->kept)) return false;
-    }
-    return true;
+    for (const pad_level *level = &program->level[depth]; level < program->level + program->levels; level++)
+        if (llabs(level->stride) > FARTHEST / level->kept) return false;
+    const int64_t between = program->level[depth - 1].stride;
+    return between >= 0 && between <= FARTHEST; /* only the input's far end is guarded */
 }
 
 /* Tries to make blocks of `depth` from a table. */
@@ -111,8 +110,8 @@ static bool plan_table(pad_program *program, int depth) {
         !has_near_strides(program, depth))
         return false;
     /* Whole vectors in a pass waste no store. */
-    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= pad_min(PASS_BYTES / 2, program->output_bytes / PAYBACK))
-        blocks *= 2;
+    const int64_t longest = pad_min(PASS_BYTES / 2, program->output_bytes / PAYBACK);
+    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= longest) blocks *= 2;
 
     int32_t map[PASS_BYTES], *end = map;
     for (int64_t index = 0; index < blocks; index++)

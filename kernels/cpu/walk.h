@@ -9,6 +9,8 @@
 #include "bytes.h"
 #include "rows.h"
 
+enum { FEW = 8 };
+
 typedef struct {
     const pad_program *program;
     const uint8_t *input_end, *output_end;
@@ -29,7 +31,7 @@ INLINE int64_t clear_of_ends(const walk *w, const uint8_t *from, int64_t stride,
 INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
     const pad_program *program = w->program;
     if (depth == program->levels) {
-        gather(program, to, from, stride, count);
+        gather(program, to, program->unit, from, stride, count);
         return;
     }
     const pad_table *table = &program->table;
@@ -46,8 +48,17 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
         if (more) rows(program, next, stride, to + done * block, more);
         done += more;
     }
-    for (; done < count; done++)
-        indices(w, depth, from + done * stride, to + done * block, 0, program->level[depth].size);
+    const pad_level *level = &program->level[depth];
+    if (depth == program->levels - 1 && level->size <= FEW && level->size < count - done && pad_is_plain(level)) {
+        /* Planes that are seen as the channels of pixels: the long loop goes inside. */
+        for (int64_t run; done < count; done += run) {
+            run = pad_min(count - done, PAGE / FEW);
+            for (int64_t index = 0; index < level->size; index++)
+                gather(program, to + done * block + index * level->step, block,
+                       from + done * stride + index * level->stride, stride, run);
+        }
+    }
+    for (; done < count; done++) indices(w, depth, from + done * stride, to + done * block, 0, level->size);
 }
 
 /* `count` times the same block. */
@@ -55,7 +66,7 @@ INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to,
     const pad_level *level = &w->program->level[depth];
     const pad_row *row = &w->program->row;
     const int64_t n = count * level->step;
-    if (SHUFFLES && depth + 1 == w->program->levels && row->picked && n >= PAD_LANE && w->input_end - from >= PAD_LANE) {
+    if (SHUFFLES && depth + 1 == w->program->levels && row->picked && pad_min(n, w->input_end - from) >= PAD_LANE) {
         splat(row, to, from, n);
     } else {
         blocks(w, depth + 1, from, level->stride, to, 1);

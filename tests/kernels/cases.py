@@ -44,18 +44,22 @@ def all_plans(random_count):
 
 
 def restride(array, choice):
-    """The same values with gaps, reversed, or in Fortran order."""
+    """The same values with gaps, reversed, in Fortran order, or as planes."""
     if choice == 0 and array.ndim:
         return np.repeat(array, 2, axis=-1)[..., ::2]
     if choice == 1 and array.ndim:
         return np.flip(np.flip(array).copy())
     if choice == 2 and array.ndim > 1:
         return np.repeat(array, 2, axis=-2)[..., ::2, :]
+    if choice == 4 and array.ndim:
+        return array[..., ::-1].copy()[..., ::-1]
+    if choice == 5 and array.ndim:
+        return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
     return array.copy(order="F") if choice == 3 else array
 
 
 def _encode(plan, source, generator):
-    source = restride(source, generator.randrange(16))
+    source = restride(source, generator.randrange(14))
     low, high = np.lib.array_utils.byte_bounds(source) if source.size else (0, 0)
     corner = source[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in source.strides) or ...]
     storage = np.lib.stride_tricks.as_strided(corner, ((high - low) // plan.width,), (plan.width,))

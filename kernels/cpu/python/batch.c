@@ -13,7 +13,8 @@ PyObject *item_shapes(PyObject *module, PyObject *args) {
     int64_t *length = PyArray_DATA((PyArrayObject *)shapes);
     for (npy_intp index = 0; index < shape[0]; index++) {
         PyArrayObject *item = (PyArrayObject *)PyTuple_GET_ITEM(items, index);
-        if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) || PyArray_NDIM(item) != shape[1]) {
+        if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) ||
+            PyArray_NDIM(item) != shape[1]) {
             Py_DECREF(shapes);
             Py_RETURN_NONE;
         }
@@ -62,8 +63,10 @@ static int64_t open_items(batch *b, PyObject *items, int64_t output_bytes) {
     for (; item < b->count; item++) {
         read_item_axes(b, item, &plan);
         if (check_axes(&plan, &input_bytes, &slot_bytes)) break;
-        if ((slot_bytes != b->slot_bytes || slot_bytes * b->count != output_bytes) && refuse("out does not match the plan"))
+        if (slot_bytes != b->slot_bytes || slot_bytes * b->count != output_bytes) {
+            refuse("out does not match the plan");
             break;
+        }
         if (open_input(PyTuple_GET_ITEM(items, item), &b->inputs[item], &plan)) break;
     }
     return item;

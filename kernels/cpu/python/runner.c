@@ -41,7 +41,8 @@ static bool is_exact(const Runner *self, PyObject *object, bool output) {
 }
 
 static bool are_apart(const Kernel *kernel, PyObject *source, PyObject *out) {
-    uintptr_t from = (uintptr_t)PyArray_DATA((PyArrayObject *)source), to = (uintptr_t)PyArray_DATA((PyArrayObject *)out);
+    uintptr_t from = (uintptr_t)PyArray_DATA((PyArrayObject *)source);
+    uintptr_t to = (uintptr_t)PyArray_DATA((PyArrayObject *)out);
     return from + (uintptr_t)kernel->input_bytes <= to || to + (uintptr_t)kernel->program.output_bytes <= from;
 }
 
