@@ -6,8 +6,6 @@ import numpy as np
 import psutil
 import pytest
 
-from padserve import BackendUnavailable
-from padserve.backends.trial import list_safe_devices
 from tests.support.needs import ROOT, need_program
 from tests.support.server import Server, free_port, padded_array, tensor_of, wait_until
 from tests.support.wire import Connection, head, pad_case, request
@@ -75,11 +73,11 @@ def test_a_driver_that_cannot_compile(opencl):
     check_serves_without_opencl(env, "does not compile")
 
 
-def test_a_driver_that_crashes_takes_only_its_trial_with_it(opencl, tmp_path, monkeypatch):
-    (tmp_path / "pyopencl.py").write_text("import os; os.abort()")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(BackendUnavailable, match="crashed"):
-        list_safe_devices(None)
+def test_a_driver_that_crashes_as_it_loads(tmp_path):
+    source = b"__attribute__((constructor)) static void load(void) { __builtin_trap(); }"
+    subprocess.run([need_program("gcc"), "-shared", "-xc", "-", "-o", tmp_path / "driver.so"], input=source, check=True)
+    (tmp_path / "broken.icd").write_text(f"{tmp_path}/driver.so\n")
+    check_serves_without_opencl({"OCL_ICD_VENDORS": str(tmp_path)}, "crashed")
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -89,7 +87,7 @@ def test_sigterm_drains(workers):
         under_way.send(head(length=len(body)) + body[:1000])
         wait_until(lambda: server.metric("padserve_requests_in_progress") == 1)
         server.process.terminate()
-        wait_until(lambda: server.http.get("/health/ready", headers={"connection": "close"}).status_code == 503)
+        wait_until(lambda: server.readiness() == 503)
         assert np.array_equal(padded_array(under_way.ask(body[1000:]).body), expected)
         assert server.process.wait(30) == 0
 
@@ -103,14 +101,16 @@ def test_workers_are_summed_and_replaced():
     def workers():
         return [p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline())]
 
+    padded = 'padserve_requests_total{route="/v1/pad",status="200"}'
     with Server("--workers", 2, client={"headers": {"connection": "close"}}) as server:
         wait_until(lambda: server.metric("padserve_workers") == 2)
-        for victim in workers():
+        for victim, total in zip(workers(), (20, 40), strict=True):
             pad_on_new_connections(20)
+            wait_until(lambda total=total: server.metric(padded) == total)
             victim.kill()
             wait_until(lambda victim=victim: not victim.is_running() and len(workers()) == 2)
             wait_until(lambda: server.metric("padserve_workers") == 2)
-        assert server.metric('padserve_requests_total{route="/v1/pad",status="200"}') == 40
+        assert server.metric(padded) == 40
         orphans = workers()
         server.process.kill()
         wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in orphans))

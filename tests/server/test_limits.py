@@ -95,6 +95,8 @@ def test_hostile_json(capped, name):
     [
         ("/v1/pad", {"tensor": ONE, "paddings": 10**11}),
         ("/v1/pad", {"tensor": ONE, "paddings": 2**64 - 1}),
+        ("/v1/pad", {"tensor": ONE, "paddings": [-(2**63), 2**63], "dialect": "torch", "mode": "edge"}),
+        ("/v1/pad", {"tensor": ONE, "layers": [{"paddings": [-(2**63), 2**63]}] * 2}),
         ("/v1/pad", {"tensor": ONE | {"shape": [1] * 4}, "paddings": [0, 2**16 - 1]}),
         ("/v1/pad", {"tensor": ONE, "layers": [{"paddings": 10**11}, {"paddings": -(10**11)}]}),
         ("/v1/pad", {"tensor": ONE, "layers": [{"paddings": 0}] * 17}),

@@ -33,7 +33,7 @@ def test_a_hundred_large_requests_at_once(framing):
 
 def test_memory_is_the_body_and_the_reply():
     body, expected = pad_case(0, 100 * MIB)
-    with Server() as server, Connection(server) as connection:
+    with Server("--queue-timeout", 0) as server, Connection(server) as connection:
         before = server.rss
         assert np.array_equal(padded_array(connection.ask(request(body)).body), expected)
         assert server.peak_rss - before < len(body) + expected.nbytes + 16 * MIB
@@ -55,7 +55,7 @@ def test_new_shapes_do_not_pile_up():
 
 @pytest.fixture(scope="module")
 def tight():
-    with Server("--max-inflight-bytes", 40 * MIB, "--queue-timeout", 1.5, "--stall-timeout", 1) as server:
+    with Server("--max-inflight-bytes", 40 * MIB, "--stall-timeout", 1) as server:
         yield server
         assert "Traceback" not in server.log
 
@@ -67,25 +67,20 @@ def hold_the_budget(server, body):
     return holder
 
 
-def trickle(connection, body, until):
-    sent = 0
-    while not until():
-        connection.send(body[sent : sent + 1])
-        sent += 1
-        time.sleep(0.1)
-    return sent
-
-
-def test_a_refusal_can_be_read_by_a_client_that_sends_all_first(tight):
+def test_a_refusal_can_be_read_by_a_client_that_sends_all_first():
     body, expected = pad_case(1, 15 * MIB)
-    with hold_the_budget(tight, body) as holder, Connection(tight) as late, ThreadPoolExecutor(1) as thread:
+    with (
+        Server("--max-inflight-bytes", 40 * MIB, "--queue-timeout", 2) as server,
+        hold_the_budget(server, body) as holder,
+        Connection(server) as late,
+        ThreadPoolExecutor(1) as thread,
+    ):
         refusal = thread.submit(late.ask, request(body))
-        wait_until(lambda: tight.metric("padserve_queue_depth") == 1)
-        with Connection(tight) as small:
+        wait_until(lambda: server.metric("padserve_queue_depth") == 1)
+        with Connection(server) as small:
             assert small.ask(request(pad_case(2, 3000)[0])).status == 200
-        sent = trickle(holder, body, refusal.done)
         assert (refusal.result().status, refusal.result().headers["retry-after"]) == (503, "1")
-        assert np.array_equal(padded_array(holder.ask(body[sent:]).body), expected)
+        assert np.array_equal(padded_array(holder.ask(body).body), expected)
 
 
 def test_waiting_is_no_stall():
@@ -96,8 +91,10 @@ def test_waiting_is_no_stall():
         Connection(server) as late,
         ThreadPoolExecutor(1) as thread,
     ):
-        reply, until = thread.submit(late.ask, request(body)), time.monotonic() + 2
-        trickle(holder, body, lambda: time.monotonic() > until)
+        reply = thread.submit(late.ask, request(body))
+        for byte in body[:20]:
+            holder.send(bytes([byte]))
+            time.sleep(0.1)
         assert not reply.done()
         holder.close()
         assert np.array_equal(padded_array(reply.result().body), expected)

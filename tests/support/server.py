@@ -16,7 +16,7 @@ import psutil
 from padserve.core.dtypes import DTYPES
 
 MSGPACK = {"content-type": "application/vnd.msgpack"}
-NO_OPENCL = {"PADSERVE_OPENCL_DEVICE": "no such device"}
+NO_OPENCL = {"OCL_ICD_VENDORS": "/nonexistent"}
 """For a quick start."""
 
 
@@ -46,17 +46,18 @@ class Server:
             self.process = subprocess.Popen(arguments, env=clean | env, stdout=log, stderr=log)
         self.http = httpx.Client(**{"base_url": self.url, "timeout": 60, "trust_env": False, **(client or {})})
         try:
-            wait_until(self._is_ready, 120)
+            wait_until(lambda: self.readiness() == 200, 120)
         except BaseException:
             self.stop()
             raise
 
-    def _is_ready(self):
+    def readiness(self):
+        """The status of /health/ready, or None if there is no answer."""
         assert self.process.poll() is None, self.log
         try:
-            return self.http.get("/health/ready").status_code == 200
+            return self.http.get("/health/ready").status_code
         except httpx.TransportError:
-            return False
+            return None
 
     @property
     def log(self):

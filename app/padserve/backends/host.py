@@ -100,11 +100,11 @@ def this_host() -> Host:
     return Host()
 
 
-def survey(selector: str | None) -> list[Status]:
+def survey(find_devices: Callable[[], list[Device]]) -> list[Status]:
     """Self-test every backend and device."""
     found = [_status("cpu", Device(CpuBackend().device, CpuBackend))]
     try:
-        found += [_status("opencl", device) for device in list_devices(selector)]
+        found += [_status("opencl", device) for device in find_devices()]
     except BackendUnavailable as error:
         found.append(Status("opencl", None, False, error.message))
     return [*found, _status("reference", Device(ReferenceBackend.device, ReferenceBackend))]

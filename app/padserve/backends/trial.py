@@ -1,23 +1,32 @@
-"""Tries the OpenCL driver in a process of its own, since a broken one may crash and not just fail."""
+"""Tries the OpenCL drivers in a process of its own, since a broken one may crash and not just fail."""
 
+import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
-from padserve.backends.host import Device, list_devices, survey
+from padserve.backends.host import Device, list_devices
 from padserve.backends.supervisor import SELF_TEST_SECONDS
 from padserve.errors import BackendUnavailable
 
 
 def list_safe_devices(selector: str | None, threads: int | None = None) -> list[Device]:
-    """As `list_devices`, once their self-tests have been seen not to kill a process."""
-    devices = list_devices(selector, threads)
+    """As `list_devices`, once loading the drivers and their self-tests have been seen not to kill a process."""
+    registry = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
+    if not registry.is_file() and not any(registry.glob("*.icd")):
+        list_devices(selector)  # with no driver this raises, and spares the start a process
     command = [sys.executable, "-P", "-m", __name__, selector or ""]
-    status = subprocess.run(command, capture_output=True, timeout=SELF_TEST_SECONDS, check=False).returncode
+    status = subprocess.run(command, capture_output=True, check=False).returncode
     if status < 0:
-        raise BackendUnavailable(f"the driver crashed in its self-test ({signal.strsignal(-status)})", "backend")
-    return devices
+        fate = "hung" if status == -signal.SIGALRM else f"crashed ({signal.strsignal(-status)})"
+        raise BackendUnavailable(f"the OpenCL driver {fate} when it was tried", "backend")
+    return list_devices(selector, threads)
 
 
 if __name__ == "__main__":
-    survey(sys.argv[1] or None)
+    signal.alarm(int(SELF_TEST_SECONDS) - 1)
+    for device in list_devices(sys.argv[1] or None):
+        with suppress(Exception):  # the caller will meet the same error, and report it
+            device.start()

@@ -12,6 +12,7 @@ from padserve.errors import Overloaded, PadError
 
 _T = TypeVar("_T")
 MAX_QUEUED = 1024
+_CHECK_SECONDS = 0.25
 
 
 class Job(Future[_T]):
@@ -52,13 +53,12 @@ class Workers:
         outcome = asyncio.wrap_future(job)
         begin_by = time.perf_counter() + queue_timeout
         try:
-            while not outcome.done():
+            while not (await asyncio.wait([outcome], timeout=_CHECK_SECONDS))[0]:
                 now = time.perf_counter()
                 if now > begin_by and job.cancel():
                     raise Overloaded(f"no worker was free within {queue_timeout:g} s")
                 if job.started is not None and now > job.started + run_timeout:
                     raise TimeoutError(f"no result within {run_timeout:g} s")
-                await asyncio.wait([outcome], timeout=0.25)
             return outcome.result()
         finally:
             outcome.cancel()

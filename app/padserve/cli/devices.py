@@ -18,8 +18,9 @@ def devices(opencl_device: str | None, as_json: bool) -> None:
     from tabulate import tabulate
 
     from padserve.backends.host import survey
+    from padserve.backends.trial import list_safe_devices
 
-    statuses = survey(opencl_device)
+    statuses = survey(lambda: list_safe_devices(opencl_device))
     if as_json:
         click.echo(json.dumps({"backends": [status._asdict() for status in statuses]}, indent=2))
     else:

@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from padserve.core.plan import Axis, Mode
 from padserve.core.schema import MAX_RANK, is_list, read_integer, read_list
-from padserve.errors import InvalidRequest
+from padserve.errors import InvalidRequest, TooLarge
 
 DialectName = Literal["numpy", "tflite", "armnn", "acl", "onnx", "torch"]
 Paddings = int | list[int] | list[list[int]]
 Pair = tuple[int, int]
+MAX_AMOUNT = 1 << 56
+"""A pad and a crop may cancel out, but must still fit 64 bits once summed over layers."""
 
 
 def read_paddings(value: Any) -> Paddings:
@@ -91,6 +93,8 @@ class Dialect:
     def plan_axis(self, index: int, length: int, pair: Pair, mode: Mode) -> Axis:
         before, after = pair
         size = length + before + after
+        if size >= 0 and not (-MAX_AMOUNT <= before <= MAX_AMOUNT and -MAX_AMOUNT <= after <= MAX_AMOUNT):
+            raise TooLarge(f"the amounts {list(pair)} of axis {index} are past the limit of 2^56", "paddings")
         if size < 0:
             raise InvalidRequest(f"paddings {list(pair)} leave axis {index} (length {length}) at {size}", "paddings")
         axis = Axis(length, 0, length, before, size)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from padserve.errors import Overloaded, TooLarge
 
+MAX_WAITING = 2048
+"""Each holds what came in with its headers, which the budget does not count."""
 SMALL_BYTES = 1 << 18
 """A claim this small passes the line if it fits. It is over within a turn of the event loop, so it delays no one."""
 
@@ -84,6 +86,8 @@ class Claim:
         if self.try_resize(size):
             return
         line = budget.growing if self.size else budget.arriving
+        if len(line) >= MAX_WAITING:
+            raise Overloaded(f"the server is full, and {MAX_WAITING} requests are waiting already")
         wait = _Wait(self, size, asyncio.get_running_loop().create_future())
         line.append(wait)
         self.try_resize(min(in_use, self.size))

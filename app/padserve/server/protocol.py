@@ -91,6 +91,8 @@ class PadProtocol(HttpToolsProtocol):
             self._refuse(MalformedBody("the request is not valid HTTP/1.1"))
         if self.cycle is not cycle or (cycle and len(cycle.body) != held):
             self._head_bytes = 0
+            if self.cycle.more_body and len(self.cycle.body) > len(_scratch) // 2:
+                self.flow.pause_reading()  # the rest stays in the socket until it has been admitted
         elif (head_bytes := self._head_bytes + len(data)) > MAX_HEAD_BYTES:
             self._refuse(TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes"))
         else:
