@@ -63,7 +63,9 @@ def against_peers(workload: Workload) -> Row:
             print(f"{workload['name']}: {name} is left out: {str(error).strip()[:80]!r}", file=sys.stderr)
     first = race(calls, rounds=1)
     fastest = min(first[name] for name in PEERS if name in first)
-    times = race({name: call for name, call in calls.items() if name not in PEERS or first[name] < 2 * fastest}, 11)
+    times = race(
+        {name: call for name, call in calls.items() if name not in PEERS or first[name] < 2 * fastest}, 31, 0.003
+    )
     best = min((name for name in PEERS if name in times), key=times.__getitem__)
     copy = min(time for name, time in times.items() if name.startswith("copy"))
     return {
@@ -96,7 +98,7 @@ def other_goals(workload: Workload, has_opencl: bool, helper: ThreadPoolExecutor
             other.result()
 
         calls["copy"] = copy_in_two
-    times = race(calls, 11)
+    times = race(calls, 41, 0.002)
     tracemalloc.start()
     calls["cpu"]()
     temporary = tracemalloc.get_traced_memory()[1]
@@ -126,7 +128,7 @@ def collate(name: str, items: list[np.ndarray]) -> Row:
         "NumPy loop": numpy_loop,
     }
     assert all(np.array_equal(call(), numpy_loop()) for call in calls.values())
-    times = race(calls, 15)
+    times = race(calls, 41, 0.003)
     return {
         "collate": name,
         **times,

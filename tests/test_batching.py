@@ -21,6 +21,12 @@ def test_left_padded_and_capped(backend):
     assert mask.tolist() == [[True] * 4, [False, False, False, True]]
 
 
+def test_arrays_of_one_type_under_two_names_and_byte_orders():
+    items = [np.array([1], np.longlong), np.array([2, 3], ">i8"), np.array([4], np.int64)]
+    assert padserve.collate(items).tolist() == [[1, 0], [2, 3], [4, 0]]
+    assert padserve.collate(items[1:2]).tolist() == [[2, 3]]
+
+
 def test_scalars_and_mixed_lists():
     assert padserve.collate([np.int8(1), np.int8(2)], mask=True)[1].tolist() == [True, True]
     assert padserve.collate(iter([[1], [2.5, 3]])).tolist() == [[1, 0], [2.5, 3]]

@@ -11,8 +11,8 @@ from padserve.core.plan import Axis
 def instruction_sets() -> tuple[str, ...]:
     """Those that this processor has, best first."""
 
-def item_shapes(items: tuple[Any, ...], /) -> Array | None:
-    """The items' shapes as `[item, axis]`, or None unless they are all arrays of one dtype and rank."""
+def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
+    """The fields of `core.batch.Shapes`, or None unless they are all arrays of one dtype and rank."""
 
 def run_batch(
     width: int, mode: int, fill: bytes, axes: Array, items: tuple[Memory, ...], out: Memory, isa: str, threads: int, /

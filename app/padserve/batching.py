@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from padserve import _native
 from padserve.arrays import allocate, to_arrays, to_quantization
 from padserve.backends.host import this_host
-from padserve.core.batch import Collation, Stack
-from padserve.core.descriptor import describe
+from padserve.core.batch import Collation, Shapes, Stack, shapes_of
+from padserve.core.descriptor import Descriptor, describe
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.quantization import Quantization
 from padserve.errors import BackendFailed, TooLarge
@@ -41,12 +41,17 @@ def collate(tensors: Iterable[Any], **keywords: Any) -> Any:
     """
     request = _requests(keywords)
     items = tuple(tensors)
-    shapes = _native.item_shapes(items)
-    if shapes is None or items[0].dtype != find_dtype(items[0].dtype if request.dtype is None else request.dtype).numpy:
-        items = tuple(item.view(find_dtype(item.dtype).numpy) for item in to_arrays(items, request.dtype))
-        shapes = _native.item_shapes(items)
-        assert shapes is not None
-    first = describe(items[0].dtype if request.dtype is None else request.dtype, items[0].shape, request.quantization)
+    found = _native.item_shapes(items)
+    dtype = found and find_dtype(items[0].dtype if request.dtype is None else request.dtype)
+    if not found or not dtype or items[0].dtype != dtype.numpy:
+        items = to_arrays(items, request.dtype)
+        dtype, shapes = find_dtype(items[0].dtype), shapes_of([item.shape for item in items])
+    else:
+        shapes = Shapes(*found)
+    if request.dtype is None and request.quantization is None:
+        first = Descriptor(dtype.name, items[0].shape)
+    else:
+        first = describe(dtype.name if request.dtype is None else request.dtype, items[0].shape, request.quantization)
     batch = request.collation.apply(first, shapes)
     tensor = _stack(batch.tensor, items, request.placement)
     return tensor if batch.mask is None else (tensor, _stack(batch.mask, batch.mask_items(), request.placement))

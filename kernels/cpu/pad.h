@@ -77,6 +77,8 @@ typedef struct {
 
 /* program.c, shuffles.c */
 void pad_compile(pad_program *program, const pad_plan *plan);
+void pad_compile_fill(pad_program *program, const pad_plan *plan); /* its two halves: a batch has one fill */
+void pad_compile_axes(pad_program *program, const pad_plan *plan);
 void pad_release(pad_program *program);
 void pad_plan_row_borders(pad_program *program);
 void pad_plan_table(pad_program *program);

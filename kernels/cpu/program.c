@@ -54,18 +54,11 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
     return count;
 }
 
-static void repeat_fill(pad_program *program) {
-    int64_t bytes = program->fill_bytes;
+void pad_compile_fill(pad_program *program, const pad_plan *plan) {
+    int64_t bytes = program->fill_bytes = plan->fill_bytes;
+    program->fill = plan->fill;
     program->uniform = bytes <= 8 && (bytes & (bytes - 1)) == 0;
-    if (program->uniform) { /* with no call, since a batch compiles a program for each item */
-        uint64_t word = 0;
-        for (int64_t at = 0; at < bytes; at++) word |= (uint64_t)program->fill[at] << 8 * at;
-        for (; bytes < 8; bytes *= 2) word |= word << 8 * bytes;
-        program->pattern_bytes = 2 * PAD_VECTOR;
-        for (int at = 0; at < 2 * PAD_VECTOR; at += 8) memcpy(program->pattern + at, &word, 8);
-        return;
-    }
-    program->pattern_bytes = PAD_PATTERN / bytes * bytes;
+    program->pattern_bytes = program->uniform ? 2 * PAD_VECTOR : PAD_PATTERN / bytes * bytes;
     if (program->pattern_bytes) memcpy(program->pattern, program->fill, (size_t)bytes);
     for (; bytes < program->pattern_bytes; bytes *= 2)
         memcpy(program->pattern + bytes, program->pattern, (size_t)pad_min(bytes, program->pattern_bytes - bytes));
@@ -83,10 +76,8 @@ static void measure_row(pad_program *program) {
     row->reach = level->kept * program->unit + PAD_VECTOR;
 }
 
-void pad_compile(pad_program *program, const pad_plan *plan) {
+void pad_compile_axes(pad_program *program, const pad_plan *plan) {
     program->mode = plan->mode;
-    program->fill = plan->fill;
-    program->fill_bytes = plan->fill_bytes;
     program->unit = program->input_end = program->output_bytes = plan->width;
     program->offset = program->levels = 0;
     program->row = (pad_row){0};
@@ -102,13 +93,18 @@ void pad_compile(pad_program *program, const pad_plan *plan) {
         step *= found[index].size;
         program->level[program->levels - 1 - index] = found[index];
     }
-    repeat_fill(program);
     if (program->levels) measure_row(program);
     if (program->levels && program->mode != PAD_CONSTANT) pad_plan_row_borders(program);
     if (program->levels > 1) pad_plan_table(program);
 }
 
+void pad_compile(pad_program *program, const pad_plan *plan) {
+    pad_compile_fill(program, plan);
+    pad_compile_axes(program, plan);
+}
+
 void pad_release(pad_program *program) {
+    if (!program->table.shuffles && !program->row.shuffles) return;
     free(program->table.shuffles);
     free(program->row.shuffles);
     program->table.shuffles = program->row.shuffles = NULL;

@@ -61,6 +61,9 @@ def default_threads() -> int:
     return int(threads or cpus_on_offer())
 
 
+_cpu_with = cache(CpuBackend)
+
+
 class Host:
     """The backends for calls in process, which run on the caller's thread."""
 
@@ -70,7 +73,7 @@ class Host:
         self._lock = threading.Lock()
 
     def choose(self, name: BackendName, nbytes: int, threads: int | None = None) -> Backend:
-        cpu = self.cpu if threads is None else CpuBackend(threads)
+        cpu = self.cpu if threads is None else _cpu_with(threads)
         if name == "auto":
             # Opening a device takes longer than thousands of pads, so only one that is already open competes.
             return self._device[0] if self._device and self._device[1].device_wins(nbytes) else cpu

@@ -17,6 +17,13 @@ _TO_LONGEST = Fit.model_construct()
 _LENGTH, _START, _KEPT, _BEFORE, _SIZE = range(len(Axis._fields))
 
 
+class Shapes(NamedTuple):
+    each: Array
+    """`[item, axis]`."""
+    shortest: list[int]
+    longest: list[int]
+
+
 class Stack(NamedTuple):
     """A tensor made of one padded item in each slot of its first axis."""
 
@@ -60,15 +67,15 @@ class Collation(Border):
 
     mask: Annotated[str | bool, read_as(_read_mask, bool | str)] = False
 
-    def apply(self, first: Descriptor, shapes: Array) -> Batch:
-        """`shapes` is `[item, axis]`. The items are like `first` in all but shape."""
+    def apply(self, first: Descriptor, ragged: Shapes) -> Batch:
+        """The items are like `first` in all but shape."""
+        shapes, shortest, longest = ragged
         count, rank = shapes.shape
         if rank >= MAX_RANK:
             raise InvalidRequest(f"the tensors have rank {rank}; a batch allows {MAX_RANK - 1} at most", "tensors")
         if first.quantization and first.quantization.per_channel:
             raise InvalidRequest("a batch needs one scale per tensor, not one per channel", "tensors.0.quantization")
         fit, axes = self.fit or _TO_LONGEST, self.chosen_axes(rank)
-        shortest, longest = np.minimum.reduce(shapes).tolist(), np.maximum.reduce(shapes).tolist()
         target = longest.copy()
         if self.fit:
             for axis, length in zip(axes, fit.targets(longest, axes, self.axes is not None), strict=True):
@@ -141,5 +148,6 @@ def _same_quantization(first: Descriptor, item: Descriptor) -> bool:
     return one is other or (one is not None and other is not None and one.equals(other, len(first.shape)))
 
 
-def shapes_of(items: Sequence[Descriptor]) -> Array:
-    return np.array([item.shape for item in items], np.int64).reshape(len(items), len(items[0].shape))
+def shapes_of(shapes: Sequence[tuple[int, ...]]) -> Shapes:
+    each = np.array(shapes, np.int64)
+    return Shapes(each, each.min(axis=0).tolist(), each.max(axis=0).tolist())

@@ -1,6 +1,16 @@
 /* Ragged batches: a Python loop over the items would cost more than padding them. */
 #include "binding.h"
 
+static PyObject *to_list(const int64_t *numbers, Py_ssize_t count) {
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t index = 0; list && index < count; index++) {
+        PyObject *number = PyLong_FromLongLong(numbers[index]);
+        if (number) PyList_SET_ITEM(list, index, number);
+        else Py_CLEAR(list);
+    }
+    return list;
+}
+
 PyObject *item_shapes(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *items;
@@ -10,17 +20,21 @@ PyObject *item_shapes(PyObject *module, PyObject *args) {
     npy_intp shape[2] = {PyTuple_GET_SIZE(items), PyArray_NDIM(first)};
     PyObject *shapes = PyArray_SimpleNew(2, shape, NPY_INT64);
     if (!shapes) return NULL;
-    int64_t *length = PyArray_DATA((PyArrayObject *)shapes);
+    int64_t *length = PyArray_DATA((PyArrayObject *)shapes), shortest[PAD_MAX_RANK], longest[PAD_MAX_RANK];
     for (npy_intp index = 0; index < shape[0]; index++) {
         PyArrayObject *item = (PyArrayObject *)PyTuple_GET_ITEM(items, index);
         if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) ||
-            PyArray_NDIM(item) != shape[1]) {
+            PyArray_NDIM(item) != shape[1] || shape[1] > PAD_MAX_RANK) {
             Py_DECREF(shapes);
             Py_RETURN_NONE;
         }
-        for (int axis = 0; axis < shape[1]; axis++) *length++ = PyArray_DIM(item, axis);
+        for (int axis = 0; axis < shape[1]; axis++, length++) {
+            *length = PyArray_DIM(item, axis);
+            shortest[axis] = index ? pad_min(shortest[axis], *length) : *length;
+            longest[axis] = index ? pad_max(longest[axis], *length) : *length;
+        }
     }
-    return shapes;
+    return Py_BuildValue("NNN", shapes, to_list(shortest, shape[1]), to_list(longest, shape[1]));
 }
 
 typedef struct {
@@ -33,7 +47,7 @@ typedef struct {
     int threads;
 } batch;
 
-static void read_item_axes(const batch *b, int64_t item, pad_plan *plan) {
+static inline void read_item_axes(const batch *b, int64_t item, pad_plan *plan) {
     const int64_t field = b->count * plan->rank, *at = b->table + item * plan->rank;
     for (int axis = 0; axis < plan->rank; axis++, at++)
         plan->axes[axis] = (pad_axis){at[0], at[field], at[2 * field], at[3 * field], at[4 * field], 0};
@@ -43,12 +57,13 @@ static void pad_items(void *context, int64_t task) {
     const batch *b = context;
     pad_plan plan = b->style;
     pad_program program;
+    pad_compile_fill(&program, &plan);
     for (int64_t item = task * b->per_task; item < pad_min(b->count, (task + 1) * b->per_task); item++) {
         read_item_axes(b, item, &plan);
         pad_contiguous_strides(&plan);
         for (int axis = 0; b->inputs[item].array && axis < plan.rank; axis++)
             plan.axes[axis].stride = PyArray_STRIDE(b->inputs[item].array, axis);
-        pad_compile(&program, &plan);
+        pad_compile_axes(&program, &plan);
         pad_run_part(&program, b->isa, b->inputs[item].data, b->output + item * b->slot_bytes, b->threads,
                      b->count * b->slot_bytes);
         pad_release(&program);

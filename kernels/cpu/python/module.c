@@ -14,7 +14,8 @@ int open_memory(PyObject *object, memory *found, bool writable) {
     if (PyDataType_REFCHK(PyArray_DESCR(array))) return refuse("arrays of objects cannot be padded");
     if (!PyArray_IS_C_CONTIGUOUS(array)) found->array = array;
     if (writable && (found->array || !PyArray_ISWRITEABLE(array))) return refuse("out must be contiguous and writable");
-    found->data = PyArray_DATA(array), found->bytes = PyArray_NBYTES(array);
+    found->data = PyArray_DATA(array), found->bytes = PyArray_ITEMSIZE(array);
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) found->bytes *= PyArray_DIM(array, axis);
     return 0;
 }
 

@@ -104,7 +104,7 @@ async def collate(exchange: Exchange) -> Reply:
         payloads = [tensor.data for tensor in request.tensors]
         if odd := next((payload for payload in payloads if payload.is_list != payloads[0].is_list), None):
             raise InvalidRequest(f"{odd.field} and tensors.0.data must both be lists, or both bytes", odd.field)
-        batch = request.apply(items[0], shapes_of(items))
+        batch = request.apply(items[0], shapes_of([item.shape for item in items]))
         tensors = dict(zip(("tensor", "mask"), batch.outputs, strict=False))
         for key, tensor in tensors.items():
             exchange.service.check_output(tensor, f"the batch's {key}")
