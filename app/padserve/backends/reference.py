@@ -42,7 +42,9 @@ def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
 def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None:
     longest = out.shape.index(max(out.shape))
     if out.size <= _BLOCK:
-        out[...] = source[np.ix_(*(_source_indices(mode, axis) for axis in axes))]
+        for index, axis in sorted(enumerate(axes), key=lambda pair: pair[1].size / pair[1].length):  # shrink first
+            source = source if axis.is_untouched else source.take(_source_indices(mode, axis), index)
+        out[...] = source
         return
     axis, before = axes[longest], axes[longest].before
     for half in np.array_split(out, 2, longest):
