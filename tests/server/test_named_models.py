@@ -35,6 +35,7 @@ def test_a_request_may_leave_out_what_the_model_fixes(named):
     reply = named.post_msgpack("/v1/pad", {"model": "frame", "tensor": {"data": b"\1\2\3\4"}})
     assert padded_array(reply.content).tolist() == [[1, 2], [3, 4], [7, 7]]
     assert named.http.post("/v1/pad/raw?model=frame", content=b"\1\2").content == b"\1\2\7\7\7\7"
+    assert "-1" in named.http.post("/v1/plan", json={"model": "frame"}).json()["error"]
     assert [model["name"] for model in named.http.get("/v1/models").json()["models"]] == ["frame"]
 
 

@@ -40,16 +40,16 @@ def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
 
 
 def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None:
-    longest = out.shape.index(max(out.shape))
     if out.size <= _BLOCK:
         for index, axis in sorted(enumerate(axes), key=lambda pair: pair[1].size / pair[1].length):  # shrink first
             source = source if axis.is_untouched else source.take(_source_indices(mode, axis), index)
         out[...] = source
         return
-    axis, before = axes[longest], axes[longest].before
-    for half in np.array_split(out, 2, longest):
-        part = axis._replace(before=before, size=half.shape[longest])
-        _gather(mode, [*axes[:longest], part, *axes[longest + 1 :]], source, half)
+    cut = next(index for index, size in enumerate(out.shape) if size > 1)
+    axis, before = axes[cut], axes[cut].before
+    for half in np.array_split(out, 2, cut):
+        part = axis._replace(before=before, size=half.shape[cut])
+        _gather(mode, [*axes[:cut], part, *axes[cut + 1 :]], source, half)
         before -= part.size
 
 

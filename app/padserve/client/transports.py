@@ -3,11 +3,11 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import httpx
 import numpy as np
@@ -17,6 +17,8 @@ from padserve.errors import SERVER_ERRORS, InvalidRequest, MalformedBody, Overlo
 from padserve.formats.msgpack_codec import MSGPACK
 from padserve.formats.payloads import Part, slices
 
+_Result = TypeVar("_Result")
+_Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
 _BY_CODE = {error.code: error for error in SERVER_ERRORS}
 _BY_PROXY_STATUS: dict[int, type[PadError]] = {
     **{error.status: error for error in reversed(SERVER_ERRORS)},
@@ -107,23 +109,8 @@ def _retry_after(header: str, default: float) -> float:
     return default
 
 
-def _options(url: str, api_key: str | None, timeout: float | None, options: dict[str, Any]) -> dict[str, Any]:
-    headers = {"accept": MSGPACK.media_type.decode(), "accept-encoding": "identity", **options.pop("headers", {})}
-    if api_key:
-        headers["authorization"] = f"Bearer {api_key.strip()}".encode()
-    try:
-        base_url = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
-    except httpx.InvalidURL as error:
-        raise InvalidRequest(f"url {url!r} is wrong: {error}", "url") from None
-    return {"base_url": base_url, "headers": headers, "timeout": timeout, **options}
-
-
-class Client(Routes[Any]):
-    """Keeps its connections alive, and may be shared among threads.
-
-    `timeout` bounds each wait for the server. A 503 or a broken connection is tried `retries` more times, after the
-    pause that `Retry-After` asks for. Other keywords go to `httpx.Client`, such as `verify` or `transport`.
-    """
+class _Connected(Routes[_Result], Generic[_Result, _Http]):
+    _open: Callable[..., _Http]
 
     def __init__(
         self,
@@ -133,8 +120,25 @@ class Client(Routes[Any]):
         retries: int = 3,
         **httpx_options: Any,
     ) -> None:
-        self._http = httpx.Client(**_options(url, api_key, timeout, httpx_options))
+        headers = {"accept": MSGPACK.media_type, "accept-encoding": b"identity", **httpx_options.pop("headers", {})}
+        if api_key:
+            headers["authorization"] = f"Bearer {api_key.strip()}".encode()
+        try:
+            base_url = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+        except httpx.InvalidURL as error:
+            raise InvalidRequest(f"url {url!r} is wrong: {error}", "url") from None
+        self._http: _Http = self._open(base_url=base_url, headers=headers, timeout=timeout, **httpx_options)
         self._limits = retries, timeout
+
+
+class Client(_Connected[Any, httpx.Client]):
+    """Keeps its connections alive, and may be shared among threads.
+
+    `timeout` bounds each wait for the server. A 503 or a broken connection is tried `retries` more times, after the
+    pause that `Retry-After` asks for. Other keywords go to `httpx.Client`, such as `verify` or `transport`.
+    """
+
+    _open = httpx.Client
 
     def close(self) -> None:
         self._http.close()
@@ -161,19 +165,10 @@ class Client(Routes[Any]):
                 time.sleep(attempts.pause_after(failure, self._http.base_url))
 
 
-class AsyncClient(Routes[Awaitable[Any]]):
+class AsyncClient(_Connected[Awaitable[Any], httpx.AsyncClient]):
     """As `Client`, with every call awaited."""
 
-    def __init__(
-        self,
-        url: str = "http://127.0.0.1:8000",
-        api_key: str | None = None,
-        timeout: float | None = 30,
-        retries: int = 3,
-        **httpx_options: Any,
-    ) -> None:
-        self._http = httpx.AsyncClient(**_options(url, api_key, timeout, httpx_options))
-        self._limits = retries, timeout
+    _open = httpx.AsyncClient
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -89,6 +89,8 @@ async def plan(exchange: Exchange) -> Reply:
     """What `/v1/pad` would give, with no data: the output's descriptor, and each layer's shape and stored value."""
 
     def answer(document: Any) -> Reply:
+        if isinstance(document, dict) and document.get("model"):
+            document.setdefault("tensor", {})  # a model may fix all of it
         return exchange.reply(plan_request(exchange.service, PadRequest.parse(document), needs_data=False).to_json())
 
     return await exchange.parse(answer)
