@@ -18,6 +18,10 @@ class PadError(Exception):
         """The same error, seen from the object that holds the field."""
         return type(self)(f"{parent}: {self.message}", f"{parent}.{self.field}" if self.field else parent)
 
+    def fresh(self) -> Self:
+        """The same error with no traceback, whose frames would keep a request's buffers alive."""
+        return type(self)(self.message, self.field)
+
     def to_json(self) -> dict[str, str | None]:
         return {"error": self.message, "code": self.code, "field": self.field}
 

@@ -6,6 +6,7 @@ import numpy as np
 
 import padserve
 from padserve.core.dtypes import DTYPES
+from padserve.core.layer import Layer
 from padserve.models.inspection import inspect_model
 
 
@@ -30,3 +31,9 @@ def sample(dtype, shape):
 def run_operator(operator, tensor, **runtime_inputs):
     quantization = operator["input"].get("quantization")
     return padserve.pad(tensor, **operator["layer"], **runtime_inputs, quantization=quantization, backend="reference")
+
+
+def check_gives_layer(data, layer):
+    operator = only_operator(data)
+    assert (operator["layer"], operator["runtime_inputs"]) == (layer, [])
+    assert Layer.parse(operator["layer"]).to_json() == layer

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from padserve.core.layer import Layer
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.models import limits
-from tests.models.running import only_operator, operators
+from tests.models.running import check_gives_layer, only_operator, operators
 
 onnx = pytest.importorskip("onnx")
 
@@ -16,10 +15,7 @@ WITH_FLAG = "(float[2,3] x, bool flag) => (float[?,?] y)"
 
 @pytest.mark.parametrize("name", GOOD)
 def test_good_file_gives_its_layer(name):
-    data, layer = GOOD[name]
-    operator = only_operator(data)
-    assert (operator["layer"], operator["runtime_inputs"]) == (layer, [])
-    assert Layer.parse(operator["layer"]).to_json() == layer
+    check_gives_layer(*GOOD[name])
 
 
 def test_whole_entry():

@@ -1,19 +1,15 @@
 import pytest
 
-from padserve.core.layer import Layer
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.models import limits
-from tests.models.running import only_operator, operators
+from tests.models.running import check_gives_layer, only_operator, operators
 from tests.models.tflite_cases import GOOD, PAIRS
 from tests.models.tflite_files import Graph, build, pad_graph
 
 
 @pytest.mark.parametrize("name", GOOD)
 def test_good_file_gives_its_layer(name):
-    data, layer = GOOD[name]
-    operator = only_operator(data)
-    assert (operator["layer"], operator["runtime_inputs"]) == (layer, [])
-    assert Layer.parse(operator["layer"]).to_json() == layer
+    check_gives_layer(*GOOD[name])
 
 
 def test_whole_entry():

@@ -54,6 +54,15 @@ def reason_of(error: BaseException) -> str:
     return " ".join(str(error).split())[:400] or type(error).__name__
 
 
+def fault_of(test: Callable[[], object]) -> str | None:
+    """Why a self-test fails, or None if it passes."""
+    try:
+        test()
+    except Exception as error:
+        return reason_of(error)
+    return None
+
+
 def default_threads() -> int:
     threads = os.environ.get("PADSERVE_THREADS", "").strip()
     if threads and not (threads.isdecimal() and int(threads) > 0):
@@ -83,19 +92,18 @@ class Host:
 
     def _open_device(self) -> Backend:
         with self._lock:
-            reasons = []
-            for device in (
-                [] if self._device else list_devices(os.environ.get("PADSERVE_OPENCL_DEVICE"), self.cpu.threads)
-            ):
-                try:
-                    backend = device.start()
-                    self._device = backend, race(self.cpu, backend)
-                    break
-                except Exception as error:
-                    reasons.append(f"{device.name}: {reason_of(error)}")
-            if self._device is None:
-                raise BackendUnavailable(f"no OpenCL device works ({'; '.join(reasons)})", "backend")
+            self._device = self._device or self._first_working_device()
             return self._device[0]
+
+    def _first_working_device(self) -> tuple[Backend, Race]:
+        reasons = []
+        for device in list_devices(os.environ.get("PADSERVE_OPENCL_DEVICE"), self.cpu.threads):
+            try:
+                backend = device.start()
+                return backend, race(self.cpu, backend)
+            except Exception as error:
+                reasons.append(f"{device.name}: {reason_of(error)}")
+        raise BackendUnavailable(f"no OpenCL device works ({'; '.join(reasons)})", "backend")
 
 
 @cache
@@ -114,8 +122,5 @@ def survey(find_devices: Callable[[], list[Device]]) -> list[Status]:
 
 
 def _status(name: str, device: Device) -> Status:
-    try:
-        device.start()
-    except Exception as error:
-        return Status(name, device.name, False, reason_of(error))
-    return Status(name, device.name, True)
+    fault = fault_of(device.start)
+    return Status(name, device.name, fault is None, fault)

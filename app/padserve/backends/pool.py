@@ -4,11 +4,12 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from padserve.backends.base import Backend
 from padserve.backends.cpu import CpuBackend
-from padserve.backends.host import BackendName, Device, Status, reason_of
+from padserve.backends.host import BackendName, Device, Status, fault_of, reason_of
 from padserve.backends.reference import ReferenceBackend
 from padserve.backends.selftest import self_test
 from padserve.backends.supervisor import SELF_TEST_SECONDS, Supervisor
@@ -30,7 +31,9 @@ class Pool:
         self._queue_timeout, self._device_timeout = queue_timeout, device_timeout
         self._workers = Workers("padserve-cpu", max(2, threads))
         self._side_worker = Workers("padserve-side", 1)
-        self._faults = {backend: fault for backend in (self.cpu, self.reference) if (fault := _fault_of(backend))}
+        self._faults = {
+            backend: fault for backend in (self.cpu, self.reference) if (fault := fault_of(partial(self_test, backend)))
+        }
         self._no_device = "the search for devices is running"
         threading.Thread(target=self._start_devices, args=[find_devices], name="padserve-start", daemon=True).start()
 
@@ -110,11 +113,3 @@ class Pool:
         for device in self.devices:
             device.tested.wait()
         self.tested.set()
-
-
-def _fault_of(backend: Backend) -> str | None:
-    try:
-        self_test(backend)
-    except Exception as error:
-        return reason_of(error)
-    return None

@@ -40,7 +40,7 @@ class Workers:
 
     def submit(self, work: Callable[[], _T]) -> Job[_T]:
         if self._refusal is not None:
-            raise type(self._refusal)(self._refusal.message)
+            raise self._refusal.fresh()
         if self.queued >= MAX_QUEUED:
             raise Overloaded(f"{MAX_QUEUED} jobs are waiting for a worker already")
         job: Job[_T] = Job()
@@ -71,7 +71,7 @@ class Workers:
             while True:
                 entry = self._jobs.get_nowait()
                 if entry and entry[0].set_running_or_notify_cancel():
-                    entry[0].set_exception(type(refusal)(refusal.message))
+                    entry[0].set_exception(refusal.fresh())
         except queue.Empty:
             for _ in self._threads:
                 self._jobs.put(None)

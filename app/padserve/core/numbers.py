@@ -36,13 +36,6 @@ def read_number(value: Any) -> Number:
     raise ValueError(f"must be a number, not {'null' if value is None else type(value).__name__}")
 
 
-def spell_number(value: Number) -> Number | str:
-    """The number as JSON can hold it."""
-    if not isinstance(value, float) or math.isfinite(value):
-        return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-
 def store_number(value: Number, dtype: DType, field: str) -> bytes:
     """One element's bytes."""
     if not _is_held(value, dtype):

@@ -14,7 +14,7 @@ def inspect_model(data: bytes | memoryview) -> dict[str, Any]:
     try:
         return _inspect(data)
     except PadError as error:
-        refusal = type(error)(error.message, error.field)
+        refusal = error.fresh()
     del data
     raise refusal
 

@@ -52,9 +52,9 @@ class Exchange:
     def codecs(self) -> tuple[Codec, Codec, bytes]:
         return negotiate(self.headers.get(b"content-type", b""), self.headers.get(b"accept", b""))
 
-    @property
-    def has_unread_body(self) -> bool:
-        if not self.channel.has_more or self.channel.take_arrived() is not None:
+    def leaves_body_unread(self) -> bool:
+        """For a request that was answered without its body. One that has wholly arrived is dropped here."""
+        if self.channel.take_arrived() is not None:
             return False
         return self.headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in self.headers
 

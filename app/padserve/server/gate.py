@@ -85,7 +85,7 @@ async def serve(service: Service, endpoint: Endpoint, scope: Scope, receive: Rec
 
         parts, size = reply.parts, sum(map(len, reply.parts))
         headers = [*reply.headers, (b"content-length", b"%d" % size), (b"x-request-id", request_id)]
-        is_unread = channel.has_more and exchange.has_unread_body
+        is_unread = channel.has_more and exchange.leaves_body_unread()
         if is_unread or service.is_draining:
             headers.append((b"connection", b"close"))
         if scope["method"] == "HEAD":
@@ -110,9 +110,8 @@ async def serve(service: Service, endpoint: Endpoint, scope: Scope, receive: Rec
 
 
 def _as_refusal(caught: Exception, request_id: bytes) -> PadError:
-    """A copy with no traceback, which would keep the request's buffers from being reused."""
     if isinstance(caught, PadError):
-        return type(caught)(caught.message, caught.field)
+        return caught.fresh()
     if isinstance(caught, MemoryError) or getattr(caught, "errno", None) == errno.ENOMEM:
         return Overloaded("the server is out of memory")
     log.error(
