@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/python/*.*)
+export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-http bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%

@@ -18,7 +18,7 @@ from timing import HERE, Workload, geometric_mean, load_workloads, numpy_pad, pr
 from variants import VARIANTS
 
 import padserve
-from padserve.backends.host import this_host
+from padserve.backends.registry import local_registry
 
 Row = dict[str, Any]
 _TWO_THREAD_COPY_BYTES = 64 << 20
@@ -187,12 +187,12 @@ def main() -> None:
     options = parser.parse_args()
     prepare_process()
     suite, tables = load_workloads(options.workloads, "cpu"), {}
-    print(f"{processor()}, {this_host().cpu.device}; times in microseconds")
+    print(f"{processor()}, {local_registry().cpu.device}; times in microseconds")
 
     def goals() -> list[Row]:
         has_opencl = True
         try:
-            this_host().choose("opencl", 0)
+            local_registry().choose("opencl", 0)
         except padserve.BackendUnavailable:
             has_opencl = False
         with ThreadPoolExecutor(1) as helper:

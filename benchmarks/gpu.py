@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 import padserve
 from padserve.backends.opencl import find_devices
-from padserve.backends.opencl.jobs import Placement
+from padserve.backends.opencl.grids import Extent
 from padserve.backends.opencl.launch import Launcher, Region
 from padserve.backends.opencl.programs import Programs
 
@@ -132,7 +132,7 @@ def general_kernel(workload: Workload, x: cl.array.Array, y: cl.array.Array) -> 
     """What serves a shape before its own build is ready. Public calls would move on to that build in mid-timing."""
     (plan,) = graph_of(workload).plan(workload.shape, workload.dtype).plans
     launcher = Launcher(Programs(x.context, x.queue.device, background=False), plan)
-    source, out = (Region(array.data, Placement(range(array.nbytes))) for array in (x, y))
+    source, out = (Region(array.data, Extent(range(array.nbytes))) for array in (x, y))
 
     def start() -> cl.array.Array:
         launcher.enqueue(x.queue, source, out)

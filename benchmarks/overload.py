@@ -12,17 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgpack
-from servers import LOAD_CORE, Server, pad_request, started
+from servers import LOAD_CORE, pad_request, started
 from timing import HERE, load_workloads, numpy_pad, random_tensor, show
 
 from padserve.formats.compression import zstd
+from tools.launcher import Process
 
 MIB = 1 << 20
 MSGPACK = {"content-type": "application/vnd.msgpack"}
 Row = dict[str, Any]
 
 
-def ask(server: Server, path: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, bytes, float]:
+def ask(server: Process, path: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, bytes, float]:
     """The seconds count from the end of the upload."""
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
     try:
@@ -75,7 +76,7 @@ def refusals() -> list[Row]:
     }
     with started("padserve") as server:
         cap = server.memory("VmData") + 600 * MIB
-        resource.prlimit(server.pid, resource.RLIMIT_DATA, (cap, cap))
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
         answers = {name: ask(server, "/v1/pad", body, headers) for name, (body, headers) in cases.items()}
     return [{"request": name, "status": status, "ms": 1e3 * seconds} for name, (status, _, seconds) in answers.items()]
 

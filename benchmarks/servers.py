@@ -1,76 +1,32 @@
-"""Server processes for the benchmarks, pinned to one core, on loopback."""
+"""Servers for the benchmarks, pinned to one core, and requests for them."""
 
 import os
-import socket
-import subprocess
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
 
-import httpx
 import msgpack
 from timing import HERE, Workload
 from wire_load import Request, http_request
 
+from tools.launcher import Process, Server, free_port
+
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
 TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+PINNED = ("taskset", "-c", SERVER_CORE)
 
 
-class Server(NamedTuple):
-    port: int
-    pid: int
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def memory(self, field: str) -> int:
-        return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0])
-
-    def forget_peak(self) -> int:
-        """Returns the resident bytes, from which the peak starts again."""
-        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
-        return self.memory("VmRSS")
-
-    def post(self, request: Request) -> bytes:
-        head, _, body = b"".join(request).partition(b"\r\n\r\n")
-        url, headers = (
-            f"http://127.0.0.1:{self.port}{head.split()[1].decode()}",
-            {"content-type": "application/vnd.msgpack"},
-        )
-        return httpx.post(url, content=body, headers=headers, timeout=60, trust_env=False).raise_for_status().content
-
-
-@contextmanager
-def started(kind: str, *arguments: int | str) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def started(kind: str, *arguments: int | str) -> Process:
+    """`kind` is `padserve`, or one of those in wire_peers.py."""
     if kind == "padserve":
-        command, env = ["-m", "padserve", "serve", "--port", port, *arguments], {}
-    else:
-        command, env = [HERE / "wire_peers.py", kind, port, *arguments], TUNED_MALLOC
-    pinned = ["taskset", "-c", SERVER_CORE, sys.executable, *command]
-    with subprocess.Popen(map(str, pinned), env=os.environ | env, stderr=subprocess.DEVNULL) as process:
-        try:
-            while not is_ready(kind, port):
-                assert process.poll() is None, f"the {kind} server did not start"
-                time.sleep(0.01)
-            yield Server(port, process.pid)
-        finally:
-            process.terminate()
+        return Server(*arguments, env={}, prefix=PINNED)
+    port = free_port()
+    command = [*PINNED, sys.executable, HERE / "wire_peers.py", kind, port, *arguments]
+    return Process(command, port, TUNED_MALLOC, ready_path=None)
 
 
-def is_ready(kind: str, port: int) -> bool:
-    with socket.socket() as probe:
-        if probe.connect_ex(("127.0.0.1", port)):
-            return False
-        if kind != "padserve":
-            return True
-        probe.sendall(b"GET /health/ready HTTP/1.1\r\n\r\n")
-        return probe.recv(4096).startswith(b"HTTP/1.1 200")
+def post(server: Process, request: Request) -> bytes:
+    head, _, body = b"".join(request).partition(b"\r\n\r\n")
+    headers = {"content-type": "application/vnd.msgpack"}
+    return server.http.post(head.split()[1].decode(), content=body, headers=headers).raise_for_status().content
 
 
 def pad_request(workload: Workload, data: bytes) -> Request:

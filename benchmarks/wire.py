@@ -11,9 +11,11 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from servers import LOAD_CORE, Server, pad_request, started
+from servers import LOAD_CORE, pad_request, post, started
 from timing import HERE, Workload, load_workloads, numpy_pad, processor, random_tensor, show
 from wire_load import Request, generate, http_request
+
+from tools.launcher import Process
 
 CONNECTIONS = 8
 Row = dict[str, Any]
@@ -30,7 +32,9 @@ def new_shapes(workload: Workload, data: bytes) -> Iterator[Request]:
         yield pad_request(changed, memoryview(data)[: len(data) // (height * width) * rows * columns])
 
 
-def compare(name: str, entrants: dict[str, tuple[Server, Iterator[Request]]], seconds: float, rounds: int) -> list[Row]:
+def compare(
+    name: str, entrants: dict[str, tuple[Process, Iterator[Request]]], seconds: float, rounds: int
+) -> list[Row]:
     """Entrants take turns, and the median round counts. The first is the one that the others are a multiple of."""
     measured: dict[str, list[Row]] = {label: [] for label in entrants}
     for _ in range(rounds):
@@ -49,7 +53,7 @@ def compare(name: str, entrants: dict[str, tuple[Server, Iterator[Request]]], se
     ]
 
 
-def throughput(workload: Workload, baseline: Server, ours: Server, seconds: float, rounds: int) -> list[Row]:
+def throughput(workload: Workload, baseline: Process, ours: Process, seconds: float, rounds: int) -> list[Row]:
     x = random_tensor(workload)
     data, expected = x.tobytes(), numpy_pad(x, workload).tobytes()
     request = pad_request(workload, data)
@@ -57,8 +61,8 @@ def throughput(workload: Workload, baseline: Server, ours: Server, seconds: floa
         key: ",".join(map(str, np.ravel(workload[key]))) for key in ("dtype", "shape", "paddings", "mode", "pad_value")
     }
     raw = http_request("/v1/pad/raw?" + "&".join(map("=".join, flat.items())), data)
-    assert all(msgpack.unpackb(server.post(request))["tensor"]["data"] == expected for server in (baseline, ours))
-    assert ours.post(raw) == expected
+    assert all(msgpack.unpackb(post(server, request))["tensor"]["data"] == expected for server in (baseline, ours))
+    assert post(ours, raw) == expected
     with started("ceiling", sum(map(len, request)), len(expected)) as ceiling:
         entrants = {
             "baseline": (baseline, repeat(request)),
@@ -69,7 +73,7 @@ def throughput(workload: Workload, baseline: Server, ours: Server, seconds: floa
         return compare(workload["name"], entrants, seconds, rounds)
 
 
-def beside_large(ours: Server, small: Workload, large: Workload, seconds: float) -> list[Row]:
+def beside_large(ours: Process, small: Workload, large: Workload, seconds: float) -> list[Row]:
     requests = [pad_request(workload, random_tensor(workload).tobytes()) for workload in (large, small)]
     health = [b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"]
     alone = generate(ours.port, [repeat(requests[0])], seconds).latencies[0]

@@ -23,23 +23,24 @@ import msgpack
 import numpy as np
 
 with atheris.instrument_imports(include=["padserve"]):
-    from padserve.backends.base import as_bytes
     from padserve.backends.cpu import CpuBackend
     from padserve.backends.reference import ReferenceBackend
+    from padserve.core.memory import as_bytes
     from padserve.core.pipeline import plan_layers
     from padserve.errors import PadError
-    from padserve.formats import compression, json_payloads
-    from padserve.formats.codec import Codec
+    from padserve.formats import compression
+    from padserve.formats.codecs import json_data
+    from padserve.formats.codecs.base import Codec
+    from padserve.formats.codecs.json import JSON
+    from padserve.formats.codecs.msgpack import MSGPACK
     from padserve.formats.inference import split_body
-    from padserve.formats.json_codec import JSON
-    from padserve.formats.msgpack_codec import MSGPACK
     from padserve.formats.npy import NpyPayload
     from padserve.formats.payloads import BytesPayload
-    from padserve.formats.query import read_query, split_tensor
-    from padserve.formats.requests import PadRequest
+    from padserve.formats.query import read_query, to_request
+    from padserve.formats.schemas.requests import PadRequest
 
 _MOST_BYTES = 1 << 16
-json_payloads.PIECE_BYTES = 48  # so that short inputs are cut into pieces too
+json_data.PIECE_BYTES = 48  # so that short inputs are cut into pieces too
 
 
 def carry_out(request: PadRequest) -> np.ndarray:
@@ -69,11 +70,11 @@ def fuzz_codec(codec: Codec, library: Callable[[bytes], Any], body: bytes) -> No
 
 def fuzz_query(query: bytes) -> None:
     fields = read_query(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
-    carry_out(PadRequest.parse({"tensor": split_tensor(fields, BytesPayload(memoryview(bytes(range(24))))), **fields}))
+    carry_out(to_request(fields, BytesPayload(memoryview(bytes(range(24))))))
 
 
 def fuzz_npy(file: bytes) -> None:
-    carry_out(PadRequest.parse({"tensor": split_tensor({}, NpyPayload(memoryview(file))), "paddings": 1}))
+    carry_out(to_request({"paddings": 1}, NpyPayload(memoryview(file))))
 
 
 def fuzz_inference(data: bytes) -> None:

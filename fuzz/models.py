@@ -15,11 +15,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["padserve", "tomllib"]):
+    import padserve.models.tflite.pads  # noqa: F401  It is loaded here so that it is instrumented.
     from padserve.core.layer import Layer
     from padserve.errors import InvalidRequest, MalformedBody, TooLarge
-    from padserve.models import onnx_pads, tflite_pads  # noqa: F401  (loaded here, to be instrumented)
     from padserve.models.inspection import inspect_model
     from padserve.models.named import parse_toml
+    from padserve.models.onnx import pads as onnx_pads
 
 from tests.models import onnx_cases, tflite_cases
 

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -120,3 +121,23 @@ def test_help_and_version_load_nothing_heavy(flags, words):
     )
     assert words in done.stdout
     assert not any(f" {name}\n" in done.stderr for name in ("numpy", "pydantic", "fastapi", "httpx"))
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_an_output_keeps_its_mode_and_may_have_a_long_name(files, mode):
+    target = files[1].with_name("x" * 255)
+    target.touch()
+    target.chmod(mode)
+    assert run("pad", files[0], target, "--paddings", 1).exit_code == 0
+    assert (np.load(target).shape, target.stat().st_mode & 0o777) == ((4, 5), mode)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_leaves_no_partial_file(files, number):
+    prelude = (
+        "import os, signal; signal.signal(signal.SIGINT, signal.default_int_handler); signal.signal(1, signal.SIG_DFL)"
+    )
+    script = f"{prelude}; os.fsync = lambda _: signal.raise_signal({number}); from padserve.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", script, "pad", *files, "--paddings", "1"], check=False)
+    assert done.returncode
+    assert list(files[0].parent.iterdir()) == [files[0]]

@@ -1,4 +1,5 @@
 import asyncio
+import random
 
 import httpx
 import ml_dtypes
@@ -101,3 +102,45 @@ def test_retries_are_bounded_and_honour_retry_after(monkeypatch, retry_after, pa
 def test_no_server():
     with padserve.Client(f"http://127.0.0.1:{free_port()}", retries=1) as client, pytest.raises(padserve.Unreachable):
         client.health()
+
+
+NANS = {
+    "float16": 0xFC01,
+    "bfloat16": 0x7F81,
+    "float32": 0x7F800001,
+    "float64": 0x7FF0000000000001,
+    "float8_e5m2": 0x7D,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "bits"), NANS.items())
+def test_a_nan_as_the_value_keeps_its_bits(call, name, bits):
+    dtype = np.dtype(name)
+    nan, empty = np.array([bits], f"u{dtype.itemsize}").view(dtype), np.empty((0, 1), dtype)
+    for value in ({"pad_value": nan[0]}, {"channel_values": nan}):
+        for pad in (padserve.pad, lambda *arguments, **keywords: call("pad", *arguments, **keywords)):
+            assert pad(empty, [[1, 0], [0, 0]], **value).tobytes() == nan.tobytes()
+
+
+def test_cancelled_calls_cost_no_connection(server):
+    """With a pool of two connections, each one that is lost soon shows."""
+    generator, tensor = random.Random(0), np.zeros(160_000, np.uint8)
+
+    async def keep_cancelling(client):
+        for _ in range(100):
+            call = asyncio.ensure_future(client.pad(tensor, 1))
+            for _ in range(generator.randrange(60)):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+
+    async def scenario():
+        async with padserve.AsyncClient(server.url, timeout=20, limits=httpx.Limits(max_connections=2)) as client:
+            await asyncio.gather(*(keep_cancelling(client) for _ in range(3)))
+            assert (await client.pad([1], 1)).tolist() == [0, 1, 0]
+            while len(asyncio.all_tasks()) > 1:
+                await asyncio.sleep(0.01)
+            assert all(connection.is_idle() for connection in client._http._transport._pool.connections)
+
+    asyncio.run(scenario())

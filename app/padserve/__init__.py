@@ -3,7 +3,6 @@
 Names load on first use, so that importing the package, or asking the command line for help, costs nothing.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from padserve.errors import (
@@ -19,12 +18,13 @@ from padserve.errors import (
     Unauthorized,
     Unreachable,
 )
+from padserve.loading import load as _load
 
 if TYPE_CHECKING:
-    from padserve.batching import collate
+    from padserve.api.batching import collate
+    from padserve.api.graph import ConfiguredGraph, Graph, PadLayer
+    from padserve.api.padding import pad
     from padserve.client import AsyncClient, Client
-    from padserve.graph import Graph, PadLayer
-    from padserve.padding import pad
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "BackendFailed",
     "BackendUnavailable",
     "Client",
+    "ConfiguredGraph",
     "Graph",
     "InvalidRequest",
     "MalformedBody",
@@ -50,10 +51,11 @@ __all__ = [
 _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
-    "Graph": "graph",
-    "PadLayer": "graph",
-    "collate": "batching",
-    "pad": "padding",
+    "ConfiguredGraph": "api.graph",
+    "Graph": "api.graph",
+    "PadLayer": "api.graph",
+    "collate": "api.batching",
+    "pad": "api.padding",
 }
 
 if not TYPE_CHECKING:
@@ -61,7 +63,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'padserve' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"padserve.{_HOMES[name]}"), name)
+        globals()[name] = value = getattr(_load(f"padserve.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

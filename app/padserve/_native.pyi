@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from padserve.backends.base import Memory
 from padserve.core.dtypes import Array
+from padserve.core.memory import Memory
 from padserve.core.plan import Axis
 
 def instruction_sets() -> tuple[str, ...]:

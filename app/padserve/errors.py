@@ -18,6 +18,10 @@ class PadError(Exception):
         """The same error, seen from the object that holds the field."""
         return type(self)(f"{parent}: {self.message}", f"{parent}.{self.field}" if self.field else parent)
 
+    def at(self, field: str | None) -> Self:
+        """The same error, for a door that has another name for the field."""
+        return type(self)(self.message, field)
+
     def fresh(self) -> Self:
         """The same error with no traceback, whose frames would keep a request's buffers alive."""
         return type(self)(self.message, self.field)

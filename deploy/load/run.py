@@ -8,19 +8,44 @@ from functools import partial
 from pathlib import Path
 
 from failover import failover
-from processes import Replica
+from processes import replica
+from slow import BUDGET, CROWDS, observe
 from soak import soak
 from swarm import Load, Result, judge, swarm
 
+_PATIENCE_SECONDS = 2
+
 
 def mix(load: Load) -> Result:
-    with Replica(load.folder / "server.log") as server, swarm(server.url, load):
+    with replica(load.folder / "server.log") as server, swarm(server.url, load):
         pass
     return judge(load)
 
 
+def slow(load: Load) -> Result:
+    """Each crowd in turn, for the length of the load, with locust's users beside it all."""
+    figures: dict[str, object] = {}
+    faults = []
+    with replica(load.folder / "server.log") as server:
+        for name, crowd in CROWDS.items():
+            with swarm(server.url, load):
+                seen = observe(server, crowd, load.seconds)
+            milliseconds = {probe: round(1e3 * seconds) for probe, seconds in seen.slowest_seconds.items()}
+            figures[name] = {"slowest_ms": milliseconds, "growth_mib": seen.growth >> 20, **judge(load).figures}
+            failed = {
+                "a request took too long": max(seen.slowest_seconds.values()) > _PATIENCE_SECONDS,
+                f"requests beside it got {seen.probe_outcomes}": seen.probe_outcomes != {"right"},
+                f"its own clients got {seen.crowd_outcomes}": not seen.crowd_outcomes <= {"right", "left"},
+                "memory grew past 1.5 times the budget": server.peak_rss > 1.5 * BUDGET,
+                **dict.fromkeys(judge(load).faults, True),
+            }
+            faults += [f"{name}: {fault}" for fault, is_so in failed.items() if is_so]
+    return Result(figures, faults)
+
+
 SCENARIOS = {
     "mix": (mix, 30),
+    "slow": (slow, 15),
     "restart": (partial(failover, number=signal.SIGTERM), 120),
     "kill": (partial(failover, number=signal.SIGKILL), 120),
     "soak": (soak, 600),
@@ -41,11 +66,14 @@ def main() -> int:
         nargs="?",
         choices=SCENARIOS,
         default="mix",
-        help="mix (default): one server. restart, kill: SIGTERM or SIGKILL for each of two replicas behind nginx. "
+        help="mix (default): one server. slow: the same beside slow and heavy clients. "
+        "restart, kill: SIGTERM or SIGKILL for each of two replicas behind nginx. "
         "soak: one server under a memory cap, with refusals and hang-ups",
     )
     parser.add_argument("--users", type=_positive, default=16, help="each sends up to 5 requests a second [16]")
-    parser.add_argument("--seconds", type=_positive, help="[mix 30, restart and kill 120, soak 600]")
+    parser.add_argument(
+        "--seconds", type=_positive, help="[mix 30, slow 15 for each crowd, restart and kill 120, soak 600]"
+    )
     parser.add_argument("--reports", type=Path, default=Path("reports"), help="[reports]")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the children are stopped too

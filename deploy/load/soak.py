@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from processes import Replica
+from processes import replica
 from swarm import Load, Result, judge, swarm
+
+from tools.launcher import Server
 
 _MIB = 1 << 20
 _BUDGET_MIB, _DATA_LIMIT_MIB = 256, 1024
@@ -23,12 +25,12 @@ class Usage(NamedTuple):
     descriptors: int
 
 
-def _usage(server: Replica) -> Usage:
+def _usage(server: Server) -> Usage:
     process = psutil.Process(server.process.pid)
     return Usage(round(process.memory_info().rss / _MIB, 1), process.num_fds())
 
 
-def _usage_under(load: Load, server: Replica) -> list[Usage]:
+def _usage_under(load: Load, server: Server) -> list[Usage]:
     """A sample each second."""
     samples = []
     with swarm(server.url, load, _USERS) as locust:
@@ -38,7 +40,7 @@ def _usage_under(load: Load, server: Replica) -> list[Usage]:
     return samples
 
 
-def _usage_at_rest(server: Replica) -> Usage:
+def _usage_at_rest(server: Server) -> Usage:
     time.sleep(_REST_SECONDS)
     return _usage(server)
 
@@ -50,7 +52,7 @@ def _write_samples(samples: list[Usage], path: Path) -> None:
 
 def soak(load: Load) -> Result:
     cap = ["prlimit", f"--data={_DATA_LIMIT_MIB * _MIB}"]
-    with Replica(load.folder / "server.log", f"--max-inflight-bytes={_BUDGET_MIB}MiB", prefix=cap) as server:
+    with replica(load.folder / "server.log", f"--max-inflight-bytes={_BUDGET_MIB}MiB", prefix=cap) as server:
         _usage_under(load._replace(seconds=min(60, load.seconds)), server)  # fills the bounded caches
         early_faults = [f"in the warm-up, {fault}" for fault in judge(load, ["hung up"]).faults]
         before = _usage_at_rest(server)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from processes import environment_without_settings
+from tools.launcher import environment_without_settings
 
 _LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 _FINISH_SECONDS = 70

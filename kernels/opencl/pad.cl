@@ -41,9 +41,9 @@ INLINE global const uchar* fill_at(PLAN_SPACE Plan* plan, global const uchar* fi
 // The second dimension counts the items of a batch: each has its own plan, and their outputs follow one another.
 // The fill lies behind the last plan.
 kernel void pad(global const uchar* restrict source, global uchar* restrict out, global const Plan* restrict plans,
-                offset8 job) {
-    offset source_first = job.s1, source_bytes = job.s2, source_step = job.s3;
-    offset out_first = job.s5, out_bytes = job.s6, out_step = job.s7;
+                offset8 grid) {
+    offset source_first = grid.s1, source_bytes = grid.s2, source_step = grid.s3;
+    offset out_first = grid.s5, out_bytes = grid.s6, out_step = grid.s7;
     offset id = get_global_id(0);
 #ifdef PLAN
     constant Plan* plan = &fixed_plan;
@@ -51,8 +51,8 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
     global const Plan* plan = plans + get_global_id(1);
     out += get_global_id(1) * out_bytes;
 #endif
-    source += job.s0;
-    out += job.s4;
+    source += grid.s0;
+    out += grid.s4;
     global const uchar* fill = (global const uchar*)(plans + get_global_size(1));
     fill += -(uint)(uintptr_t)fill % VECTOR;
 

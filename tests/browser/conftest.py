@@ -12,7 +12,7 @@ _MOUNTED = f"""
 import sys, uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount
-from padserve.server.app import create_app
+from padserve.server.http.app import create_app
 
 app = create_app()
 # The second mount answers the readiness probe.

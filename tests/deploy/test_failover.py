@@ -26,33 +26,30 @@ class Cluster:
 
     def check(self, call):
         reply = self.post(call)
-        assert reply.status_code == call.status, self.proxy.log.read_text()
+        assert reply.status_code == call.status, self.proxy.log
         assert call.is_right(reply.content)
 
     def check_until_retried(self, status):
         """Ends once nginx has met `status` from one replica and turned to the other."""
-        before = retries_in(self.proxy.log)[status]
+        before = retries_in(self.proxy.log_path)[status]
 
         def is_retried():
             self.check(traffic.camera_frame())
-            return retries_in(self.proxy.log)[status] > before
+            return retries_in(self.proxy.log_path)[status] > before
 
         wait_until(is_retried)
 
 
 def revive(replicas, index):
     replicas[index].stop()
-    replicas[index] = Server(port=replicas[index].port)
+    replicas[index].start()
 
 
 @pytest.fixture(scope="module")
 def replicas():
     need_program("nginx")
     with Server() as first, Server() as second:
-        current = [first, second]
-        yield current
-        for replica in current:
-            replica.stop()
+        yield [first, second]
 
 
 @pytest.fixture
@@ -112,7 +109,7 @@ def test_requests_held_by_a_killed_replica_go_to_the_other(cluster):
             victim.process.wait()
     for check in checks:
         check.result()
-    wait_until(lambda: retries_in(cluster.proxy.log)["502"])
+    wait_until(lambda: retries_in(cluster.proxy.log_path)["502"])
 
 
 def test_an_outage_is_a_503_that_ends_as_soon_as_a_replica_is_back(cluster):

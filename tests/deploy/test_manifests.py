@@ -7,10 +7,10 @@ import yaml
 from pydantic import ByteSize, TypeAdapter
 
 from padserve.cli.serve import serve
-from padserve.server.metrics import Metrics
-from padserve.server.routes import ENDPOINTS
+from padserve.server.http.routes import ENDPOINTS
 from padserve.server.run import _KEEP_ALIVE_SECONDS, DRAIN_SECONDS
-from padserve.server.settings import Settings
+from padserve.service.metrics import Metrics
+from padserve.service.settings import Settings
 from tests.support.needs import ROOT
 
 MIB = 1 << 20

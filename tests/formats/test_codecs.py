@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from padserve import InvalidRequest, MalformedBody, PadError, TooLarge
-from padserve.backends.base import as_bytes
-from padserve.formats.json_codec import JSON
-from padserve.formats.msgpack_codec import MSGPACK
-from padserve.formats.requests import PadRequest
+from padserve.core.memory import as_bytes
+from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.schemas.requests import PadRequest
 
 ENCODERS = {
     "json": (JSON, lambda document: json.dumps(document).encode()),

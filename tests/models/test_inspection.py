@@ -9,11 +9,12 @@ from padserve.core.layer import Layer
 from padserve.errors import InvalidRequest, MalformedBody, PadError
 from padserve.models.inspection import inspect_model
 from tests.models import tflite_cases
+from tests.support.needs import need_module
 
 
 @pytest.fixture(params=["tflite", "onnx"])
 def files(request):
-    pytest.importorskip(request.param)
+    need_module(request.param)
     return [data for data, _ in import_module(f"tests.models.{request.param}_cases").GOOD.values()]
 
 

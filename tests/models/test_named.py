@@ -8,7 +8,7 @@ from padserve.errors import PadError
 from padserve.models.named import load_models
 from tests.models.tflite_cases import PAIRS
 from tests.models.tflite_files import Graph, build, pad_graph
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, need_module
 
 LAYER = "[[layers]]\npaddings = 1\n"
 
@@ -142,7 +142,7 @@ def test_operators_keep_their_numbers_when_one_is_left_out(load, caplog):
 
 
 def test_an_onnx_file(load):
-    pytest.importorskip("onnx")
+    need_module("onnx")
     from tests.models.onnx_cases import GOOD
 
     data, layer = GOOD["torch chain"]

@@ -4,8 +4,9 @@ import pytest
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.models import limits
 from tests.models.running import check_gives_layer, only_operator, operators
+from tests.support.needs import need_module
 
-onnx = pytest.importorskip("onnx")
+onnx = need_module("onnx")
 
 from tests.models.onnx_cases import AMOUNTS, FROM_WIDTH, GOOD, PAD, PADS, STORED_PADS, TORCH_CHAIN, choose  # noqa: E402
 from tests.models.onnx_files import build, function, ints, parse  # noqa: E402
@@ -106,7 +107,7 @@ def test_external_data_is_never_followed(holder, tmp_path):
     tensor.data_location = onnx.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value="pads.bin")
     (tmp_path / "pads.bin").write_bytes(np.array(AMOUNTS).tobytes())
-    from padserve.models.onnx_pads import read_pads  # In this process, where the path would lead to the file.
+    from padserve.models.onnx.pads import read_pads  # In this process, where the path would lead to the file.
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)

@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from padserve.errors import MalformedBody, TooLarge
-from padserve.models.onnx_process import READER
+from padserve.models.onnx.process import READER
 from tests.models.running import only_operator
+from tests.support.needs import need_module
 
-pytest.importorskip("onnx")
+need_module("onnx")
 
-from tests.models.onnx_cases import GOOD
+from tests.models.onnx_cases import GOOD  # noqa: E402
 
 DATA, LAYER = GOOD["opset 18"]
 
@@ -38,7 +39,7 @@ def test_a_child_that_died_while_idle_is_replaced():
 def test_an_idle_child_is_stopped(monkeypatch):
     only_operator(DATA)
     process = READER._child.process
-    monkeypatch.setattr("padserve.models.onnx_process._IDLE_SECONDS", 0)
+    monkeypatch.setattr("padserve.models.onnx.process._IDLE_SECONDS", 0)
     only_operator(DATA)
     READER._idle_timer.join()
     assert process.returncode is not None

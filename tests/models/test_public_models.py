@@ -5,11 +5,11 @@ import pytest
 
 from padserve.errors import MalformedBody
 from tests.models.running import only_operator, operators, run_operator, sample
-from tests.support.needs import SHARED, shared_lines
+from tests.support.needs import SHARED, need_module, shared_lines
 
 
 def _files(suffix):
-    pytest.importorskip(suffix)
+    need_module(suffix)
     records = [record for record in shared_lines("models/expected.jsonl") if record["file"].endswith(suffix)]
     assert records
     return [(record, (SHARED / "models" / record["file"]).read_bytes()) for record in records]

@@ -1,10 +1,10 @@
 """Runs a model file, or one pad, in the runtime that defines it. None stands for a refusal."""
 
-import pytest
+from tests.support.needs import need_module
 
 
 def litert(data, tensor):
-    module = pytest.importorskip("ai_edge_litert.interpreter")
+    module = need_module("ai_edge_litert.interpreter")
     try:
         interpreter = module.Interpreter(
             model_content=data, experimental_op_resolver_type=module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -18,7 +18,7 @@ def litert(data, tensor):
 
 
 def onnx_runtime(data, tensor):
-    module = pytest.importorskip("onnxruntime")
+    module = need_module("onnxruntime")
     options = module.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     errors = module.capi.onnxruntime_pybind11_state
@@ -30,7 +30,7 @@ def onnx_runtime(data, tensor):
 
 
 def pytorch(tensor, paddings, mode, value):
-    torch = pytest.importorskip("torch")
+    torch = need_module("torch")
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     try:
         return torch.nn.functional.pad(torch.from_numpy(tensor), paddings, mode, value).numpy()

@@ -10,6 +10,7 @@ import padserve
 from tests.models import tflite_files
 from tests.models.running import sample
 from tests.peers import runtimes
+from tests.support.needs import need_module
 
 pytestmark = pytest.mark.peers
 CASES = 500
@@ -67,7 +68,7 @@ def test_tflite(mode):
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
 def test_onnx(mode):
-    pytest.importorskip("onnx")
+    need_module("onnx")
     from tests.models.onnx_files import build, ints
 
     outcomes, rng = Counter(), random.Random(0)

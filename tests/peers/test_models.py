@@ -8,10 +8,11 @@ import pytest
 from tests.models import tflite_cases
 from tests.models.running import only_operator, operators, run_operator, sample
 from tests.peers import runtimes
+from tests.support.needs import need_module
 
-pytest.importorskip("onnx")
+need_module("onnx")
 
-from tests.models import onnx_cases
+from tests.models import onnx_cases  # noqa: E402
 
 pytestmark = pytest.mark.peers
 
@@ -40,7 +41,7 @@ def test_onnx_runtime(name):
 @pytest.mark.parametrize("amounts_from_shape", [False, True])
 def test_pytorch_export(opset, mode, amounts_from_shape):
     """Two pads in a row with an open batch, and no folding by the exporter."""
-    torch = pytest.importorskip("torch")
+    torch = need_module("torch")
 
     class TwoPads(torch.nn.Module):
         def forward(self, x):

@@ -1,5 +1,8 @@
+import signal
 import ssl
 import subprocess
+import sys
+import time
 
 import httpx
 import numpy as np
@@ -148,3 +151,61 @@ def test_tls(tmp_path):
         for array in (LARGE[:5], LARGE, LARGE[:5], np.tile(LARGE, 6)):
             reply = server.post_msgpack("/v1/pad", {"tensor": tensor_of(array), "paddings": 1})
             assert np.array_equal(padded_array(reply.content), np.pad(array, 1))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_live_unix_socket_is_left_alone_and_a_dead_one_replaced(tmp_path, workers):
+    path = tmp_path / "s"
+    client = {"transport": httpx.HTTPTransport(uds=str(path))}
+    with Server("--uds", path, client=client) as server:
+        for flags in ([], ["--models", tmp_path / "absent"]):
+            command = [sys.executable, "-m", "padserve", "serve", "--uds", path, "--workers", str(workers), *flags]
+            second = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+            assert (second.returncode, "in use" in second.stderr) == (1, True)
+            assert server.readiness() == 200
+        server.stop(signal.SIGKILL)
+        assert path.is_socket()
+        server.start()
+
+
+def test_a_long_job_is_no_hang(opencl):
+    with Server("--device-timeout", 1, env={}) as server:
+        reply = server.http.post(
+            "/v1/pad/raw?dtype=uint8&shape=1&paddings=0,200000000&mode=wrap&backend=opencl", content=b"x"
+        )
+        assert reply.content == b"x" * 200_000_001
+        assert opencl_status(server)["available"]
+
+
+def test_a_benchmark_stops_at_its_limit_and_leaves_the_device_in_service(opencl):
+    script = (
+        "from padserve.service import benchmark as b; b._STOPPING_SECONDS = 9.3; from padserve.cli import main; main()"
+    )
+    with Server(command=("-c", script, "serve"), env={}) as server:
+        asked = {"shape": [1], "paddings": [0, 60_000_000], "mode": "wrap", "backends": ["opencl", "reference"] * 4}
+        assert "would pass its limit" in server.http.post("/v1/benchmark", json=asked).json()["error"]
+        assert opencl_status(server)["available"]
+
+
+def test_an_untested_uvicorn_serves_over_plain_asgi():
+    script = "import uvicorn; uvicorn.__version__ = '9.0.0'; from padserve.cli import main; main()"
+    with Server(command=("-c", script, "serve")) as server:
+        assert backend_that_pads(server, "auto") == "cpu"
+        assert "plain ASGI" in server.log
+        assert server.stop() == 0
+
+
+def test_a_hang_up_under_middleware_is_quiet():
+    with Server(command=("-m", "uvicorn", "tests.support.mounted:with_middleware", "--app-dir", ROOT)) as server:
+        body, expected = pad_case(0, 3_000_000)
+        for sent in (10, 100_000, len(body)):
+            with Connection(server, window=4096) as connection:
+                connection.send(head(length=len(body)) + body[:sent])
+                wait_until(lambda: server.metric("padserve_requests_in_progress") or sent == len(body))  # noqa: B023
+            wait_until(lambda: server.metric("padserve_requests_in_progress") == 0)
+        with Connection(server) as connection:
+            connection.send(head(length=len(body)) + body[:70_000])
+            time.sleep(0.6)
+            assert np.array_equal(padded_array(connection.ask(body[70_000:]).body), expected)
+        assert server.metric('padserve_requests_total{route="/v1/pad",status="499"}') >= 2
+        assert "Traceback" not in server.log

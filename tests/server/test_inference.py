@@ -114,3 +114,62 @@ def test_statuses(server, request_, tail, status):
     text = json.dumps(request_).encode()
     headers = {"Inference-Header-Content-Length": str(len(text))}
     assert server.http.post("/v2/models/pad/infer", content=text + tail, headers=headers).status_code == status
+
+
+def infer(server, model="pad", headers=None, **request):
+    return server.http.post(f"/v2/models/{model}/infer", json={"inputs": [DATA, PADS], **request}, headers=headers)
+
+
+@pytest.mark.parametrize("parameters", [{"pad_value": 114}, {"pad_value": "114.0"}, {"real_pad_value": 114}])
+def test_a_value_as_a_parameter(server, parameters):
+    assert infer(server, parameters=parameters).json()["outputs"][0]["data"] == [114, 1, 114]
+
+
+@pytest.mark.parametrize(
+    ("model", "request_", "field"),
+    [
+        ("pad", {"outputs": [{"name": "output", "parameters": {"shared_memory_region": "r"}}]}, "shared_memory_region"),
+        ("pad", {"inputs": [DATA | {"parameters": {"shared_memory_region": "r"}}, PADS]}, "shared_memory_region"),
+        ("pad", {"outputs": [{"name": "output", "parameters": {"classification": 2}}]}, "classification"),
+        ("pad", {"parameters": {"fit_shape": 8}}, "fit_shape"),
+        (
+            "pad",
+            {"parameters": {"pad_value": 1}, "inputs": [DATA, PADS, DATA | {"name": "constant_value"}]},
+            "pad_value",
+        ),
+        ("multiple32", {"parameters": {"mode": "edge"}, "inputs": [DATA]}, "mode"),
+    ],
+)
+def test_a_known_parameter_is_never_ignored(server, model, request_, field):
+    error = infer(server, model, **request_).json()
+    assert (error["code"], error["field"].rpartition(".")[2]) == ("invalid_request", field)
+    assert field in error["error"]
+
+
+def test_a_named_model_takes_its_input_under_any_name(server):
+    given = {"name": "input_ids", "datatype": "INT64", "shape": [1], "data": [7]}
+    assert infer(server, "tokens_left", inputs=[given]).json()["outputs"][0]["data"] == [0] * 127 + [7]
+
+
+def test_replies_are_compressed_only_by_choice(server):
+    gzip = {"accept-encoding": "gzip"}
+    assert "content-encoding" not in infer(server, headers=gzip).headers
+    with Server("--compress-replies") as compressing:
+        for _ in range(3):
+            reply = infer(compressing, headers=gzip)
+            assert (reply.headers["content-encoding"], reply.json()["outputs"][0]["data"]) == ("gzip", [0, 1, 0])
+        assert "content-encoding" not in infer(compressing).headers
+
+
+@pytest.mark.parametrize(
+    ("model", "shapes"),
+    [
+        ("letterbox640", [[-1, -1, 3], [640, 640, 3], [3, 2]]),
+        ("tokens_left", [[-1], [128], [1, 2]]),
+        ("whisper30s", [[-1], [480_000], [1, 2]]),
+        ("multiple32", [[-1] * 4, [-1] * 4, [4, 2]]),
+    ],
+)
+def test_metadata_has_the_lengths_that_a_model_fixes(client, model, shapes):
+    metadata = client.get_model_metadata(model)
+    assert [tensor["shape"] for tensor in metadata["inputs"] + metadata["outputs"]] == shapes

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from padserve.server.routes import ENDPOINTS
+from padserve.server.http.routes import ENDPOINTS
 from tests.support.server import Server
 
 

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from padserve.server import Settings
-from padserve.server.routes import ENDPOINTS
+from padserve.server.http.routes import ENDPOINTS
 from padserve.server.run import warn_if_exposed
 from tests.support.server import NO_OPENCL, Server, wait_until
 from tests.support.wire import Connection, head, pad_case, request
@@ -83,3 +83,32 @@ def test_metrics_count_and_no_client_adds_a_series():
     assert grown["padserve_errors_total", "not_found"] == 10
     assert grown["padserve_received_bytes_total",] == 5 * len(body)
     assert (after["padserve_backend_up", "cpu"], after["padserve_backend_up", "opencl"]) == (1, 0)
+
+
+def test_a_refusal_by_the_protocol_has_an_id_and_is_counted(server):
+    before = server.metric('padserve_errors_total{code="malformed_body"}')
+    with Connection(server) as connection:
+        request_id = connection.ask(b"\x16\x03\x01 hello\r\n\r\n").headers["x-request-id"]
+        wait_until(lambda: request_id in server.log)
+    with Connection(server) as connection:
+        assert (
+            connection.ask(head("/v1/pad", 1, "X-Request-Id: mine", "A: 1", "B\0: 1")).headers["x-request-id"] == "mine"
+        )
+    assert server.metric('padserve_errors_total{code="malformed_body"}') == before + 2
+
+
+def test_a_probe_is_no_overload():
+    with Server() as server, Connection(server) as under_way:
+        under_way.send(head(length=10))
+        wait_until(lambda: server.metric("padserve_requests_in_progress"))
+        server.process.terminate()
+        wait_until(lambda: server.readiness() == 503)
+        for path in ("/health/ready", "/v2/health/ready", "/v2/models/pad/ready"):
+            assert server.http.get(path).json()["code"] == "overloaded"
+        assert server.metric("padserve_errors_total") == 0
+
+
+def test_a_final_slash_is_no_redirect_to_another_scheme(server):
+    assert server.http.post("/v1/pad/", json=REQUEST).json()["tensor"]["data"] == [0, 987654, 0]
+    assert server.http.get("/v2/models/pad/").json()["name"] == "pad"
+    assert server.http.get("/docs/").headers["location"] == "../docs"

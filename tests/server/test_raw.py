@@ -1,5 +1,6 @@
 import io
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -80,3 +81,15 @@ def test_npy_files(server, dtype, order, backend):
 )
 def test_npy_refusals(server, file, query, status):
     assert server.http.post(f"/v1/pad/raw?paddings=1{query}", content=file, headers=NPY).status_code == status
+
+
+def test_a_bfloat16_file_is_told_what_is_wrong(server):
+    reply = server.http.post("/v1/pad/raw?paddings=1", content=saved(np.ones(2, ml_dtypes.bfloat16)), headers=NPY)
+    assert "how NumPy saves bfloat16" in reply.json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("query", "words"), [("value=1", "did you mean 'pad_value'"), ("pad_value=1,2", "channel_values")]
+)
+def test_hints(server, query, words):
+    assert words in server.http.post(f"/v1/pad/raw?{SQUARE}&paddings=1&{query}", content=b"abcd").json()["error"]

@@ -178,3 +178,10 @@ def test_benchmark(server):
         {"dtype": "bf16", "shape": [9], "paddings": [-2, 4], "mode": "wrap"},
     ):
         assert len(server.http.post("/v1/benchmark", json=request | {"backends": ["cpu"]}).json()["results"]) == 1
+
+
+def test_a_msgpack_numpy_body_is_told_what_is_wrong(server):
+    packed = {b"nd": True, b"type": "|u1", b"kind": b"", b"shape": [1], b"data": b"a"}
+    old = {key.decode(): value for key, value in packed.items()}
+    for body in (packed, {"tensor": packed}, {"tensor": {"data": packed}}, {"tensor": old, "paddings": 1}):
+        assert "msgpack-numpy" in server.post_msgpack("/v1/pad", body).json()["error"]

@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from padserve.backends import supervisor
-from padserve.backends.auto import Cost, Race
-from padserve.backends.host import Device
+from padserve.backends.costs import Cost, Costs
+from padserve.backends.discovery import Device
 from padserve.backends.reference import ReferenceBackend
 from padserve.cli import main
-from padserve.server import app
+from padserve.service import service
 
 FAULT = Path(os.environ["FAULT_FILE"])
 
@@ -25,7 +25,7 @@ class Pretend(ReferenceBackend):
         return super().prepare(plans)
 
 
-app.list_safe_devices = lambda selector, threads: [Device("pretend", Pretend)]
-supervisor.race = lambda cpu, device: Race(Cost(1, 1), Cost(0, 0))
+service.list_safe_devices = lambda selector, threads: [Device("pretend", Pretend)]
+supervisor.measure_costs = lambda cpu, device: Costs(Cost(1, 1), Cost(0, 0))
 supervisor.FIRST_RETEST_SECONDS = supervisor.LAST_RETEST_SECONDS = 0.2
 main()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from padserve.backends.host import this_host
+from padserve.backends.registry import local_registry
 from padserve.errors import BackendUnavailable
 from tests.support.needs import ROOT, missing
 from tests.support.server import Server
@@ -19,7 +19,7 @@ def server():
 @pytest.fixture(scope="session")
 def opencl():
     try:
-        return this_host().choose("opencl", 0)
+        return local_registry().choose("opencl", 0)
     except BackendUnavailable as error:
         missing(error.message)
 

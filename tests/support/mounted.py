@@ -2,10 +2,18 @@
 
 from fastapi import FastAPI
 
-from padserve.server import create_app, orders
+from padserve.server import create_app
+from padserve.service import request_cache
 
-orders._LONGEST_KEY = 0  # as the measure of the fast way, it remembers no request
+request_cache._LONGEST_KEY = 0  # as the measure of the fast way, it remembers no request
 
 app = FastAPI(openapi_url=None)
 app.mount("/inner", create_app())
 app.mount("/", create_app())
+
+with_middleware = create_app()
+
+
+@with_middleware.middleware("http")
+async def pass_on(request, call_next):
+    return await call_next(request)

@@ -1,5 +1,6 @@
 """What some tests need of the machine. With PADSERVE_TEST_STRICT set, as in CI, a missing tool is a failure."""
 
+import importlib
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ SHARED = ROOT.parent / "shared"
 def missing(reason):
     if os.environ.get("PADSERVE_TEST_STRICT"):
         pytest.fail(reason)
-    pytest.skip(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def need_program(name):
@@ -26,3 +27,11 @@ def shared_lines(name):
     if not (SHARED / name).exists():
         pytest.skip(f"{name} is public test data kept in ../shared, which is absent")
     return [json.loads(line) for line in (SHARED / name).read_text().splitlines()]
+
+
+def need_module(name):
+    """Like `pytest.importorskip`, but a failure in strict mode."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        missing(f"{name} is not installed")

@@ -6,11 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from padserve.core.dtypes import Array
+from padserve.backends.names import RealBackend
+from padserve.backends.progress import step
+from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan, Plan
-
-Memory = Array | memoryview | bytes
-"""A tensor on the host: its bytes in C order at any alignment, or an array of the plan's shape and element width."""
 
 Kernel = Callable[[Memory, Memory], None]
 """`kernel(source, out)` writes every byte of `out`, and returns once it has. Neither overlaps the other.
@@ -20,8 +19,10 @@ Arrays may have any strides, but `out` is C-contiguous. A kernel may be called f
 
 
 class Backend(ABC):
-    name: ClassVar[str]
+    name: ClassVar[RealBackend]
     device: str
+    slowness: ClassVar[int] = 1
+    """About how many times as long as a copy it may take. The server keeps long jobs apart by this."""
 
     @abstractmethod
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
@@ -33,6 +34,7 @@ class Backend(ABC):
         for index, (plan, item) in enumerate(zip(batch.plans(), items, strict=True)):
             size = plan.output_bytes
             self.prepare([plan])(item, slots[index * size : (index + 1) * size])
+            step()
 
 
 def chain(plans: Sequence[Plan], kernels: Sequence[Kernel]) -> Kernel:
@@ -43,13 +45,21 @@ def chain(plans: Sequence[Plan], kernels: Sequence[Kernel]) -> Kernel:
             between = np.empty(plan.output_bytes, np.uint8)
             kernel(source, between)
             source = between
+            step()
         kernels[-1](source, out)
 
     return kernels[0] if len(kernels) == 1 else run
 
 
-def as_bytes(memory: Memory) -> Array:
-    """A flat uint8 view. A strided array is copied."""
-    if isinstance(memory, np.ndarray):
-        return np.ascontiguousarray(memory).reshape(-1).view(np.uint8)
-    return np.frombuffer(memory, np.uint8)
+class Kernels:
+    """Some plans, and their kernel for the backend that last ran them."""
+
+    def __init__(self, plans: Sequence[Plan], specialise: bool = False) -> None:
+        self._plans, self._specialise = plans, specialise
+        self._last: tuple[Backend, Kernel] | None = None
+
+    def on(self, backend: Backend) -> Kernel:
+        last = self._last
+        if last is None or last[0] is not backend:
+            self._last = last = backend, backend.prepare(self._plans, self._specialise)
+        return last[1]

@@ -1,13 +1,10 @@
 """The C kernels: NEON, AVX2 or portable, whichever is the best that this processor has."""
 
-import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from padserve import _native
-from padserve.backends.base import Backend, Kernel, Memory, chain
+from padserve.backends.base import Backend, Kernel, chain
+from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
 from padserve.errors import BackendUnavailable
 
@@ -31,12 +28,3 @@ class CpuBackend(Backend):
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         mode = MODES.index(batch.mode)
         _native.run_batch(batch.width, mode, batch.fill, batch.axes, tuple(items), out, self.device, self.threads)
-
-
-def cpus_on_offer() -> int:
-    """The cores that this process may use, capped by its container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, math.ceil(quota / period))
-    return count

@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from padserve.backends.base import Backend, Kernel, Memory, as_bytes, chain
+from padserve.backends.base import Backend, Kernel, chain
+from padserve.backends.progress import step
 from padserve.core.dtypes import Array
-from padserve.core.plan import Axis, Mode, Plan
+from padserve.core.memory import Memory, as_bytes
+from padserve.core.plan import Axis, Mode, Plan, mirror_of
 
 _BLOCK = 1 << 18
 """Output elements gathered at once, which bounds the index arrays."""
@@ -16,6 +18,7 @@ _BLOCK = 1 << 18
 class ReferenceBackend(Backend):
     name = "reference"
     device = "numpy"
+    slowness = 50
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         return chain(plans, [partial(_pad, plan) for plan in plans])
@@ -41,10 +44,11 @@ def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
 
 def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None:
     if out.size <= _BLOCK:
-        for index, axis in sorted(enumerate(axes), key=lambda pair: pair[1].size / pair[1].length):  # shrink first
+        # Axes that shrink go first, so that no array in between is larger than both the input and the output.
+        for index, axis in sorted(enumerate(axes), key=lambda pair: pair[1].size / pair[1].length):
             source = source if axis.is_untouched else source.take(_source_indices(mode, axis), index)
         out[...] = source
-        return
+        return step()
     cut = next(index for index, size in enumerate(out.shape) if size > 1)
     axis, before = axes[cut], axes[cut].before
     for half in np.array_split(out, 2, cut):
@@ -54,15 +58,9 @@ def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None
 
 
 def _source_indices(mode: Mode, axis: Axis) -> Array:
-    position, n = np.arange(axis.size) - axis.before, axis.kept
-    if mode == "edge" or n == 1:
-        position = position.clip(0, n - 1)
-    elif mode == "wrap":
-        position %= n
-    elif mode == "reflect":
-        position %= 2 * n - 2
-        position = np.minimum(position, 2 * n - 2 - position)
-    else:
-        position %= 2 * n
-        position = np.minimum(position, 2 * n - 1 - position)
-    return axis.start + position
+    position: Array = np.arange(axis.size) - axis.before
+    if period := axis.period(mode):
+        position %= period
+        position = np.where(position < axis.kept, position, mirror_of(mode, period) - position)
+    position = position.clip(0, axis.kept - 1)
+    return position + axis.start

@@ -1,9 +1,7 @@
 """Threads behind a bounded queue."""
 
-import asyncio
-import queue
 import threading
-import time
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -12,81 +10,76 @@ from padserve.errors import Overloaded, PadError
 
 _T = TypeVar("_T")
 MAX_QUEUED = 1024
-_CHECK_SECONDS = 0.25
-
-
-class Job(Future[_T]):
-    started: float | None = None
-    """By `time.perf_counter`."""
 
 
 class Workers:
-    """Unlike those of `concurrent.futures`, these threads do not hold up the exit when a driver hangs in one."""
+    """Unlike those of `concurrent.futures`, these threads do not hold up the exit when a driver hangs in one, and work
+    that is cancelled leaves the queue at once, with its buffers. Threads start as they are needed."""
 
     def __init__(self, name: str, count: int) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Job[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._name, self._count = name, count
+        self._waiting: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
+        self._changed = threading.Condition()
+        self._threads: list[threading.Thread] = []
+        self._idle = 0
         self._refusal: PadError | None = None
-        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
-        for thread in self._threads:
-            thread.start()
 
     @property
     def queued(self) -> int:
-        return self._jobs.qsize()
+        return len(self._waiting)
 
     @property
     def is_alive(self) -> bool:
         return any(thread.is_alive() for thread in self._threads)
 
-    def submit(self, work: Callable[[], _T]) -> Job[_T]:
-        if self._refusal is not None:
-            raise self._refusal.fresh()
-        if self.queued >= MAX_QUEUED:
-            raise Overloaded(f"{MAX_QUEUED} jobs are waiting for a worker already")
-        job: Job[_T] = Job()
-        self._jobs.put((job, work))
-        return job
+    def submit(self, work: Callable[[], _T]) -> Future[_T]:
+        future: Future[_T] = Future()
+        with self._changed:
+            if self._refusal is not None:
+                raise self._refusal.fresh()
+            if self.queued >= MAX_QUEUED:
+                raise Overloaded(f"{MAX_QUEUED} jobs are waiting for a worker already")
+            if self.queued >= self._idle and len(self._threads) < self._count:
+                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            self._waiting[future] = work
+            self._changed.notify()
+        return future
 
-    async def run(self, work: Callable[[], _T], queue_timeout: float, run_timeout: float = float("inf")) -> _T:
-        """Raises `Overloaded` if the work is not begun in time, and `TimeoutError` if it is not finished."""
-        job = self.submit(work)
-        outcome = asyncio.wrap_future(job)
-        begin_by = time.perf_counter() + queue_timeout
-        try:
-            while not (await asyncio.wait([outcome], timeout=_CHECK_SECONDS))[0]:
-                now = time.perf_counter()
-                if now > begin_by and job.cancel():
-                    raise Overloaded(f"no worker was free within {queue_timeout:g} s")
-                if job.started is not None and now > job.started + run_timeout:
-                    raise TimeoutError(f"no result within {run_timeout:g} s")
-            return outcome.result()
-        finally:
-            outcome.cancel()
-            del job, outcome  # an exception's traceback would hold the work's buffers in a cycle
+    def withdraw(self, future: Future[Any], refusal: Exception) -> None:
+        """Fail the work with the refusal, unless it has begun."""
+        with self._changed:
+            was_waiting = self._waiting.pop(future, None) is not None
+        if was_waiting and future.set_running_or_notify_cancel():
+            future.set_exception(refusal)
 
     def retire(self, refusal: PadError) -> None:
-        """Fail the jobs that wait, and let each thread end once it is free."""
-        self._refusal = refusal
-        try:
-            while True:
-                entry = self._jobs.get_nowait()
-                if entry and entry[0].set_running_or_notify_cancel():
-                    entry[0].set_exception(refusal.fresh())
-        except queue.Empty:
-            for _ in self._threads:
-                self._jobs.put(None)
+        """Fail the work that waits, and let each thread end once it is free."""
+        with self._changed:
+            self._refusal = refusal
+            for future in list(self._waiting):
+                self.withdraw(future, refusal.fresh())
+            self._changed.notify_all()
 
     def _work(self) -> None:
-        while entry := self._jobs.get():
-            job, work = entry
-            del entry
-            if job.set_running_or_notify_cancel():
-                job.started = time.perf_counter()
-                try:
-                    result = work()
-                    del work  # its buffers are free by the time that the caller hears
-                    job.set_result(result)
-                    del result
-                except Exception as error:
-                    job.set_exception(error)
-            job = work = None  # type: ignore[assignment]
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._waiting or self._refusal)
+            self._idle -= 1
+            if not self._waiting:
+                return False
+            future, work = self._waiting.popitem(last=False)
+        if future.set_running_or_notify_cancel():
+            try:
+                result = work()
+                del work  # Its buffers must be free by the time that the caller hears of the result.
+                future.set_result(result)
+            except Exception as error:
+                future.set_exception(error)
+                del future  # The error's traceback holds this frame, which would make a cycle.
+        return True

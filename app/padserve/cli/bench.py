@@ -32,15 +32,17 @@ def bench(backends: tuple[str, ...], threads: int | None, iterations: int, as_js
       padserve bench
       padserve bench --backend cpu --threads 1 --json
     """
-    from padserve.backends.host import this_host
-    from padserve.bench import Trial
+    from padserve.api.graph import Graph, PadLayer
+    from padserve.api.keywords import BackendOptions
+    from padserve.backends.names import REAL_BACKENDS
+    from padserve.backends.registry import local_registry
+    from padserve.backends.timing import Benchmark
     from padserve.errors import BackendUnavailable
-    from padserve.graph import Graph, PadLayer, Placement
 
     chosen = []
-    for name in backends or ("cpu", "opencl", "reference"):
+    for name in backends or REAL_BACKENDS:
         try:
-            chosen.append(this_host().choose(Placement.parse({"backend": name}).backend, 0, threads))
+            chosen.append(local_registry().choose(BackendOptions.parse({"backend": name}).backend, 0, threads))
         except BackendUnavailable as error:
             if backends:
                 raise
@@ -49,10 +51,12 @@ def bench(backends: tuple[str, ...], threads: int | None, iterations: int, as_js
     with click.progressbar(_WORKLOADS, label="Timing", item_show_func=lambda name: name, file=sys.stderr) as names:
         for name in names:
             dtype, shape, paddings, mode = _WORKLOADS[name]
-            trial = Trial(Graph([PadLayer(paddings, mode=mode)]).plan(shape, dtype).plans[0], iterations, _SECONDS_EACH)
+            benchmark = Benchmark(
+                Graph([PadLayer(paddings, mode=mode)]).plan(shape, dtype).plans[0], iterations, _SECONDS_EACH
+            )
             about = {"workload": name, "dtype": dtype, "shape": shape, "paddings": paddings, "mode": mode}
-            peers = {"numpy_ms": 1e3 * trial.numpy.median, "copy_ms": 1e3 * trial.time_copy().median}
-            rows.append({**about, **peers, "results": [trial.result(backend) for backend in chosen]})
+            peers = {"numpy_ms": 1e3 * benchmark.numpy.median, "copy_ms": 1e3 * benchmark.time_copy().median}
+            rows.append({**about, **peers, "results": [benchmark.result(backend) for backend in chosen]})
     click.echo(json.dumps({"workloads": rows}, indent=2) if as_json else _table(rows))
 
 

@@ -17,10 +17,13 @@ def devices(opencl_device: str | None, as_json: bool) -> None:
     """
     from tabulate import tabulate
 
-    from padserve.backends.host import survey
-    from padserve.backends.trial import list_safe_devices
+    from padserve.backends.probe import list_safe_devices
+    from padserve.backends.registry import Registry
 
-    statuses = survey(lambda: list_safe_devices(opencl_device))
+    registry = Registry(1, lambda: list_safe_devices(opencl_device))
+    registry.test_host_backends()
+    registry.open_devices()
+    statuses = registry.statuses()
     if as_json:
         click.echo(json.dumps({"backends": [status._asdict() for status in statuses]}, indent=2))
     else:

@@ -1,18 +1,18 @@
 """`padserve pad`."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
+from padserve.cli.files import saved_whole
 from padserve.errors import InvalidRequest, PadError
 
 _FLAGS = [
     ("paddings", "LIST", "Amounts, flat and in the dialect's order: 1,1,2,2. One number is for every side."),
     ("axes", "LIST", "The axes that the amounts or the fit speak of. [all]"),
-    ("dialect", "NAME", "numpy, tflite, armnn, acl, onnx or torch. [numpy]"),
-    ("mode", "NAME", "constant, edge, reflect, symmetric or wrap. [constant]"),
+    ("dialect", "NAME", "Whose conventions the amounts follow, such as torch or onnx. [numpy]"),
+    ("mode", "NAME", "What fills the border, such as edge, reflect or wrap. [constant]"),
     ("pad-value", "NUMBER", "The stored number for the border. [the zero point, else 0]"),
     ("real-pad-value", "NUMBER", "A real number, to be quantized."),
     ("channel-values", "LIST", "A stored number for each entry of the last axis."),
@@ -26,7 +26,7 @@ _FLAGS = [
     ("dtype", "NAME", "Must agree with the file."),
     ("shape", "LIST", "Must agree with the file."),
     ("model", "NAME", "A named model, of the server or of --models."),
-    ("backend", "NAME", "auto, cpu, neon, opencl or reference. [auto]"),
+    ("backend", "NAME", "One of those that `padserve devices` lists. [auto]"),
 ]
 
 
@@ -49,23 +49,25 @@ def pad(
       padserve pad photo.npy box.npy --fit-shape 640,640,-1 --fit-align center --pad-value 114
       padserve pad in.npy out.npy --paddings 1 --url http://127.0.0.1:8000
     """
+    import numpy as np
+
     import padserve
     from padserve.formats.npy import NpyPayload
-    from padserve.formats.query import read_query, split_tensor
-    from padserve.formats.requests import ANY_TENSOR, PadRequest
+    from padserve.formats.query import read_query, to_request
+    from padserve.formats.schemas.requests import ANY_TENSOR
 
     try:
         payload = NpyPayload(memoryview(source.read_bytes()))
     except PadError as error:
         raise error.within(str(source)) from None
     fields = read_query((name, text) for name, text in flags.items() if text is not None)
-    request = PadRequest.parse({"tensor": split_tensor(fields, payload), **fields})
+    request = to_request(fields, payload)
     fixed = ANY_TENSOR
     if request.model is not None and url is None:
         model = _find_model(models, fields.pop("model"))
         fixed, fields["layers"] = model.input, model.layers
     if request.model is None or url is None:
-        fields["quantization"] = request.tensor.resolve("tensor", fixed).quantization
+        fields["quantization"] = request.tensor.resolve(None, fixed).quantization
     else:
         fields["quantization"] = request.tensor.quantization
     if url is None:
@@ -73,7 +75,8 @@ def pad(
     else:
         with padserve.Client(url, api_key=api_key) as client:
             result = client.pad(payload.array(), **fields)
-    _save_whole(target, result)
+    with saved_whole(target) as file:
+        np.save(file, result, allow_pickle=False)
 
 
 def _find_model(directory: Path | None, name: str) -> Any:
@@ -82,24 +85,3 @@ def _find_model(directory: Path | None, name: str) -> Any:
     if directory is None:
         raise InvalidRequest("--model needs --models DIR, or --url")
     return find_model(load_models(directory), name)
-
-
-def _save_whole(target: Path, array: Any) -> None:
-    """Under another name until it is complete, so that a failure leaves whatever was there."""
-    import numpy as np
-
-    real = target.resolve()
-    partial = real.with_name(f".{real.name}.{os.getpid()}.part")
-    try:
-        if real.exists() and not real.is_file():
-            raise click.ClickException(f"{target} is not a regular file")
-        with partial.open("wb") as file:
-            np.save(file, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(real)
-    except OSError as error:
-        raise click.ClickException(f"{target} cannot be written: {error.strerror or error}") from None
-    finally:
-        if partial.exists():
-            partial.unlink()

@@ -20,7 +20,7 @@ _FLAGS = [
     ("max-inflight-bytes", "SIZE", "Requests and replies held at once, per process. [1GiB]"),
     ("queue-timeout", "SECONDS", "How long a request waits its turn before a 503. [10]"),
     ("stall-timeout", "SECONDS", "How long an upload or a reply may make no progress. [30]"),
-    ("device-timeout", "SECONDS", "After this an OpenCL job counts as hung. [10]"),
+    ("device-timeout", "SECONDS", "An OpenCL device that makes no progress for this long counts as hung. [10]"),
     ("api-key", "KEY", "Require Authorization: Bearer KEY. The variable keeps it out of the process list."),
     ("models", "DIR", "Load the .toml, .tflite and .onnx files there as named models."),
     ("opencl-device", "NAME", "Use only this OpenCL device: an index, or part of its name. [all]"),
@@ -34,6 +34,7 @@ _FLAGS = [
     params=[
         *(click.Option([f"--{name}"], metavar=metavar, help=text) for name, metavar, text in _FLAGS),
         click.Option(["--access-log"], is_flag=True, help="Log every request, not only those that fail."),
+        click.Option(["--compress-replies"], is_flag=True, help="On /v2, for a client that accepts just one encoding."),
     ]
 )
 def serve(**flags: Any) -> None:
@@ -48,7 +49,7 @@ def serve(**flags: Any) -> None:
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here uses it, and each of its threads takes memory
     from padserve.server.run import run
-    from padserve.server.settings import read_settings
+    from padserve.service.settings import read_settings
 
     try:
         settings = read_settings(**{name: value for name, value in flags.items() if value})

@@ -1,5 +1,5 @@
 """Clients with the keywords, results and exceptions of the calls in process."""
 
-from padserve.client.transports import AsyncClient, Client
+from padserve.client.clients import AsyncClient, Client
 
 __all__ = ["AsyncClient", "Client"]

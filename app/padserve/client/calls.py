@@ -1,106 +1,202 @@
-"""Each route as a request to send and a way to read its reply. Both clients share all of this."""
+"""Each route as a request to send and a way to read its reply. The clients make their methods of these functions."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Never, TypedDict, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from padserve.arrays import check_out, to_array, to_arrays, to_quantization
-from padserve.backends.base import as_bytes
+from padserve.api.arrays import check_out, to_array, to_arrays, to_quantization
+from padserve.api.graph import Graph
+from padserve.api.keywords import named_arguments, take, take_options
+from padserve.api.types import (
+    Amounts,
+    Axes,
+    ConvolutionResult,
+    DTypeName,
+    FitLike,
+    KernelReachResult,
+    Layers,
+    PlanResult,
+    QuantizationLike,
+    Value,
+    Values,
+)
 from padserve.core.batch import Collation
 from padserve.core.calculators import Convolution, KernelReach
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.layer import LayerFields
-from padserve.formats.codec import tensor_document
-from padserve.formats.media import BYTES
-from padserve.formats.msgpack_codec import MSGPACK
+from padserve.core.memory import as_bytes
+from padserve.formats.codecs.base import tensor_document
+from padserve.formats.codecs.media import BYTES
+from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Content, Part
-from padserve.graph import Graph, Placement
-from padserve.options import given, take
 
 _Result = TypeVar("_Result")
 
 
-class Call(NamedTuple):
+class Call(NamedTuple, Generic[_Result]):
     path: str
     parts: Sequence[Part] | None = None
     """The body of a POST. A tensor's part is a view of the caller's array."""
-    read: Callable[[Any], Any] = lambda document: document
+    read: Callable[[Any], _Result] = lambda document: document
     media_type: bytes = MSGPACK.media_type
 
 
-class Routes(ABC, Generic[_Result]):
-    """`_Result` is a value for `Client`, and an awaitable of it for `AsyncClient`."""
+class Inspection(TypedDict):
+    format: str
+    operators: list[dict[str, Any]]
 
-    @abstractmethod
-    def _send(self, call: Call) -> _Result: ...
 
-    def pad(self, tensor: Any, paddings: Any = None, *, out: Any = None, **keywords: Any) -> _Result:
-        """As `padserve.pad`; `model=` names one of the server's models in place of the layer."""
-        fields = given({"paddings": paddings, **keywords})
-        dtype, quantization = fields.pop("dtype", None), fields.pop("quantization", None)
-        document, content = _tensor(to_array(tensor, dtype), dtype, quantization)
+class Health(TypedDict):
+    status: str
+    version: str
+    limits: dict[str, float]
+    backends: list[dict[str, Any]]
 
-        def read(reply: Any) -> Array:
-            result = _array(reply["tensor"])
-            if out is None:
-                return result
-            check_out(out, Descriptor(reply["tensor"]["dtype"], result.shape))
-            out[...] = result
-            return out  # type: ignore[no-any-return]
 
-        frame = MSGPACK.frame({**_layer_fields(fields), "tensor": document})
-        return self._send(Call("/v1/pad", MSGPACK.assemble(frame, [content]), read))
+def pad(
+    tensor: ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    dialect: str | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    layers: Layers | None = None,
+    model: str | None = None,
+    quantization: QuantizationLike | None = None,
+    dtype: DTypeName | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    out: Array | None = None,
+    **unknown: Never,
+) -> Call[Array]:
+    """As `padserve.pad`; `model=` names one of the server's models in place of the layer."""
+    fields = named_arguments(locals(), but=("tensor", "quantization", "dtype", "out"))
+    document, content = _tensor(to_array(tensor, dtype), dtype, quantization)
 
-    def collate(self, tensors: Iterable[Any], **keywords: Any) -> _Result:
-        """As `padserve.collate`."""
-        fields = given(keywords)
-        dtype, quantization, backend = fields.pop("dtype", None), fields.pop("quantization", None), _backend(fields)
-        documents, contents = zip(*(_tensor(a, dtype, quantization) for a in to_arrays(tensors, dtype)), strict=True)
+    def read(reply: Any) -> Array:
+        result = _array(reply["tensor"])
+        if out is None:
+            return result
+        check_out(out, Descriptor(reply["tensor"]["dtype"], result.shape))
+        out[...] = result
+        return out
 
-        def read(reply: Any) -> Array | tuple[Array, Array]:
-            return (_array(reply["tensor"]), _array(reply["mask"])) if "mask" in reply else _array(reply["tensor"])
+    frame = MSGPACK.frame({**_layer_fields(fields), "tensor": document})
+    return Call("/v1/pad", MSGPACK.assemble(frame, [content]), read)
 
-        frame = MSGPACK.frame({**Collation.parse(fields).to_json(), **backend, "tensors": documents})
-        return self._send(Call("/v1/collate", MSGPACK.assemble(frame, contents), read))
 
-    def plan(self, shape: Any = None, dtype: Any = None, paddings: Any = None, **keywords: Any) -> _Result:
-        """The reply of `/v1/plan`. The keywords are those of `pad`."""
-        fields = given({"paddings": paddings, **keywords})
-        tensor = TensorSpec.parse({"shape": shape, "dtype": dtype, **take(fields, "quantization")})
-        return self._post("/v1/plan", {**_layer_fields(fields), "tensor": tensor.to_json()})
+def collate(
+    tensors: Iterable[ArrayLike],
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    mask: bool | DTypeName | None = None,
+    quantization: QuantizationLike | None = None,
+    dtype: DTypeName | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    **unknown: Never,
+) -> Call[Array | tuple[Array, Array]]:
+    """As `padserve.collate`."""
+    fields = named_arguments(locals(), but=("tensors", "quantization", "dtype"))
+    chosen = _backend(fields)
+    documents, contents = zip(*(_tensor(a, dtype, quantization) for a in to_arrays(tensors, dtype)), strict=True)
 
-    def inspect(self, model: bytes | str | Path) -> _Result:
-        """The pad operators of a TFLite or ONNX model, given as its bytes or its path."""
-        data = Path(model).read_bytes() if isinstance(model, str | Path) else model
-        return self._send(Call("/v1/inspect", [data], media_type=BYTES))
+    def read(reply: Any) -> Array | tuple[Array, Array]:
+        return (_array(reply["tensor"]), _array(reply["mask"])) if "mask" in reply else _array(reply["tensor"])
 
-    def padding_calculator(self, size: int, processed_elements: int, **keywords: Any) -> _Result:
-        """How far a vectorised kernel reaches past a tensor's edge."""
-        request = KernelReach.parse({"size": size, "processed_elements": processed_elements, **keywords})
-        return self._post("/v1/padding-calculator", request.to_json())
+    frame = MSGPACK.frame({**Collation.parse(fields).to_json(), **chosen, "tensors": documents})
+    return Call("/v1/collate", MSGPACK.assemble(frame, contents), read)
 
-    def conv_padding(self, shape: Sequence[int], kernel: int | Sequence[int], **keywords: Any) -> _Result:
-        """The paddings and the output shape of a convolution: `stride`, `dilation`, `scheme`."""
-        request = Convolution.parse({"shape": shape, "kernel": kernel, **keywords})
-        return self._post("/v1/padding-calculator/conv", request.to_json())
 
-    def health(self) -> _Result:
-        return self._send(Call("/health"))
+def plan(
+    shape: Sequence[int] | None = None,
+    dtype: DTypeName | None = None,
+    paddings: Amounts | None = None,
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    dialect: str | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    layers: Layers | None = None,
+    model: str | None = None,
+    quantization: QuantizationLike | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    **unknown: Never,
+) -> Call[PlanResult]:
+    """What `pad` would give for a tensor of this shape and dtype: the reply of `/v1/plan`."""
+    fields = named_arguments(locals())
+    tensor = TensorSpec.parse(take(fields, "shape", "dtype", "quantization"))
+    return _post("/v1/plan", {**_layer_fields(fields), "tensor": tensor.to_json()})
 
-    def models(self) -> _Result:
-        return self._send(Call("/v1/models", read=lambda reply: reply["models"]))
 
-    def _post(self, path: str, document: Mapping[str, Any]) -> _Result:
-        return self._send(Call(path, [MSGPACK.encode(document)]))
+def inspect(model: bytes | str | Path) -> Call[Inspection]:
+    """The pad operators of a TFLite or ONNX model, given as its bytes or its path."""
+    data = Path(model).read_bytes() if isinstance(model, str | Path) else model
+    return Call("/v1/inspect", [data], media_type=BYTES)
+
+
+def padding_calculator(
+    size: int,
+    processed_elements: int,
+    *,
+    accessed_elements: int | None = None,
+    access_offset: int | None = None,
+    border_mode: str | None = None,
+    border_size: int | None = None,
+    option: str | None = None,
+    **unknown: Never,
+) -> Call[KernelReachResult]:
+    """How far a vectorised kernel reaches past a tensor's edge."""
+    return _post("/v1/padding-calculator", KernelReach.parse(named_arguments(locals())).to_json())
+
+
+def conv_padding(
+    shape: Sequence[int],
+    kernel: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    dilation: int | Sequence[int] | None = None,
+    scheme: str | None = None,
+    **unknown: Never,
+) -> Call[ConvolutionResult]:
+    """The paddings and the output shape of a convolution."""
+    return _post("/v1/padding-calculator/conv", Convolution.parse(named_arguments(locals())).to_json())
+
+
+def health() -> Call[Health]:
+    """The server's state, limits and backends."""
+    return Call("/health")
+
+
+def models() -> Call[list[dict[str, Any]]]:
+    """The server's named models."""
+    return Call("/v1/models", read=lambda reply: reply["models"])
+
+
+def _post(path: str, document: Mapping[str, Any]) -> Call[Any]:
+    return Call(path, [MSGPACK.encode(document)])
 
 
 def _backend(fields: dict[str, Any]) -> dict[str, Any]:
     """`threads` is checked and dropped: the server has its own."""
-    return {"backend": Placement.parse(take(fields, "backend", "threads")).backend}
+    return {"backend": take_options(fields).backend}
 
 
 def _layer_fields(fields: dict[str, Any]) -> dict[str, Any]:

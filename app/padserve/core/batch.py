@@ -119,7 +119,7 @@ class Collation(Border):
         output = Descriptor(dtype.name, ()).reshaped((table.shape[1], *(target[axis] for axis in axes)))
         table = table.take(axes, axis=2)
         table[_LENGTH], table[_START] = [min(longest[axis], target[axis]) for axis in axes], 0
-        if not output.size:  # its other axes may be any length at all
+        if not output.size:  # The other axes of an empty mask may be too long to make a block of ones for.
             table[_LENGTH] = table[_KEPT] = 0
         return Stack(output, BatchPlan(dtype.numpy.itemsize, "constant", bytes(dtype.numpy.itemsize), table))
 

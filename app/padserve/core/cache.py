@@ -1,4 +1,4 @@
-"""Callers repeat themselves, so validated plans are remembered."""
+"""The one kind of cache for validated requests and plans."""
 
 from typing import TypeVar
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
-from padserve.core.dtypes import ARM_NAMES, DTYPES, DType, find_dtype
+from padserve.core.dtypes import ARM_NAMES, DTYPES, DType, find_dtype, lookup_dtype, unsupported_dtype
 from padserve.core.quantization import Quantization
 from padserve.core.schema import MAX_RANK, Schema, read_as, read_integers
 from padserve.errors import InvalidRequest, TooLarge
@@ -41,7 +41,7 @@ class Descriptor(NamedTuple):
 
 def check_addressable(shape: Sequence[int], dtype: DType) -> None:
     # An empty axis does not excuse the others: strides are still their product.
-    if math.prod(filter(None, shape)) * dtype.numpy.itemsize > sys.maxsize // 4:
+    if abs(math.prod(filter(None, shape))) * dtype.numpy.itemsize > sys.maxsize // 4:
         raise TooLarge(f"a {dtype.name} tensor of shape {list(shape)} is too large to address")
 
 
@@ -86,10 +86,9 @@ def infer_shape(shape: Sequence[int], count: int) -> tuple[int, ...]:
 
 
 def _read_dtype_name(value: Any) -> str:
-    try:
-        dtype = find_dtype(value)
-    except InvalidRequest as error:
-        raise ValueError(error.message.removeprefix("dtype ")) from None
+    dtype = lookup_dtype(value)
+    if dtype is None:
+        raise ValueError(unsupported_dtype(value))
     return value.strip().lower() if isinstance(value, str) and value.strip().lower() in ARM_NAMES else dtype.name
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from padserve.core.plan import Axis, Mode
+from padserve.core.plan import OPEN, Axis, Mode
 from padserve.core.schema import MAX_RANK, is_list, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
 
-DialectName = Literal["numpy", "tflite", "armnn", "acl", "onnx", "torch"]
 Paddings = int | list[int] | list[list[int]]
 Pair = tuple[int, int]
 MAX_AMOUNT = 1 << 56
@@ -80,18 +79,24 @@ class Dialect:
     """By mode, the widest border, relative to the axis's length."""
     widest_follows_crop: bool = False
 
-    def pairs(self, paddings: Paddings, count: int) -> list[Pair]:
+    def arranged(self, paddings: Paddings, count: int) -> list[Pair]:
         pairs = self.arrange(paddings, count)
         if pairs is None or len(pairs) != count:
             raise InvalidRequest(
                 f"paddings {paddings} do not suit {count} axes: the {self.name} dialect takes {self.layout}", "paddings"
             )
+        return pairs
+
+    def pairs(self, paddings: Paddings, count: int) -> list[Pair]:
+        pairs = self.arranged(paddings, count)
         if not self.crops and any(min(pair) < 0 for pair in pairs):
             raise InvalidRequest(f"paddings {paddings} are negative: the {self.name} dialect cannot crop", "paddings")
         return pairs
 
     def plan_axis(self, index: int, length: int, pair: Pair, mode: Mode) -> Axis:
         before, after = pair
+        if length == OPEN:
+            return Axis(OPEN, 0, OPEN, before, OPEN)
         size = length + before + after
         if size >= 0 and not (-MAX_AMOUNT <= before <= MAX_AMOUNT and -MAX_AMOUNT <= after <= MAX_AMOUNT):
             raise TooLarge(f"the amounts {list(pair)} of axis {index} are past the limit of 2^56", "paddings")
@@ -153,6 +158,10 @@ DIALECTS = {
         ),
     ]
 }
+if TYPE_CHECKING:
+    DialectName = str
+else:
+    DialectName = Literal[tuple(DIALECTS)]
 
 
 def from_flat(amounts: Any, dialect_name: Any) -> Any:

@@ -63,15 +63,22 @@ _BY_TYPE_STRING = {
 }
 
 
-def find_dtype(name: Any, field: str = "dtype") -> DType:
+def lookup_dtype(name: Any) -> DType | None:
     """The type that a name, or anything `numpy.dtype` takes other than text, stands for."""
     if isinstance(name, str):
-        found = _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
-    elif isinstance(name, (np.dtype, type)):
-        found = _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
-    else:
-        found = None
+        return _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
+    if isinstance(name, (np.dtype, type)):
+        return _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
+    return None
+
+
+def unsupported_dtype(name: Any) -> str:
+    shown = repr(name[:40]) if isinstance(name, str) else str(name)[:40]
+    return f"{shown} is not supported; use one of {', '.join(DTYPES)}"
+
+
+def find_dtype(name: Any, field: str = "dtype") -> DType:
+    found = lookup_dtype(name)
     if found is None:
-        shown = repr(name[:40]) if isinstance(name, str) else str(name)[:40]
-        raise InvalidRequest(f"{field} {shown} is not supported; use one of {', '.join(DTYPES)}", field)
+        raise InvalidRequest(f"{field} {unsupported_dtype(name)}", field)
     return found

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from padserve.core.dialects import Pair
 from padserve.core.dtypes import Array
+from padserve.core.plan import OPEN
 from padserve.core.schema import Schema, choice, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest
 
 Side = Literal["start", "end", "center"]
 Demand = int | list[int | None]
 _Lengths = TypeVar("_Lengths", int, Array)
+_DEMANDS = ("shape", "multiple", "max_shape")
 _side = choice(Side, {"centre": "center"})
 
 
@@ -47,13 +49,14 @@ class Fit(Schema):
         return self.crop if isinstance(self.crop, str) else self.align
 
     def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
-        """The output's length on each of `axes`."""
-        demands = [self._spread(key, len(axes), axes_given) for key in ("shape", "multiple", "max_shape")]
+        """The output's length on each of `axes`. It is `OPEN` where it depends on a length that is."""
+        demands = [self._spread(key, len(axes), axes_given) for key in _DEMANDS]
         targets = []
         for axis, wanted, multiple, cap in zip(axes, *demands, strict=True):
             target = shape[axis] if wanted is None else wanted
-            target += -target % (multiple or 1)
-            target = target if cap is None else min(target, cap)
+            if target != OPEN:
+                target += -target % (multiple or 1)
+                target = target if cap is None else min(target, cap)
             if target < shape[axis] and not self.crop:
                 raise InvalidRequest(
                     f"axis {axis} has length {shape[axis]}, past its target of {target}; set fit.crop to cut it", "fit"
@@ -61,13 +64,14 @@ class Fit(Schema):
             targets.append(target)
         return targets
 
-    def pairs(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[Pair]:
-        pairs = []
-        for axis, target in zip(axes, self.targets(shape, axes, axes_given), strict=True):
-            room = target - shape[axis]
-            before = offset(self.align, room) if room >= 0 else -offset(self.kept_side, -room)
-            pairs.append((before, room - before))
-        return pairs
+    def pair(self, length: int, target: int) -> Pair:
+        room = target - length
+        before = offset(self.align, room) if room >= 0 else -offset(self.kept_side, -room)
+        return before, room - before
+
+    def check_count(self, count: int, axes_given: bool) -> None:
+        for key in _DEMANDS:
+            self._spread(key, count, axes_given)
 
     def _spread(self, key: str, count: int, axes_given: bool) -> list[int | None]:
         demand = getattr(self, key)

@@ -17,7 +17,7 @@ def fuse(plans: Iterable[Plan]) -> tuple[Plan, ...]:
 
 def _join(first: Plan, second: Plan) -> Plan | None:
     if 0 in second.output_shape or any(axis.kept == 0 for axis in second.axes):
-        return _blind(first, second)
+        return _fill_only(first, second)
     # The first plan, cut to the window that the second one reads.
     seen = [a._replace(before=a.before - b.start, size=b.kept) for a, b in zip(first.axes, second.axes, strict=True)]
     bordered = [plan for plan, axes in ((first, seen), (second, second.axes)) if any(a.has_border for a in axes)]
@@ -39,7 +39,7 @@ def _join(first: Plan, second: Plan) -> Plan | None:
     return style._replace(axes=tuple(axes))
 
 
-def _blind(first: Plan, second: Plan) -> Plan | None:
+def _fill_only(first: Plan, second: Plan) -> Plan | None:
     """The second plan reads nothing, so the first need not run."""
     if len(second.fill) > second.width:
         return None

@@ -10,11 +10,20 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.dialects import DIALECTS, DialectName, Paddings, Pair, read_paddings
 from padserve.core.fit import Fit
 from padserve.core.numbers import Number, read_number, store_number, store_numbers
-from padserve.core.plan import Mode, Plan
-from padserve.core.schema import Integers, Schema, Value, choice, read_as, read_list
+from padserve.core.plan import OPEN, Mode, Plan
+from padserve.core.schema import Integers, Schema, choice, is_list, read_as, read_list
 from padserve.errors import InvalidRequest
 
 VALUE_FIELDS = ("pad_value", "real_pad_value", "channel_values")
+
+
+def _read_value(value: Any) -> Number:
+    if is_list(value):
+        raise ValueError("must be one number; for a number for each channel, such as a colour, use channel_values")
+    return read_number(value)
+
+
+_Value = Annotated[Number, read_as(_read_value, float | bool | str)]
 _Values = Annotated[list[Number], read_as(lambda value: read_list(value, read_number, None), list[float | bool | str])]
 
 
@@ -26,8 +35,8 @@ class Border(Schema):
     fit: Fit | None = None
     axes: Integers | None = None
     mode: Annotated[Mode, choice(Mode, {"replicate": "edge", "circular": "wrap"})] = "constant"
-    pad_value: Value | None = None
-    real_pad_value: Value | None = None
+    pad_value: _Value | None = None
+    real_pad_value: _Value | None = None
     channel_values: _Values | None = None
 
     @field_validator(*VALUE_FIELDS)
@@ -63,7 +72,7 @@ class Border(Schema):
                 "fit" if self.fit else "paddings",
             )
         if self.channel_values is not None:
-            if tensor.shape[-1:] != (len(self.channel_values),):
+            if tensor.shape[-1:] not in ((len(self.channel_values),), (OPEN,)):
                 raise InvalidRequest(
                     f"channel_values has {len(self.channel_values)} entries, "
                     f"but needs one for each entry of the last axis of shape {list(tensor.shape)}",
@@ -118,11 +127,28 @@ class LayerFields(Border):
         if self.fit is None and self.axes is not None and not DIALECTS[self.dialect].takes_axes:
             raise InvalidRequest(f"the {self.dialect} dialect takes no axes", "axes")
 
+    def suits_rank(self, rank: int) -> bool:
+        """Whether the axes, and the count of amounts or of demands, agree with this rank."""
+        try:
+            count = len(self.chosen_axes(rank))
+            if self.fit is not None:
+                self.fit.check_count(count, self.axes is not None)
+            elif self.paddings is not None:
+                DIALECTS[self.dialect].arranged(self.paddings, count)
+        except InvalidRequest:
+            return False
+        return True
+
     def apply(self, tensor: Descriptor) -> Step:
-        shape = tensor.shape
+        """A length that is `OPEN` passes every check that some length would."""
+        shape = list(tensor.shape)
         axes = self.chosen_axes(len(shape))
         if self.fit is not None:
-            dialect, amounts = DIALECTS["numpy"], self.fit.pairs(shape, axes, self.axes is not None)
+            dialect, amounts = DIALECTS["numpy"], []
+            for axis, target in zip(axes, self.fit.targets(shape, axes, self.axes is not None), strict=True):
+                if shape[axis] == OPEN:
+                    shape[axis] = target
+                amounts.append(self.fit.pair(shape[axis], target))
         else:
             assert self.paddings is not None
             dialect = DIALECTS[self.dialect]

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from padserve.core.dtypes import Array, DType
+from padserve.core.nans import narrow_nans, widen_nan
 from padserve.errors import InvalidRequest
 
 Number = bool | int | float
@@ -31,8 +32,9 @@ def read_number(value: Any) -> Number:
         if _INTEGER.fullmatch(text):
             return int(text)
         raise ValueError('must be a number; as text, only an integer, "NaN", "Infinity" or "-Infinity" is read')
-    if getattr(value, "ndim", None) == 0 and type(value.item()) in (int, float, bool):
-        return read_number(value.item())
+    if getattr(value, "ndim", None) == 0 and type(number := value.item()) in (int, float, bool):
+        is_numpy_nan = number != number and isinstance(value, np.generic | np.ndarray)
+        return widen_nan(np.asarray(value)) if is_numpy_nan else number
     raise ValueError(f"must be a number, not {'null' if value is None else type(value).__name__}")
 
 
@@ -72,9 +74,10 @@ def _store_all(values: Sequence[Number], kinds: set[type], dtype: DType) -> Arra
     try:
         if dtype.is_float:
             stored = _round_floats(values, dtype)
-            suspects = np.flatnonzero(~np.isfinite(stored))
-            asked = np.array([values[index] for index in suspects.tolist()], np.float64)
-            return stored if np.array_equal(asked, stored[suspects].astype(np.float64), equal_nan=True) else None
+            with np.errstate(invalid="ignore"):  # A signalling NaN would warn.
+                suspects = np.flatnonzero(~np.isfinite(stored))
+                asked = np.array([values[index] for index in suspects.tolist()], np.float64)
+                return stored if np.array_equal(asked, stored[suspects].astype(np.float64), equal_nan=True) else None
         if float in kinds:
             integers = [int(value) for value in values]
             if integers != list(values):
@@ -118,13 +121,19 @@ def _round_floats(values: Sequence[Number], dtype: DType) -> Array:
         for index in (np.abs(doubles) > 2**_DOUBLE_DIGITS).nonzero()[0]:
             if isinstance(value := values[index], int):
                 doubles[index] = _odd_double(value)
-        if dtype.numpy.isbuiltin == 1:
-            return doubles.astype(dtype.numpy)
-        singles = doubles.astype(np.float32)  # ml_dtypes converts by way of float32
-        bits = singles.view(np.uint32)
-        bits -= np.abs(singles) > np.abs(doubles)
-        bits |= np.isfinite(doubles) & (singles != doubles)
-        return singles.astype(dtype.numpy)
+        # ml_dtypes converts by way of float32.
+        stored = (doubles if dtype.numpy.isbuiltin == 1 else _odd_singles(doubles)).astype(dtype.numpy)
+        if (is_nan := doubles != doubles).any():
+            stored[is_nan] = narrow_nans(doubles[is_nan], dtype.numpy)
+        return stored
+
+
+def _odd_singles(doubles: Array) -> Array:
+    singles = doubles.astype(np.float32)
+    bits = singles.view(np.uint32)
+    bits -= np.abs(singles) > np.abs(doubles)
+    bits |= np.isfinite(doubles) & (singles != doubles)
+    return singles
 
 
 def _odd_double(value: int) -> float:

@@ -38,7 +38,7 @@ class Pipeline(NamedTuple):
         }
 
 
-def plan_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool = False) -> Pipeline:
+def apply_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool) -> list[Step]:
     """`listed` says that the caller wrote a list of layers, so that a refusal gives the layer's index."""
     steps: list[Step] = []
     for index, layer in enumerate(layers):
@@ -46,4 +46,9 @@ def plan_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool 
             steps.append(layer.apply(steps[-1].output if steps else tensor))
         except InvalidRequest as error:
             raise (error.within(f"layers.{index}") if listed else error) from None
+    return steps
+
+
+def plan_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool = False) -> Pipeline:
+    steps = apply_layers(layers, tensor, listed)
     return Pipeline(tensor, tuple(steps), fuse([step.plan for step in steps]))

@@ -11,6 +11,8 @@ from padserve.core.dtypes import Array
 Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 """Kernels know a mode by its index here."""
+OPEN = -1
+"""In place of a length that a model's `[input]` leaves to the request. No kernel gets a plan that has one."""
 
 
 class Axis(NamedTuple):
@@ -37,6 +39,10 @@ class Axis(NamedTuple):
     @property
     def is_untouched(self) -> bool:
         return self.before == 0 and self.length == self.kept == self.size
+
+    def period(self, mode: Mode) -> int:
+        """After how many positions a mirrored or wrapped axis repeats. 0 in the other modes."""
+        return {"reflect": max(1, 2 * self.kept - 2), "symmetric": 2 * self.kept, "wrap": self.kept}.get(mode, 0)
 
     def clipped(self) -> "Axis":
         """With the window cut to what shows in the output. The same pad in constant mode."""
@@ -85,6 +91,11 @@ class BatchPlan(NamedTuple):
     def plans(self) -> list[Plan]:
         table: Array = self.axes.transpose(1, 2, 0)
         return [Plan(self.width, self.mode, self.fill, tuple(Axis(*row) for row in item)) for item in table.tolist()]
+
+
+def mirror_of(mode: Mode, period: int) -> int:
+    """A phase of the period that lies past the window copies the position that is this, less the phase."""
+    return period - (mode == "symmetric")
 
 
 def scratch_bytes(plans: Sequence[Plan]) -> int:

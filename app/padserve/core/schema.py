@@ -1,13 +1,14 @@
 """What all request schemas share: strict keys, forgiving spelling, and refusals as `InvalidRequest`."""
 
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
 
-from padserve.core.numbers import Number, read_number
+from padserve.core.hints import unknown_key
+from padserve.core.numbers import read_number
 from padserve.errors import InvalidRequest, TooLarge
+from padserve.loading import LOADING
 
 MAX_RANK = 8
 _INTEGER_LIMIT = 1 << 64
@@ -27,6 +28,12 @@ class Schema(BaseModel):
         except ValidationError as error:
             raise to_refusal(error) from None
 
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """pydantic calls this at a schema's first use, and then imports modules and holds a lock of its own."""
+        with LOADING:
+            return super().model_rebuild(**options)
+
     def to_json(self) -> dict[str, Any]:
         """The fields that were given, as a request would hold them."""
         return self.model_dump(exclude_unset=True, exclude_none=True)
@@ -38,10 +45,7 @@ class Schema(BaseModel):
             return fields
         known = cls.__pydantic_fields__
         if not fields.keys() <= known.keys():
-            key = str(next(key for key in fields if key not in known))[:40].encode(errors="replace").decode()
-            close = get_close_matches(key.strip().lower(), known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"
-            raise InvalidRequest(f"unknown key {key!r}; {hint}", key)
+            raise unknown_key(next(key for key in fields if key not in known), known)
         return {key: value for key, value in fields.items() if value is not None or key in cls.null_refused}
 
 
@@ -112,4 +116,3 @@ def choice(names: Any, aliases: Mapping[str, str] | None = None) -> BeforeValida
 
 Integer = Annotated[int, read_as(read_integer, int)]
 Integers = Annotated[list[int], read_as(read_integers, list[int])]
-Value = Annotated[Number, read_as(read_number, float | bool | str)]

@@ -44,7 +44,7 @@ def expand_into(body: memoryview, encoding: str, out: memoryview) -> None:
 
 
 def pick_encoding(accept_encoding: bytes) -> str | None:
-    """Compress a reply only for a client that names one encoding, as Triton's do when asked to.
+    """The encoding of a client that names just one, as Triton's do when asked to.
 
     Most HTTP libraries list several by habit, and compressing would cost them a hundred times the pad.
     """
@@ -72,7 +72,7 @@ def _expand(body: memoryview, encoding: str) -> Iterator[bytes]:
             position -= len(stream.unused_data)
             if position == len(body):
                 return
-    except (zlib.error, zstd.ZstdError) as error:  # type: ignore[misc]  # its stub has an instance
+    except (zlib.error, zstd.ZstdError) as error:  # type: ignore[misc]  # zlib-ng's stub declares `error` as an instance.
         raise MalformedBody(f"the body is not {encoding}: {error}") from None
     raise TooLarge(f"the {encoding} body has more than {_MAX_FRAMES} frames")
 

@@ -1,19 +1,23 @@
 """Requests and replies of the Open Inference Protocol, with Triton's binary tensor extension."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import StrictStr
+from pydantic import StrictStr, model_validator
 
-from padserve.core.descriptor import Descriptor, DTypeName, Shape, TensorSpec
+from padserve.core.descriptor import Descriptor, DTypeName, Shape
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
-from padserve.formats.json_codec import JSON
+from padserve.formats.codecs.json import JSON
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload
-from padserve.formats.requests import Data, Tensor, at_most
+from padserve.formats.schemas.requests import Data, Tensor, at_most
 
 HEADER_LENGTH = b"inference-header-content-length"
 _MOST_TENSORS = 8
+_UNSUPPORTED = {
+    "shared_memory_region": "padserve has no shared memory extension; send and receive tensors in the body",
+    "classification": "padserve has no classification extension",
+}
 
 
 class InferInput(Schema):
@@ -30,7 +34,7 @@ class InferOutput(Schema):
 
 
 class InferRequest(Schema):
-    """Unknown `parameters` are ignored."""
+    """`parameters` that padserve does not know are ignored."""
 
     id: StrictStr | None = None
     model_name: StrictStr | None = None
@@ -39,12 +43,28 @@ class InferRequest(Schema):
     inputs: Annotated[list[InferInput], at_most(_MOST_TENSORS, "inputs")]
     outputs: Annotated[list[InferOutput], at_most(_MOST_TENSORS, "outputs")] | None = None
 
+    @model_validator(mode="after")
+    def _refuse_extensions(self) -> Self:
+        holders: dict[str, Any] = {"": self}
+        for group, tensors in (("inputs", self.inputs), ("outputs", self.outputs or [])):
+            holders |= {f"{group}.{index}.": tensor for index, tensor in enumerate(tensors)}
+        for place, holder in holders.items():
+            for key in _UNSUPPORTED.keys() & (holder.parameters or {}):
+                if holder.parameters[key]:
+                    field = f"{place}parameters.{key}"
+                    raise InvalidRequest(f"{field} is refused: {_UNSUPPORTED[key]}", field)
+        return self
+
     def tensors(self, binary: memoryview, offset: int, names: Sequence[str]) -> dict[str, Tensor]:
-        """The inputs by name. `binary` is what follows the JSON, at `offset` in the body."""
+        """The inputs by name. `binary` is what follows the JSON, at `offset` in the body.
+
+        A model with one input takes it under any name.
+        """
         tensors, position = {}, 0
         for index, given in enumerate(self.inputs):
             field, data = f"inputs.{index}", given.data
-            if given.name not in names or given.name in tensors:
+            name = names[0] if len(names) == len(self.inputs) == 1 else given.name
+            if name not in names or name in tensors:
                 raise InvalidRequest(
                     f"input {given.name[:40]!r} is unknown or given twice; the model takes {', '.join(names)}",
                     f"{field}.name",
@@ -57,7 +77,7 @@ class InferRequest(Schema):
                     )
                 data = BytesPayload(binary[position : position + size], offset + position)
                 position += size
-            tensors[given.name] = Tensor.model_construct(dtype=given.datatype, shape=given.shape, data=data)
+            tensors[name] = Tensor.model_construct(dtype=given.datatype, shape=given.shape, data=data)
         if position != len(binary):
             raise MalformedBody(f"{len(binary)} bytes follow the JSON, which is not the sum of binary_data_size")
         return tensors
@@ -92,8 +112,3 @@ def output_document(name: str, tensor: Descriptor, is_binary: bool) -> dict[str,
     """Triton's C++ client fails on `parameters` without a size, so a JSON output has none."""
     content = {"parameters": {"binary_data_size": tensor.nbytes}} if is_binary else {"data": PLACEHOLDER}
     return {"name": name, "datatype": datatype(tensor.dtype), "shape": list(tensor.shape), **content}
-
-
-def describe_input(spec: TensorSpec) -> tuple[str, list[int]]:
-    """Metadata must name one type and rank, even where any tensor will do."""
-    return datatype(spec.dtype or "float32"), [-1] * 4 if spec.shape is None else spec.shape

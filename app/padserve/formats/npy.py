@@ -6,9 +6,9 @@ import warnings
 
 import numpy as np
 
-from padserve.backends.base import Memory
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, DType, find_dtype
+from padserve.core.memory import Memory
 from padserve.errors import InvalidRequest, MalformedBody
 from padserve.formats.payloads import Payload
 
@@ -29,6 +29,13 @@ class NpyPayload(Payload):
             raise MalformedBody("the data is not a .npy file: its header cannot be read") from None
         if self._stored.hasobject:
             raise InvalidRequest("the .npy file holds Python objects, which are never unpickled", "dtype")
+        if self._stored.kind == "V" and not self._stored.names:
+            raise InvalidRequest(
+                f"the .npy file holds raw {self._stored.itemsize}-byte elements, which is how NumPy saves bfloat16 and "
+                "float8: the format has no name for them. Send the bare bytes with dtype=bfloat16 (or the float8 "
+                f"type) and a shape, or save array.view('u{self._stored.itemsize}')",
+                "dtype",
+            )
         self.dtype = find_dtype(self._stored)
         self._data = file[header.tell() :]
         needed = math.prod(self.shape) * self._stored.itemsize

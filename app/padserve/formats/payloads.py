@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from padserve.backends.base import Memory
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DType
+from padserve.core.memory import Memory
 from padserve.core.numbers import store_numbers
 from padserve.errors import InvalidRequest, TooLarge
 
@@ -21,6 +21,11 @@ PIECE_ELEMENTS = 1 << 15
 
 PLACEHOLDER = secrets.token_hex(12)
 """Stands for `data` while the rest of a document is parsed or written. No sender can guess it."""
+
+MSGPACK_NUMPY = (
+    "an array packed by msgpack-numpy is not read; "
+    'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
+)
 
 Part = bytes | bytearray | memoryview
 
@@ -38,7 +43,7 @@ class Payload(ABC):
     is_in_place = False
     """Whether `load` costs no time and no memory."""
     field = "data"
-    """Its place in the request, for refusals."""
+    """Where the data stands in the request, which a refusal names."""
 
     @abstractmethod
     def count(self, dtype: DType) -> int: ...
@@ -53,7 +58,7 @@ class BytesPayload(Payload):
     def __init__(self, view: memoryview, offset: int = 0) -> None:
         self.view = view
         self.offset = offset
-        """In the body."""
+        """Where the bytes begin in the request's body."""
 
     def count(self, dtype: DType) -> int:
         count, rest = divmod(len(self.view), dtype.numpy.itemsize)

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable
-from difflib import get_close_matches
 from typing import Any
 
 from padserve.core.dialects import from_flat
 from padserve.core.dtypes import find_dtype
+from padserve.core.hints import unknown_key
 from padserve.core.numbers import Number, read_number
 from padserve.errors import InvalidRequest
-from padserve.formats.json_payloads import read_float
+from padserve.formats.codecs.json_data import read_float
 from padserve.formats.npy import NpyPayload
 from padserve.formats.payloads import Payload
+from padserve.formats.schemas.requests import PadRequest, Tensor
 
 _ENTRY = re.compile(r"[^,;\s()\[\]]+")
 _MISSING_ENTRY = re.compile(r"(^|,)\s*,")
@@ -64,22 +65,26 @@ QUERY_FIELDS: dict[str, Callable[[str], Any]] = {
 }
 
 
+def read_text(key: str, text: str) -> Any:
+    try:
+        return QUERY_FIELDS[key](text)
+    except ValueError:
+        kind = "one number" if QUERY_FIELDS[key] is _number else "numbers with commas between them"
+        hint = "; for a number for each channel, use channel_values" if key == "pad_value" and "," in text else ""
+        raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}{hint}", key) from None
+
+
 def read_query(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """The fields as a `/v1/pad` request would hold them, but with `dtype`, `shape` and `quantization` at the top."""
     texts: dict[str, str] = {}
     for key, text in pairs:
         key = key.strip().lower()
         if key not in QUERY_FIELDS:
-            hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(key[:40], QUERY_FIELDS, n=1))
-            raise InvalidRequest(f"unknown key {key[:40]!r}{hint}", key[:40])
+            raise unknown_key(key, QUERY_FIELDS)
         texts[key] = f"{texts[key]},{text}" if key in texts else text  # HTTP libraries write a list as a repeated key
     fields: dict[str, Any] = {}
     for key, text in texts.items():
-        try:
-            value = QUERY_FIELDS[key](text)
-        except ValueError:
-            kind = "one number" if QUERY_FIELDS[key] is _number else "numbers with commas between them"
-            raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}", key) from None
+        value = read_text(key, text)
         group = "fit" if key.startswith("fit_") else "quantization" if key in ("scale", "zero_point") else None
         (fields.setdefault(group, {}) if group else fields)[key.removeprefix("fit_")] = value
     if "paddings" in fields:
@@ -87,8 +92,13 @@ def read_query(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     return fields
 
 
-def split_tensor(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
-    """Move the tensor's fields out of the query's. A .npy file gives the dtype, which the query may only repeat."""
+def to_request(fields: dict[str, Any], payload: Payload) -> PadRequest:
+    """Takes the tensor's fields out of `fields`. It is validated on its own, so that no refusal speaks of `tensor`."""
+    return PadRequest.parse({"tensor": Tensor.parse(_take_tensor(fields, payload)), **fields})
+
+
+def _take_tensor(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
+    """A .npy file gives the dtype, which the query may only repeat."""
     tensor: dict[str, Any] = {key: fields.pop(key) for key in ("dtype", "shape", "quantization") if key in fields}
     if isinstance(payload, NpyPayload):
         stated = find_dtype(tensor.setdefault("dtype", payload.dtype.name))
@@ -101,4 +111,4 @@ def query_key(field: str | None) -> str | None:
     """The key that stands for a request's field."""
     if field is None:
         return None
-    return field.removeprefix("tensor.").removeprefix("quantization.").replace("fit.", "fit_")
+    return field.removeprefix("quantization.").replace("fit.", "fit_")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from padserve.errors import MalformedBody, PadError
+from padserve.loading import LOADING
 
 _TFLITE_IDENTIFIER = b"TFL3"
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2"
@@ -24,11 +25,13 @@ def _inspect(data: bytes | memoryview) -> dict[str, Any]:
     if not len(data):
         raise MalformedBody("the model file is empty")
     if data[4:8] == _TFLITE_IDENTIFIER:
-        from padserve.models.tflite_pads import read_pads
+        with LOADING:
+            from padserve.models.tflite.pads import read_pads
 
         return {"format": "tflite", "operators": read_pads(data)}
     if data[0] not in _ONNX_FIRST_BYTES:
         raise MalformedBody("the file is neither a TFLite model nor an ONNX model")
-    from padserve.models.onnx_process import READER
+    with LOADING:
+        from padserve.models.onnx.process import READER
 
     return {"format": "onnx", "operators": READER.read_pads(data)}

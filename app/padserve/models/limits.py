@@ -4,13 +4,13 @@ from padserve.errors import TooLarge
 
 MAX_PAD_OPERATORS = 4096
 MAX_GRAPH_ITEMS = 250_000
-"""Of each kind (operators, tensors, buffers, subgraphs), with a shared one counted at each use."""
+"""The most of each kind (operators, tensors, buffers, subgraphs), with a shared one counted at each use."""
 MAX_SCALES = 1_000_000
 """Per-channel scales in one reply."""
 MAX_FOLDS = 20_000
 """Inputs and outputs of the TFLite operators that are run to work out constants."""
 MAX_ONNX_SECONDS = 8
-"""Of processor time, so a busy host refuses nothing that an idle one reads."""
+"""This counts processor time, so that a busy host refuses nothing that an idle one reads."""
 MAX_ONNX_SPARE_BYTES = 384 << 20
 """Memory for the ONNX reader's process, beyond the file and its parsed form."""
 

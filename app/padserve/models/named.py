@@ -10,10 +10,10 @@ from typing import Any
 from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import find_dtype
 from padserve.core.layer import Layer
+from padserve.core.outline import Shapes, outline
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody, NotFound, TooLarge
-from padserve.formats.requests import MAX_LAYERS
-from padserve.models.checking import check_layers
+from padserve.formats.schemas.requests import MAX_LAYERS
 from padserve.models.inspection import inspect_model
 from padserve.models.operators import blaming
 
@@ -32,6 +32,8 @@ class NamedModel:
     input: TensorSpec
     """With the type's plain name. Whatever is None is up to the request."""
     layers: Sequence[Layer]
+    shapes: Shapes
+    """Of the input and the output, for metadata."""
 
     def to_json(self) -> dict[str, Any]:
         spec = self.input.to_json()
@@ -90,10 +92,10 @@ def _build(name: str, fields: dict[str, Any]) -> NamedModel:
         raise InvalidRequest("a model needs at least one [[layers]] table")
     if len(layers) > MAX_LAYERS:
         raise TooLarge(f"the model has {len(layers)} layers, and the limit is {MAX_LAYERS}")
-    check_layers(spec, layers)
+    shapes = outline(spec, layers)
     if spec.dtype:
         spec = spec.model_copy(update={"dtype": find_dtype(spec.dtype).name})
-    return NamedModel(name, spec, layers)
+    return NamedModel(name, spec, layers, shapes)
 
 
 def _from_operators(path: Path, data: bytes) -> Iterator[NamedModel]:

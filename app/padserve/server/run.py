@@ -3,30 +3,30 @@
 import asyncio
 import gc
 import ipaddress
-import logging
+import logging.config
 import multiprocessing
 import os
+import resource
 import signal
 import ssl
 import sys
 import tempfile
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import uvicorn
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from padserve.errors import InvalidRequest
 from padserve.models.named import load_models
-from padserve.server.app import PadServe, create_app
+from padserve.server.http.app import PadServe, create_app
 from padserve.server.logs import log_config
-from padserve.server.protocol import PadProtocol
-from padserve.server.service import Service
-from padserve.server.settings import Settings
+from padserve.server.unix_socket import listening_at
+from padserve.service.service import Service
+from padserve.service.settings import Settings
 
 log = logging.getLogger("padserve")
 
@@ -34,22 +34,39 @@ DRAIN_SECONDS = 28.0
 """With the second that uvicorn is given after it, within 30."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than a proxy keeps an idle connection, so that it is the proxy that closes it."""
+TESTED_UVICORNS = ("0.58.",)
+"""The versions on which http/protocol.py has passed its tests. On others the app is served over plain ASGI."""
+_MOST_DESCRIPTORS, _SPARE_DESCRIPTORS = 1 << 20, 128
 
 
-class _WorkerApp:
-    """Makes the app, in the process that will serve it."""
+def worker_app() -> PadServe:
+    """Makes the app in the process that will serve it, from the settings that `run` left in the environment."""
+    app = create_app()
+    if protocol := _own_protocol():
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        protocol.service = app.service
+        protocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
+    _drain_on_sigterm(app.service)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
+    gc.freeze()  # What is loaded by now lives for ever, and need not be scanned again.
+    gc.set_threshold(5000)  # Requests make few cycles.
+    return app
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
-    def __call__(self) -> PadServe:
-        app = create_app(self.settings)
-        _drain_on_sigterm(app.service)
-        if parent := multiprocessing.parent_process():
-            threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
-        gc.freeze()  # what is loaded by now lives for ever, and need not be scanned again
-        gc.set_threshold(5000)  # requests make few cycles
-        return app
+def _own_protocol() -> Any:
+    if not uvicorn.__version__.startswith(TESTED_UVICORNS):
+        return None
+    from padserve.server.http.protocol import PadProtocol
+
+    return PadProtocol
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS allows less than its hard limit says.
+        wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _stop_with(parent: multiprocessing.process.BaseProcess) -> None:
@@ -94,16 +111,42 @@ def _check_tls(settings: Settings) -> None:
         raise InvalidRequest(f"--tls-cert and --tls-key are not a PEM certificate and its key: {error}") from None
 
 
-def _configure(settings: Settings) -> uvicorn.Config:
-    config = uvicorn.Config(
-        _WorkerApp(settings),
+def run(settings: Settings) -> int:
+    """Serve until told to stop. Returns the exit code."""
+    _check_tls(settings)
+    _raise_descriptor_limit()
+    logging.config.dictConfig(log_config(settings.log_level))
+    warn_if_exposed(settings)
+    if not _own_protocol():
+        log.warning("uvicorn %s is untested with the zero-copy sockets, so plain ASGI is used", uvicorn.__version__)
+    with ExitStack() as stack:
+        address: dict[str, Any] = {"host": settings.host, "port": settings.port}
+        if settings.uds:
+            address = {"fd": stack.enter_context(listening_at(settings.uds)).fileno()}
+        if settings.workers > 1:
+            if settings.models:
+                load_models(settings.models)  # A bad file is then reported once, and no worker starts.
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="padserve-")))
+            settings = settings.model_copy(update={"metrics_dir": directory})
+        os.environ.update(settings.as_variables())
+        # uvicorn handles the signal while it serves, and raises it again once it has stopped.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        try:
+            _serve(settings, address)
+        except SystemExit as stop:
+            return int(bool(stop.code))
+        # Each worker that started has left its counters there.
+        return int(settings.workers > 1 and not any(directory.iterdir()))
+
+
+def _serve(settings: Settings, address: dict[str, Any]) -> None:
+    uvicorn.run(
+        f"{__name__}:worker_app",
         factory=True,
-        host=settings.host,
-        port=settings.port,
-        uds=settings.uds,
+        **address,
         workers=settings.workers,
         loop="uvloop",
-        http=PadProtocol,
+        http=_own_protocol() or "httptools",
         ws="none",
         interface="asgi3",
         lifespan="on",
@@ -117,32 +160,3 @@ def _configure(settings: Settings) -> uvicorn.Config:
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
-    config.stall_timeout = settings.stall_timeout  # type: ignore[attr-defined]  # for PadProtocol
-    return config
-
-
-def run(settings: Settings) -> int:
-    """Serve until told to stop. Returns the exit code."""
-    _check_tls(settings)
-    with tempfile.TemporaryDirectory(prefix="padserve-") if settings.workers > 1 else nullcontext() as directory:
-        config = _configure(settings.model_copy(update={"metrics_dir": directory and Path(directory)}))
-        warn_if_exposed(settings)
-        try:
-            if settings.workers == 1:
-                signal.signal(
-                    signal.SIGTERM, lambda *_: None if server.started else sys.exit(0)
-                )  # uvicorn raises it again
-                server = uvicorn.Server(config)
-                with suppress(KeyboardInterrupt):
-                    server.run()
-                return 0
-            if settings.models:
-                load_models(settings.models)  # so that a bad file is reported once, and no worker starts
-            if settings.uds and Path(settings.uds).is_socket():
-                Path(settings.uds).unlink()  # left by a server that was killed
-            supervisor = Multiprocess(config, sockets=[config.bind_socket()])
-            supervisor.run()
-            return int(any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes))
-        finally:
-            if settings.uds and Path(settings.uds).is_socket():
-                Path(settings.uds).unlink()

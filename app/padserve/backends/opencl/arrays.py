@@ -9,7 +9,7 @@ import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from padserve.backends.opencl.faults import guarded
-from padserve.backends.opencl.jobs import Placement
+from padserve.backends.opencl.grids import Extent
 from padserve.backends.opencl.launch import Launcher, Region, plans_that_run
 from padserve.backends.opencl.programs import Programs
 from padserve.core.plan import Plan
@@ -54,7 +54,7 @@ def _enqueue(queue: cl.CommandQueue, chain: Sequence[Launcher], source: DeviceAr
         else:
             size = launcher.geometry.output_bytes
             _check_fits(queue.device, size)
-            target = Region(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), Placement(range(size)))
+            target = Region(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), Extent(range(size)))
         events = [launcher.enqueue(queue, region, target, events)]
         region = target
     out.add_event(events[0])
@@ -62,9 +62,9 @@ def _enqueue(queue: cl.CommandQueue, chain: Sequence[Launcher], source: DeviceAr
 
 def _region(array: DeviceArray) -> Region:
     if not array.size:
-        return Region(None, Placement(range(0)))
+        return Region(None, Extent(range(0)))
     memory: Any = array.base_data
-    return Region(memory, Placement(range(array.nbytes), array.offset), _host_address(memory))
+    return Region(memory, Extent(range(array.nbytes), array.offset), _host_address(memory))
 
 
 def _queue_for(source: DeviceArray, out: DeviceArray | None) -> cl.CommandQueue:

@@ -5,8 +5,7 @@ from functools import cache, partial
 
 import pyopencl as cl
 
-from padserve.backends.base import Backend, Kernel, Memory, as_bytes
-from padserve.backends.cpu import cpus_on_offer
+from padserve.backends.base import Backend, Kernel
 from padserve.backends.opencl.batches import group_items, start_group
 from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.geometry import geometry_of
@@ -14,6 +13,8 @@ from padserve.backends.opencl.lanes import Lanes
 from padserve.backends.opencl.launch import Launcher, plans_that_run
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
+from padserve.backends.processors import cpus_on_offer
+from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan, Plan
 from padserve.errors import InvalidRequest
 
@@ -52,7 +53,7 @@ class OpenCLBackend(Backend):
             try:
                 guarded(run, source, out)
             finally:
-                del source, out  # The traceback of an error holds this frame.
+                del source, out  # An error's traceback holds this frame, and would keep the buffers alive.
 
         return kernel
 

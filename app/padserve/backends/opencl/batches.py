@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from padserve.backends.base import Memory, as_bytes
 from padserve.backends.opencl.geometry import Geometry
-from padserve.backends.opencl.jobs import Placement, make_job
+from padserve.backends.opencl.grids import Extent, make_grid
 from padserve.backends.opencl.lanes import Lane
 from padserve.backends.opencl.launch import upload_table
 from padserve.backends.opencl.programs import Programs
 from padserve.core.dtypes import Array
+from padserve.core.memory import Memory, as_bytes
 
 
 def group_items(geometries: Sequence[Geometry], capacity: int) -> Iterator[range]:
@@ -40,6 +40,6 @@ def start_group(
     lane.start_upload(used)
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
-    job = make_job(32, Placement(range(used)), Placement(range(slot)))
-    programs.general(32).enqueue(lane.queue, buffers, job, plans=len(group))
+    grid = make_grid(32, Extent(range(used)), Extent(range(slot)))
+    programs.general(32).enqueue(lane.queue, buffers, grid, plans=len(group))
     lane.start_download(1, out[group.start * slot : group.stop * slot])

@@ -2,11 +2,13 @@
 
 import pyopencl as cl
 
+from padserve.backends.opencl.faults import check_process
 from padserve.errors import BackendUnavailable
 
 
 def find_devices(selector: str | None = None) -> list[cl.Device]:
     """GPUs and accelerators first. `selector` is an index into that list, or part of a device's or platform's name."""
+    check_process()
     devices = _usable_devices()
     wanted = (selector or "").strip().casefold()
     if wanted.isdecimal() and int(wanted) < len(devices):

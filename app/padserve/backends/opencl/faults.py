@@ -1,21 +1,37 @@
 """Driver errors, as padserve's own."""
 
+import os
 import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 import pyopencl as cl
 
-from padserve.errors import BackendFailed, PadError
+from padserve.errors import BackendFailed, BackendUnavailable, PadError
 
 Result = TypeVar("Result")
 
 _LONGEST_REASON = 600
+_first_user: int | None = None
+"""The id of the process that loaded the drivers."""
+
+
+def check_process() -> None:
+    """A driver's threads do not survive a fork, and a call in the child would wait for them for ever."""
+    global _first_user
+    _first_user = _first_user or os.getpid()
+    if _first_user != os.getpid():
+        raise BackendUnavailable(
+            "OpenCL cannot be used in a process that was forked after its parent used it; "
+            'start workers with "spawn" or "forkserver", or use backend cpu',
+            "backend",
+        )
 
 
 def guarded(function: Callable[..., Result], *arguments: object) -> Result:
     """Calls the function. A driver error becomes `BackendFailed`, and no error keeps the arguments alive."""
     try:
+        check_process()
         return function(*arguments)
     except (cl.Error, PadError) as error:
         _forget_locals(error)

@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """Of a plan whose output is not empty."""
+    """All that the kernel needs to know of a plan. A plan whose output is empty has none, since it never runs."""
 
     mode: Mode
     origin: int
@@ -104,8 +104,8 @@ def _merge_untouched(axes: tuple[Axis, ...]) -> list[Axis]:
 
 def _normalise(mode: Mode, axis: Axis) -> tuple[Axis, int]:
     """The window and the period. Modes without a period get a window that lies wholly inside the output."""
-    if mode not in ("constant", "edge"):
-        return axis, {"reflect": max(1, 2 * axis.kept - 2), "symmetric": 2 * axis.kept, "wrap": axis.kept}[mode]
+    if period := axis.period(mode):
+        return axis, period
     window = axis.clipped()
     if mode == "edge" and not window.kept:
         nearest = axis.start if axis.before > 0 else axis.start + axis.kept - 1

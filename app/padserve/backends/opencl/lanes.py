@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from padserve.backends.cpu import CpuBackend
+from padserve.backends.progress import step
 from padserve.core.dtypes import Array
 from padserve.core.plan import Axis, Plan
 
@@ -96,6 +97,7 @@ class Lanes:
                 for task in tasks:
                     lane = next(turns)
                     lane.finish_download()
+                    step()
                     start(lane, task)
                 for _ in lanes:
                     next(turns).finish_download()

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from padserve.backends.opencl.geometry import VECTOR, geometry_of
-from padserve.backends.opencl.jobs import Placement, jobs_for
+from padserve.backends.opencl.grids import Extent, grids_for
 from padserve.backends.opencl.programs import Program, Programs
 from padserve.core.plan import Plan
 
@@ -20,16 +20,16 @@ class Region(NamedTuple):
 
     buffer: cl.Buffer | None
     """None if there are no bytes."""
-    placement: Placement
+    extent: Extent
     address: int = 0
     """Of the buffer, if it is host memory. The driver aligns its own."""
 
     def is_aligned(self, unit: int) -> bool:
-        return (self.address + self.placement.offset - self.placement.span.start) % unit == 0
+        return (self.address + self.extent.offset - self.extent.span.start) % unit == 0
 
 
 class Launcher:
-    """A plan whose output is not empty, ready on one device."""
+    """One plan, ready to run on one device. Its output must not be empty."""
 
     def __init__(self, programs: Programs, plan: Plan, specialise: bool = False) -> None:
         self.geometry = geometry_of(plan)
@@ -44,10 +44,8 @@ class Launcher:
     ) -> cl.Event:
         program = self._program_for(source, out)
         buffers = (source.buffer or self._table, out.buffer or self._table, self._table)
-        for job in jobs_for(
-            self.geometry, self._bits, source.placement, out.placement, program.repeats, self._least_step
-        ):
-            event = program.enqueue(queue, buffers, job, wait_for)
+        for grid in grids_for(self.geometry, self._bits, source.extent, out.extent, program.repeats, self._least_step):
+            event = program.enqueue(queue, buffers, grid, wait_for)
             wait_for = [event]
         return event
 
@@ -59,7 +57,7 @@ class Launcher:
 
 
 def plans_that_run(plans: Sequence[Plan]) -> Sequence[Plan]:
-    """Those after the last one whose output is empty."""
+    """Nothing reads a plan whose output is empty, so only those after the last such plan need to run."""
     return plans[max((index for index, plan in enumerate(plans, 1) if not plan.output_bytes), default=0) :]
 
 

@@ -5,17 +5,14 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from importlib.resources import files
 from itertools import product
-from typing import Any
 
 import pyopencl as cl
-from pyopencl import _cl
 
 from padserve.backends.opencl.faults import shorten
 from padserve.backends.opencl.geometry import Geometry
-from padserve.backends.opencl.jobs import Job, Placement, make_job
+from padserve.backends.opencl.grids import Extent, Grid, make_grid
 from padserve.errors import BackendFailed, TooLarge
 
 _GROUP_SIZE = 128
@@ -52,24 +49,24 @@ class Program:
         self,
         queue: cl.CommandQueue,
         buffers: tuple[cl.Buffer, cl.Buffer, cl.Buffer],
-        job: Job,
+        grid: Grid,
         wait_for: Sequence[cl.Event] | None = None,
         plans: int = 1,
     ) -> cl.Event:
         kernel = self._kernels[isinstance(buffers[0], cl.SVMPointer), isinstance(buffers[1], cl.SVMPointer)]
         group = self._group_size
-        grid = (-(-job.work_items // group) * group, plans)
+        shape = (-(-grid.work_items // group) * group, plans)
         with self._lock:  # The arguments belong to the kernel object until it is enqueued.
             kernel.set_arg(0, buffers[0])
             kernel.set_arg(1, buffers[1])
             kernel.set_arg(2, buffers[2])
-            kernel.set_arg(3, job.argument)
-            return cl.enqueue_nd_range_kernel(queue, kernel, grid, (group, 1), None, wait_for)
+            kernel.set_arg(3, grid.argument)
+            return cl.enqueue_nd_range_kernel(queue, kernel, shape, (group, 1), None, wait_for)
 
     def _warm_up(self, queue: cl.CommandQueue, bits: int) -> None:
         """Some drivers finish compiling at the first launch. PoCL would do so again for a grid past 65,535 items."""
         source, out, table = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1024) for _ in range(3))
-        nothing = make_job(bits, Placement(range(0)), Placement(range(0)))
+        nothing = make_grid(bits, Extent(range(0)), Extent(range(0)))
         work_items = 1 << 16 if _is_cpu(queue.device) else 1
         self.enqueue(queue, (source, out, table), nothing._replace(work_items=work_items)).wait()
 
@@ -140,16 +137,12 @@ class Programs:
             self._specialised.clear()
 
 
-def _build(context: cl.Context, device: cl.Device, source: str) -> Any:
-    """Not through `cl.Program`, which writes a cache under the home folder, and turns the remark that NVIDIA's
-    compiler logs for this kernel into a Python warning."""
-    program: Any = _cl._Program(context, source)
+def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+    """With no cache under the home folder, and no remarks, which pyopencl would turn into Python warnings."""
     try:
-        program._build(options=b"", devices=[device])
+        return cl.Program(context, source).build(["-w"], [device], cache_dir=False)  # type: ignore[arg-type, no-any-return]
     except cl.Error as error:
-        log = program.get_build_info(device, cl.program_build_info.LOG)
-        raise BackendFailed(f"the kernel does not compile: {shorten(f'{error}: {log}')}") from error
-    return program
+        raise BackendFailed(f"the kernel does not compile: {shorten(str(error))}") from error
 
 
 def _is_cpu(device: cl.Device) -> bool:
@@ -157,7 +150,6 @@ def _is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
 
 
-@cache
 def _source() -> str:
     folder = files("padserve") / "opencl_kernels"
     return "".join((folder / name).read_text("utf-8") for name in ("locate.cl", "pad.cl"))

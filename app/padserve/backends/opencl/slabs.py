@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from padserve.backends.opencl.geometry import Geometry, Level
-from padserve.core.plan import Mode
+from padserve.core.plan import Mode, mirror_of
 
 Slab = tuple[range, ...]
 """The bytes of the input, then of each plan's output. Each range is all that the next one reads."""
 
 
-def cut_slabs(chain: Sequence[Geometry], capacity: int) -> list[Slab]:
-    """Slabs that make up the output in order. `capacity` is at least one byte."""
-    return list(_cut(chain, range(chain[-1].output_bytes), capacity))
+def cut_slabs(chain: Sequence[Geometry], capacity: int, input_capacity: int | None = None) -> list[Slab]:
+    """Slabs that make up the output in order. `capacity` is at least one byte, and by default bounds the input too."""
+    return list(_cut(chain, range(chain[-1].output_bytes), capacity, input_capacity or capacity))
 
 
-def _cut(chain: Sequence[Geometry], out: range, capacity: int) -> Iterator[Slab]:
+def _cut(chain: Sequence[Geometry], out: range, capacity: int, input_capacity: int) -> Iterator[Slab]:
     spans = [out]
     for geometry in reversed(chain):
         spans.insert(0, _bytes_read(geometry, spans[0]))
-    if max(map(len, spans)) <= capacity:
+    if len(spans[0]) <= input_capacity and max(map(len, spans[1:])) <= capacity:
         yield tuple(spans)
         return
     # Cuts between whole rows of the outermost axis that allows them, so that no input is sent twice.
@@ -26,7 +26,7 @@ def _cut(chain: Sequence[Geometry], out: range, capacity: int) -> Iterator[Slab]
     parts = max(2, -(-len(out) // capacity))
     step = max(1, len(out) // grain // parts) * grain
     for start in range(0, len(out), step):
-        yield from _cut(chain, out[start : start + step], capacity)
+        yield from _cut(chain, out[start : start + step], capacity, input_capacity)
 
 
 def _bytes_read(geometry: Geometry, out: range) -> range:
@@ -58,7 +58,7 @@ def _positions_read(mode: Mode, level: Level, first: int, last: int) -> range:
     def passes(phase: int) -> bool:
         return (phase - first - level.shift) % level.period <= last - first
 
-    mirror = level.period - (mode == "symmetric")
+    mirror = mirror_of(mode, level.period)
     phases = [(index + level.shift) % level.period for index in (first, last)]
     ends = [phase if phase <= end else mirror - phase for phase in phases]
     return range(0 if passes(0) else min(ends), (end if passes(end) else max(ends)) + 1)

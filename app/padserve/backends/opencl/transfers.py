@@ -6,7 +6,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from padserve.backends.opencl.jobs import Placement
+from padserve.backends.opencl.grids import Extent
 from padserve.backends.opencl.lanes import Lane, Lanes
 from padserve.backends.opencl.launch import Launcher, Region
 from padserve.backends.opencl.slabs import Slab, cut_slabs
@@ -44,14 +44,14 @@ class MappedTransfer:
 
     def __init__(self, chain: Sequence[Launcher], lanes: Lanes, largest_buffer: int) -> None:
         self._chain, self._lanes = chain, lanes
-        capacity = largest_buffer if len(chain) == 1 else lanes.capacity
-        self._slabs = cut_slabs([launcher.geometry for launcher in chain], capacity)
+        # Even one plan is cut up, so that a long job can be told from a hung device, and can be stopped.
+        self._slabs = cut_slabs([launcher.geometry for launcher in chain], lanes.capacity, largest_buffer)
 
     def __call__(self, source: Array, out: Array) -> None:
         self._lanes.run(partial(self._run_slab, source, out), self._slabs)
 
     def _run_slab(self, source: Array, out: Array, lane: Lane, slab: Slab) -> None:
-        """To its end: the inputs of slabs may overlap, which buffers over host memory must not."""
+        """Waits for the slab to finish, since two live buffers over the same host bytes are not allowed."""
         regions = [
             _in_place(lane, source, slab[0], cl.mem_flags.READ_ONLY),
             *_in_scratch(lane, slab[1:-1]),
@@ -66,20 +66,20 @@ class MappedTransfer:
 
 def _enqueue_chain(lane: Lane, chain: Sequence[Launcher], regions: Sequence[Region]) -> None:
     for launcher, read, written in zip(chain, regions, regions[1:], strict=False):
-        if written.placement.span:
+        if written.extent.span:
             launcher.enqueue(lane.queue, read, written)
 
 
 def _in_scratch(lane: Lane, spans: Sequence[range]) -> list[Region]:
-    return [Region(lane.scratch(stage), Placement(span)) for stage, span in enumerate(spans)]
+    return [Region(lane.scratch(stage), Extent(span)) for stage, span in enumerate(spans)]
 
 
 def _in_place(lane: Lane, memory: Array, span: range, access: int) -> Region:
     if not span:
-        return Region(None, Placement(span))
+        return Region(None, Extent(span))
     part = _part(memory, span)
     buffer = cl.Buffer(lane.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=part)
-    return Region(buffer, Placement(span), part.ctypes.data)
+    return Region(buffer, Extent(span), part.ctypes.data)
 
 
 def _part(memory: Array, span: range) -> Array:

@@ -1,0 +1,1 @@
+"""The calls in process: pad, collate and graphs."""

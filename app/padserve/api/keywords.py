@@ -1,0 +1,64 @@
+"""The keywords of a call in process, validated once for each distinct spelling."""
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field
+
+from padserve.backends.names import BackendChoice
+from padserve.core.cache import BoundedCache
+from padserve.core.schema import Schema
+from padserve.loading import LOADING
+
+_Parsed = TypeVar("_Parsed")
+
+
+class BackendOptions(Schema):
+    """Where a call in process runs."""
+
+    backend: BackendChoice = "auto"
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+
+
+_DEFAULT_OPTIONS = BackendOptions.model_construct()
+
+
+def take_options(fields: dict[str, Any]) -> BackendOptions:
+    chosen = take(fields, "backend", "threads")
+    return BackendOptions.parse(chosen) if chosen else _DEFAULT_OPTIONS
+
+
+class KeywordCache(Generic[_Parsed]):
+    """`parse` gets the keywords that were given. A call passes the values in the order of `names`."""
+
+    def __init__(self, names: Sequence[str], parse: Callable[[dict[str, Any]], _Parsed]) -> None:
+        self._names, self._parse = names, parse
+        self._known: BoundedCache[bytes, _Parsed] = BoundedCache(256)
+
+    def __call__(self, values: tuple[Any, ...], unknown: Mapping[str, Any]) -> _Parsed:
+        try:
+            # The pickle is never loaded. It makes a key of lists and arrays, and tells 1 from True and 0.0 from -0.0.
+            key = None if unknown else pickle.dumps(values)
+        except (pickle.PicklingError, TypeError, AttributeError):
+            key = None
+        if key and (parsed := self._known.get(key)):
+            return parsed
+        with LOADING:
+            parsed = self._parse(given(dict(zip(self._names, values, strict=True), **unknown)))
+        return self._known.remember(key, parsed) if key else parsed
+
+
+def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """In Python, None always means left out."""
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: keywords.pop(name) for name in names if name in keywords}
+
+
+def named_arguments(arguments: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:
+    """The arguments that were given, from `locals()` at the start of a function that ends in `**unknown`."""
+    named = {name: value for name, value in arguments.items() if name not in (*but, "unknown")}
+    return given(named | arguments["unknown"])

@@ -1,0 +1,94 @@
+"""`padserve.pad`: a graph that is configured on the spot, and kept for calls like it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Never, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from padserve.api.arrays import is_on_device, to_array, to_quantization
+from padserve.api.graph import ConfiguredGraph, Graph
+from padserve.api.keywords import BackendOptions, KeywordCache, take_options
+from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, PadKeywords, QuantizationLike, Value, Values
+from padserve.core.cache import BoundedCache
+from padserve.core.descriptor import describe
+from padserve.core.dtypes import Array
+from padserve.core.layer import Layer
+from padserve.core.pipeline import plan_layers
+from padserve.core.quantization import Quantization
+from padserve.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from pyopencl.array import Array as DeviceArray
+
+
+class _Request(NamedTuple):
+    layers: Sequence[Layer]
+    listed: bool
+    options: BackendOptions
+    quantization: Quantization | None
+
+
+def _parse(fields: dict[str, Any]) -> _Request:
+    options, quantization = take_options(fields), to_quantization(fields.pop("quantization", None))
+    fields.pop("dtype", None)
+    layers = fields.pop("layers", None)
+    if layers is not None and fields:
+        raise InvalidRequest(f"give layers or {next(iter(fields))}, not both", "layers")
+    parsed = [Layer.parse(fields)] if layers is None else Graph(layers).layers
+    return _Request(parsed, layers is not None, options, quantization)
+
+
+_LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values")
+_requests = KeywordCache((*_LAYER, "layers", "quantization", "dtype", "backend", "threads"), _parse)
+# An entry holds its request, so that no other can take its id.
+_configured: BoundedCache[tuple[int, tuple[int, ...], Any], tuple[ConfiguredGraph, _Request]] = BoundedCache(256)
+
+
+@overload
+def pad(
+    tensor: "DeviceArray",
+    paddings: Amounts | None = None,
+    *,
+    out: "DeviceArray | None" = None,
+    **keywords: Unpack[PadKeywords],
+) -> "DeviceArray": ...
+@overload
+def pad(
+    tensor: ArrayLike, paddings: Amounts | None = None, *, out: Array | None = None, **keywords: Unpack[PadKeywords]
+) -> Array: ...
+def pad(
+    tensor: "ArrayLike | DeviceArray",
+    paddings: Amounts | None = None,
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    dialect: str | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    layers: Layers | None = None,
+    quantization: QuantizationLike | None = None,
+    dtype: DTypeName | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    out: "Array | DeviceArray | None" = None,
+    **unknown: Never,
+) -> "Array | DeviceArray":
+    """Pad anything that `numpy.asarray` takes, or a `pyopencl.array.Array`, which stays on its device.
+
+    Give a layer's fields, or `layers`. `dtype` is for lists. Returns `out` if it is given, else a new array.
+    """
+    layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values)
+    request = _requests((*layer, layers, quantization, dtype, backend, threads), unknown)
+    array: Any = tensor
+    if (type(array) is not np.ndarray or dtype is not None) and not is_on_device(array):
+        array = to_array(array, dtype)
+    key = (id(request), array.shape, array.dtype)
+    entry = _configured.get(key)
+    if entry is None:
+        source = describe(array.dtype if dtype is None else dtype, array.shape, request.quantization)
+        run = ConfiguredGraph(plan_layers(request.layers, source, request.listed), request.options, specialise=False)
+        entry = _configured.remember(key, (run, request))
+    return entry[0](array, out)

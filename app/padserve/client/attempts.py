@@ -1,0 +1,104 @@
+"""One call's requests over httpx: collecting a reply, and deciding whether to try again."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Generic, TypeVar
+
+import httpx
+import numpy as np
+
+from padserve.client.calls import Call
+from padserve.errors import SERVER_ERRORS, MalformedBody, Overloaded, PadError, Timeout, Unreachable
+from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.payloads import Part, slices
+
+_Result = TypeVar("_Result")
+_BY_CODE = {error.code: error for error in SERVER_ERRORS}
+_BY_PROXY_STATUS: dict[int, type[PadError]] = {
+    **{error.status: error for error in reversed(SERVER_ERRORS)},
+    429: Overloaded,
+    502: Unreachable,
+    504: Timeout,
+}
+_SEND_BYTES = 1 << 18
+"""httpx copies each piece that it sends, so the pieces are small."""
+_FIRST_PAUSE_SECONDS = 0.1
+_ALIGNMENT = 64
+
+
+class Attempts(Generic[_Result]):
+    def __init__(self, call: Call[_Result], retries: int, timeout: float | None) -> None:
+        self.call, self._retries, self._timeout = call, retries, timeout
+        self._failures = 0
+
+    def request(self, http: httpx.Client | httpx.AsyncClient, content: Any) -> httpx.Request:
+        if self.call.parts is None:
+            return http.build_request("GET", self.call.path)
+        headers = {b"content-type": self.call.media_type, b"content-length": b"%d" % sum(map(len, self.call.parts))}
+        return http.build_request("POST", self.call.path, content=content, headers=headers)
+
+    def pieces(self) -> Iterator[Part]:
+        parts = self.call.parts or []
+        return iter([b"".join(parts)]) if sum(map(len, parts)) <= _SEND_BYTES else slices(parts, _SEND_BYTES)
+
+    def begin(self, response: httpx.Response) -> None:
+        """The tensor comes last in a reply, so a buffer whose end is aligned leaves it aligned."""
+        self._response, self._filled = response, 0
+        self._chunks: list[bytes] = []
+        length = int(response.headers.get("content-length", 0)) if response.status_code == 200 else 0
+        memory = np.empty(length + _ALIGNMENT, np.uint8)
+        start = -(memory.ctypes.data + length) % _ALIGNMENT
+        self._buffer = memory.data[start : start + length]
+
+    def add(self, chunk: bytes) -> None:
+        if self._buffer:
+            self._buffer[self._filled : self._filled + len(chunk)] = chunk
+            self._filled += len(chunk)
+        else:
+            self._chunks.append(chunk)
+
+    def result(self) -> _Result:
+        response, body = self._response, self._buffer or memoryview(bytearray().join(self._chunks))
+        if response.status_code != 200:
+            with suppress(ValueError, KeyError, TypeError):
+                reply = json.loads(bytes(body))
+                error = _BY_CODE.get(reply["code"], PadError)(reply["error"], reply["field"])
+                raise RefusedError(error)
+            kind = _BY_PROXY_STATUS.get(response.status_code, PadError)
+            raise RefusedError(kind(f"{response.url} answered {response.status_code} {response.reason_phrase}"))
+        if response.headers.get("content-type") != MSGPACK.media_type.decode():
+            raise MalformedBody(f"{response.url} did not answer in msgpack; is it a padserve server?")
+        return self.call.read(MSGPACK.decode(body))
+
+    def pause_after(self, failure: Exception, url: httpx.URL) -> float:
+        """Seconds to wait before the next try. Raises the failure if there is to be none.
+
+        A pad changes nothing on the server, so any call may be sent again.
+        """
+        pause = float(_FIRST_PAUSE_SECONDS * 2**self._failures)
+        error: PadError
+        if isinstance(failure, RefusedError):
+            error, pause = failure.args[0], _retry_after(self._response.headers.get("retry-after", ""), pause)
+        elif isinstance(failure, httpx.TimeoutException):
+            error = Timeout(f"{url} made no progress for {self._timeout} s")
+        else:
+            error = Unreachable(f"{url} cannot be reached: {failure or type(failure).__name__}")
+        self._failures += 1
+        if error.status not in (502, 503) or self._failures > self._retries or pause > (self._timeout or pause):
+            raise error from None
+        return pause
+
+
+class RefusedError(Exception):
+    """Holds the server's refusal."""
+
+
+def _retry_after(header: str, default: float) -> float:
+    with suppress(ValueError, TypeError):
+        if header.strip().replace(".", "", 1).isdecimal():
+            return float(header)
+        return max(0.0, (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
+    return default

@@ -1,0 +1,163 @@
+"""The two clients, which differ only in where they wait."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
+
+import httpx
+
+from padserve.client import calls, signatures
+from padserve.client.attempts import Attempts, RefusedError
+from padserve.client.calls import Call
+from padserve.client.cancellation import Trace, cancel_safely
+from padserve.core.dtypes import Array
+from padserve.errors import InvalidRequest
+from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.payloads import Part
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
+_Awaited = Coroutine[Any, Any, _Result]
+
+
+def _method(make_call: Callable[..., Call[Any]], is_awaited: bool = False) -> Any:
+    """A method that has the function's parameters, and sends its call."""
+
+    @wraps(make_call)
+    def method(self: "Client | AsyncClient", /, *arguments: Any, **keywords: Any) -> Any:
+        return self._send(make_call(*arguments, **keywords))
+
+    signature = inspect.signature(make_call)
+    (result,) = get_args(signature.return_annotation)
+    result = _Awaited[result] if is_awaited else result  # type: ignore[valid-type]
+    parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
+    method.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
+    method.__annotations__ = {**make_call.__annotations__, "return": result}
+    return method
+
+
+def _blocking(make_call: Callable[_Arguments, Call[_Result]]) -> Callable[Concatenate[Any, _Arguments], _Result]:
+    return _method(make_call)  # type: ignore[no-any-return]
+
+
+def _awaited(
+    make_call: Callable[_Arguments, Call[_Result]],
+) -> Callable[Concatenate[Any, _Arguments], _Awaited[_Result]]:
+    return _method(make_call, is_awaited=True)  # type: ignore[no-any-return]
+
+
+class _Connected(Generic[_Http]):
+    _open: Callable[..., _Http]
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        timeout: float | None = 30,
+        retries: int = 3,
+        **httpx_options: Any,
+    ) -> None:
+        headers = {"accept": MSGPACK.media_type, "accept-encoding": b"identity", **httpx_options.pop("headers", {})}
+        if api_key:
+            headers["authorization"] = f"Bearer {api_key.strip()}".encode()
+        try:
+            base_url = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+        except httpx.InvalidURL as error:
+            raise InvalidRequest(f"url {url!r} is wrong: {error}", "url") from None
+        self._http: _Http = self._open(base_url=base_url, headers=headers, timeout=timeout, **httpx_options)
+        self._limits = retries, timeout
+
+
+class Client(_Connected[httpx.Client]):
+    """Keeps its connections alive, and may be shared among threads.
+
+    `timeout` bounds each wait for the server. A 503 or a broken connection is tried `retries` more times, after the
+    pause that `Retry-After` asks for. Other keywords go to `httpx.Client`, such as `verify` or `transport`.
+    """
+
+    _open = httpx.Client
+
+    pad = _blocking(calls.pad)
+    plan = _blocking(calls.plan)
+    inspect = _blocking(calls.inspect)
+    padding_calculator = _blocking(calls.padding_calculator)
+    conv_padding = _blocking(calls.conv_padding)
+    health = _blocking(calls.health)
+    models = _blocking(calls.models)
+    collate: signatures.Collate[Array, tuple[Array, Array]] = _method(calls.collate)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _send(self, call: Call[_Result]) -> _Result:
+        attempts = Attempts(call, *self._limits)
+        while True:
+            try:
+                response = self._http.send(attempts.request(self._http, attempts.pieces()), stream=True)
+                try:
+                    attempts.begin(response)
+                    for chunk in response.iter_bytes():
+                        attempts.add(chunk)
+                finally:
+                    response.close()
+                return attempts.result()
+            except (RefusedError, httpx.TransportError) as failure:
+                time.sleep(attempts.pause_after(failure, self._http.base_url))
+
+
+class AsyncClient(_Connected[httpx.AsyncClient]):
+    """As `Client`, with every call awaited. A call may be cancelled at any moment."""
+
+    _open = httpx.AsyncClient
+
+    pad = _awaited(calls.pad)
+    plan = _awaited(calls.plan)
+    inspect = _awaited(calls.inspect)
+    padding_calculator = _awaited(calls.padding_calculator)
+    conv_padding = _awaited(calls.conv_padding)
+    health = _awaited(calls.health)
+    models = _awaited(calls.models)
+    collate: signatures.Collate[_Awaited[Array], _Awaited[tuple[Array, Array]]] = _method(calls.collate, True)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _send(self, call: Call[_Result]) -> _Result:
+        attempts = Attempts(call, *self._limits)
+        while True:
+            try:
+                await cancel_safely(partial(self._exchange, attempts))
+                return attempts.result()
+            except (RefusedError, httpx.TransportError) as failure:
+                await asyncio.sleep(attempts.pause_after(failure, self._http.base_url))
+
+    async def _exchange(self, attempts: Attempts[Any], trace: Trace) -> None:
+        async def pieces() -> AsyncIterator[Part]:
+            for piece in attempts.pieces():
+                yield piece
+
+        request = attempts.request(self._http, pieces())
+        request.extensions["trace"] = trace
+        response = await self._http.send(request, stream=True)
+        try:
+            attempts.begin(response)
+            async for chunk in response.aiter_bytes():
+                attempts.add(chunk)
+        finally:
+            await response.aclose()

@@ -1,0 +1,52 @@
+"""What layers make of a tensor that is only partly known, as a model's `[input]` describes it."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from padserve.core.descriptor import Descriptor, TensorSpec, resolve_dtype
+from padserve.core.layer import Layer
+from padserve.core.pipeline import apply_layers
+from padserve.core.plan import OPEN
+from padserve.core.schema import MAX_RANK
+from padserve.errors import InvalidRequest
+
+USUAL_RANK = 4
+Shapes = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def outline(spec: TensorSpec, layers: Sequence[Layer]) -> Shapes:
+    """The input's and the output's shape, with -1 for open lengths. Refuses layers that no request could suit.
+
+    Where the rank is open too, it is the usual one for a model that takes any tensor, else the least that works.
+    """
+    if spec.shape is not None:
+        return _outline(spec, tuple(spec.shape), layers)
+    ranks = [*([] if spec.dtype else [USUAL_RANK]), *range(1, MAX_RANK + 1), 0]
+    suited = [rank for rank in ranks if all(layer.suits_rank(rank) for layer in layers)]
+    refusals = {}
+    for rank in suited or [max([USUAL_RANK, *ranks], key=lambda rank: _layers_suited(layers, rank))]:
+        try:
+            return _outline(spec, (OPEN,) * rank, layers)
+        except InvalidRequest as error:
+            refusals[rank] = error
+    # The highest rank has every axis that a quantization may name, so its refusal is about something else.
+    refusal = refusals[max(refusals)]
+    if suited:
+        raise refusal
+    raise InvalidRequest(f"the model suits no tensor of any rank; for example, {refusal.message}")
+
+
+def _layers_suited(layers: Sequence[Layer], rank: int) -> int:
+    return len(list(takewhile(lambda layer: layer.suits_rank(rank), layers)))
+
+
+def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) -> Shapes:
+    # Where the type is open, the widest stands in for it.
+    try:
+        dtype = resolve_dtype(spec.dtype or ("int64" if spec.quantization else "float64"), spec.quantization)
+        if spec.quantization:
+            spec.quantization.check(dtype, shape)
+    except InvalidRequest as error:
+        raise error.within("input") from None
+    steps = apply_layers(layers, Descriptor(dtype.name, shape, spec.quantization), listed=True)
+    return shape, steps[-1].output.shape

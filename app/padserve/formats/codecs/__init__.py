@@ -1,0 +1,1 @@
+"""msgpack and JSON, and the choice between them."""

@@ -1,0 +1,118 @@
+"""JSON. Each `data` is cut out before the rest is parsed, so that what becomes Python objects stays small."""
+
+import base64
+import json
+import re
+from typing import Any
+
+from pydantic_core import to_json
+
+from padserve.core.descriptor import Descriptor
+from padserve.errors import TooLarge
+from padserve.formats.codecs.base import Codec
+from padserve.formats.codecs.json_data import PIECE_BYTES, Base64Payload, JsonList, parse_json, read_float
+from padserve.formats.payloads import MAX_TENSORS, PLACEHOLDER, Content, Part, Payload
+
+MAX_ENVELOPE_BYTES = 4 << 20
+MAX_ENVELOPE_ITEMS = 1 << 18
+"""These two limit everything but `data`."""
+
+_DATA = re.compile(rb'(?<!\\)"data"\s*:\s*(["\[])')
+_LONGEST_NUMBER = len("-1.2345678901234567e-100,")
+
+
+class _Cutter:
+    def __init__(self, body: memoryview) -> None:
+        self.body = body
+        self.payloads: list[Payload] = []
+        self.listed = 0
+
+    def envelope(self) -> bytes:
+        """The body with a placeholder for each payload."""
+        text, position = bytearray(), 0
+        while found := _DATA.search(self.body, position, position + MAX_ENVELOPE_BYTES - len(text)):
+            start = found.start(1)
+            end = self._find(b'"', start + 1) + 1 if found[1] == b'"' else self._end_of_list(start)
+            if not start < end <= len(self.body):
+                break  # This is no list of numbers, or it is cut short. The parser will say which.
+            if len(self.payloads) == MAX_TENSORS:
+                raise TooLarge(f"the body holds more tensors than the limit of {MAX_TENSORS}", "tensors")
+            text += self.body[position:start]
+            text += b'"%b%d"' % (PLACEHOLDER.encode(), len(self.payloads))
+            self.payloads.append(self._payload(self.body[start:end]))
+            position = end
+        text += self.body[position : position + MAX_ENVELOPE_BYTES + 1]
+        if len(text) > MAX_ENVELOPE_BYTES or sum(map(text.count, b",[{")) > MAX_ENVELOPE_ITEMS:
+            raise TooLarge(
+                f"apart from well-formed data, a JSON body may have {MAX_ENVELOPE_BYTES} bytes "
+                f"and {MAX_ENVELOPE_ITEMS} items, and this one has more"
+            )
+        return bytes(text)
+
+    def restore(self, fields: dict[str, Any]) -> dict[str, Any]:
+        data = fields.get("data")
+        if isinstance(data, str) and data.startswith(PLACEHOLDER):
+            fields["data"] = self.payloads[int(data.removeprefix(PLACEHOLDER))]
+        elif isinstance(data, str | list):  # The cutter missed it, as it does in a UTF-16 body.
+            fields["data"] = self._payload(memoryview(json.dumps(data, default=str).encode()))
+        return fields
+
+    def _payload(self, text: memoryview) -> Payload:
+        if text[0] == ord('"'):
+            return Base64Payload(text[1:-1])
+        payload = JsonList(text, self.listed)
+        self.listed += payload.entries
+        return payload
+
+    def _end_of_list(self, start: int) -> int:
+        """A list of numbers ends at the last bracket before its map goes on or closes. 0 if there is none."""
+        stop = self._find(b":{}", start)
+        if stop == len(self.body) or self.body[stop] == ord("{"):
+            return 0
+        window = max(start, stop - PIECE_BYTES)
+        last = self.body[window:stop].tobytes().rfind(b"]")
+        return 0 if last < 0 else window + last + 1
+
+    def _find(self, characters: bytes, start: int) -> int:
+        """The first of any of them, else the body's end."""
+        size = 256
+        while start < len(self.body):
+            piece = self.body[start : start + size].tobytes()
+            if found := [index for index in map(piece.find, characters) if index >= 0]:
+                return start + min(found)
+            start, size = start + size, min(4 * size, PIECE_BYTES)
+        return len(self.body)
+
+
+class JsonCodec(Codec):
+    media_type = b"application/json"
+
+    def decode(self, body: memoryview) -> Any:
+        cutter = _Cutter(body)
+        return parse_json(cutter.envelope(), object_hook=cutter.restore, parse_float=read_float)
+
+    def decoding_bytes(self, body_bytes: int) -> int:
+        return body_bytes * 3 // 4  # Base64 is decoded to learn its length.
+
+    def encode(self, document: Any) -> bytes:
+        return to_json(document, inf_nan_mode="strings")
+
+    def encode_content(self, content: Content) -> list[Part]:
+        if not content.as_list:
+            step = 3 * PIECE_BYTES
+            return [
+                b'"',
+                *(base64.b64encode(content.view[i : i + step]) for i in range(0, len(content.view), step)),
+                b'"',
+            ]
+        pieces = (self.encode(piece)[1:-1] for piece in content.pieces())
+        return [b"[", *(b"," + piece if index else piece for index, piece in enumerate(pieces)), b"]"]
+
+    def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
+        if not as_list:
+            return (tensor.nbytes // 3 + 1) * 4
+        width = tensor.element.numpy.itemsize
+        return tensor.size * (_LONGEST_NUMBER if tensor.element.is_float else 3 * width + 3)
+
+
+JSON = JsonCodec()

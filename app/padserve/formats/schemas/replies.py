@@ -1,0 +1,122 @@
+"""The schemas of replies. They are for the OpenAPI document, and tests hold the real replies to them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from padserve.backends.names import RealBackend
+from padserve.core.descriptor import TensorSpec
+from padserve.core.quantization import Quantization
+from padserve.core.schema import Schema
+
+_Pairs = list[Annotated[list[int], Field(min_length=2, max_length=2)]]
+_Stored = bool | int | float | str
+
+
+class Error(Schema):
+    error: str
+    code: str
+    field: str | None = None
+
+
+class TensorDescriptor(Schema):
+    dtype: str
+    shape: list[int]
+    quantization: Quantization | None = None
+
+
+class OutputTensor(TensorDescriptor):
+    data: str | list[_Stored] = Field(description="In the form that the request's data had; a list is flat")
+
+
+class PadReply(Schema):
+    tensor: OutputTensor
+    paddings: _Pairs = Field(description="[before, after] for every axis, summed over the layers")
+    backend: RealBackend
+    device: str
+
+
+class CollateReply(Schema):
+    tensor: OutputTensor
+    paddings: list[_Pairs]
+    mask: OutputTensor | None = None
+    backend: RealBackend
+    device: str
+
+
+class PlannedLayer(Schema):
+    shape: list[int]
+    pad_value: _Stored | list[_Stored]
+
+
+class PlanReply(Schema):
+    tensor: TensorDescriptor
+    paddings: _Pairs
+    layers: list[PlannedLayer]
+
+
+class KernelReachReply(Schema):
+    top: int
+    right: int
+    bottom: int
+    left: int
+
+
+class ConvolutionReply(Schema):
+    paddings: _Pairs
+    output_shape: list[int]
+
+
+class PadOperator(Schema):
+    op: str
+    name: str | None = None
+    input: dict[str, Any]
+    output: dict[str, Any]
+    layer: dict[str, Any]
+    runtime_inputs: list[str]
+
+
+class InspectReply(Schema):
+    format: str
+    operators: list[PadOperator]
+
+
+class Model(Schema):
+    name: str
+    input: TensorSpec | None = None
+    layers: list[dict[str, Any]]
+
+
+class ModelsReply(Schema):
+    models: list[Model]
+
+
+class BackendStatus(Schema):
+    name: RealBackend
+    device: str | None = None
+    available: bool
+    reason: str | None = None
+
+
+class HealthReply(Schema):
+    status: Literal["ok", "starting", "draining"]
+    version: str
+    limits: dict[str, float]
+    backends: list[BackendStatus]
+
+
+class ReadyReply(Schema):
+    status: Literal["ready"]
+
+
+class BenchmarkResult(Schema):
+    backend: RealBackend
+    device: str
+    median_ms: float
+    p99_ms: float
+    gigabytes_per_second: float = Field(description="Of output")
+    speedup_vs_numpy: float
+
+
+class BenchmarkReply(Schema):
+    results: list[BenchmarkResult]

@@ -1,0 +1,144 @@
+"""The schemas of request bodies."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictStr, model_validator
+
+from padserve.backends.names import BackendChoice
+from padserve.core.batch import Collation
+from padserve.core.calculators import at_least
+from padserve.core.descriptor import Descriptor, TensorSpec, describe, infer_shape, resolve_dtype
+from padserve.core.dtypes import DType
+from padserve.core.layer import Layer, LayerFields
+from padserve.core.schema import Integer, read_as
+from padserve.errors import InvalidRequest, TooLarge
+from padserve.formats.payloads import MAX_TENSORS, MSGPACK_NUMPY, Payload
+
+MAX_LAYERS = 16
+ANY_TENSOR = TensorSpec.model_construct()
+
+
+def _read_payload(value: Any) -> Payload:
+    if not isinstance(value, Payload):
+        raise ValueError("must be bytes (bin in msgpack, base64 in JSON) or a list of numbers")
+    return value
+
+
+def at_most(limit: int, name: str) -> BeforeValidator:
+    """Counted before any entry is validated."""
+
+    def check(entries: Any) -> Any:
+        if isinstance(entries, list) and len(entries) > limit:
+            raise TooLarge(f"{name} has {len(entries)} entries, past the limit of {limit}", name)
+        return entries
+
+    return BeforeValidator(check)
+
+
+Data = Annotated[Any, read_as(_read_payload, str | list[Any])]
+
+
+class Tensor(TensorSpec):
+    """`data` is little-endian bytes in C order (msgpack bin; base64 in JSON), or a list of numbers, flat or nested."""
+
+    data: Data = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_msgpack_numpy(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and {"nd", "type"} <= fields.keys():
+            raise InvalidRequest(MSGPACK_NUMPY)
+        return fields
+
+    def resolve(self, field: str | None, fixed: TensorSpec = ANY_TENSOR, needs_data: bool = True) -> Descriptor:
+        """The descriptor, completed from the data and from what a model's input fixes.
+
+        `field` is the tensor's place in the request, or None where its fields stand among the others, as in a query.
+        """
+        try:
+            if self.data is not None:
+                self.data.field = f"{field}.data" if field else "data"
+            elif needs_data:
+                raise InvalidRequest("data is required", "data")
+            name, quantization = self.dtype or fixed.dtype, self.quantization or fixed.quantization
+            if name is None:
+                raise InvalidRequest("dtype is required", "dtype")
+            tensor = describe(name, self._shape(resolve_dtype(name, quantization), fixed.shape), quantization)
+            if fixed is not ANY_TENSOR:
+                _check_agreement(tensor, fixed)
+        except InvalidRequest as error:
+            raise (error.within(field) if field else error) from None
+        return tensor
+
+    def _shape(self, dtype: DType, fixed: list[int] | None) -> Sequence[int]:
+        shape: Sequence[int] | None = self.shape
+        own: tuple[int, ...] | None = None if self.data is None else self.data.shape
+        is_flat = own is None or (self.data.is_list and len(own) == 1)
+        if shape is None:
+            shape = fixed if is_flat and fixed is not None else own
+        elif fixed is not None and len(fixed) == len(shape):
+            shape = [wanted if length == -1 else length for length, wanted in zip(shape, fixed, strict=True)]
+        if shape is None:
+            raise InvalidRequest("shape is required, unless data is a list", "shape")
+        if self.data is None:
+            return shape
+        if own is not None and not is_flat and tuple(shape) == own:
+            return own
+        shape = infer_shape(shape, self.data.count(dtype))
+        # Nesting cannot show the axes inside an empty one.
+        if own is not None and not is_flat and own != (shape[: len(own)] if 0 in own[-1:] else shape):
+            raise InvalidRequest(f"data is laid out as {list(own)}, but shape is {list(shape)}", "data")
+        return shape
+
+
+def _check_agreement(tensor: Descriptor, fixed: TensorSpec) -> None:
+    if fixed.dtype and (dtype := resolve_dtype(fixed.dtype, tensor.quantization)) is not tensor.element:
+        raise InvalidRequest(f"the model takes dtype {dtype.name}, not {tensor.dtype}", "dtype")
+    if fixed.shape is not None and (
+        len(fixed.shape) != len(tensor.shape)
+        or any(wanted not in (-1, length) for wanted, length in zip(fixed.shape, tensor.shape, strict=True))
+    ):
+        raise InvalidRequest(f"the model takes shape {fixed.shape}, not {list(tensor.shape)}", "shape")
+    if (
+        fixed.quantization
+        and tensor.quantization
+        and not fixed.quantization.equals(tensor.quantization, len(tensor.shape))
+    ):
+        raise InvalidRequest(f"the model takes quantization {str(fixed.quantization.to_json())[:200]}", "quantization")
+
+
+class PadRequest(LayerFields):
+    """A tensor, and one of: a layer's fields, `layers`, or `model`."""
+
+    tensor: Tensor
+    layers: Annotated[list[Layer], at_most(MAX_LAYERS, "layers")] | None = None
+    model: StrictStr | None = None
+    backend: BackendChoice = "auto"
+
+    @model_validator(mode="after")
+    def _take_one_source_of_layers(self) -> Self:
+        given = sorted(self.model_fields_set - {"tensor", "backend"})
+        whole = "layers" if self.layers is not None else "model" if self.model is not None else None
+        if whole is None:
+            self.check_complete()
+        elif len(given) > 1:
+            other = next(name for name in given if name != whole)
+            raise InvalidRequest(f"give {whole} or {other}, not both", other)
+        elif self.layers == []:
+            raise InvalidRequest("layers is empty; give at least one", "layers")
+        return self
+
+
+class CollateRequest(Collation):
+    """Tensors that share dtype, rank, quantization and the form of `data`."""
+
+    tensors: Annotated[list[Tensor], Field(fail_fast=True), at_most(MAX_TENSORS, "tensors")]
+    backend: BackendChoice = "auto"
+
+
+class BenchmarkRequest(LayerFields, TensorSpec):
+    """With nothing given, a 640x480 RGB frame gets a border of 8 pixels."""
+
+    backends: Annotated[list[BackendChoice], at_most(8, "backends")] | None = None
+    iterations: Annotated[Integer, at_least(1)] = 50

@@ -1,0 +1,1 @@
+"""Reads the pad operators of TFLite files."""

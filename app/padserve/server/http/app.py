@@ -1,0 +1,87 @@
+"""The FastAPI app."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from padserve import __version__
+from padserve.errors import NotFound
+from padserve.server.http.dispatch import dispatch
+from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.exchange import Exchange, Reply, refusal
+from padserve.server.http.openapi import build_document
+from padserve.server.http.routes import ENDPOINTS
+from padserve.service.metrics import UNMATCHED
+from padserve.service.service import FindDevices, Service
+from padserve.service.settings import Settings, read_settings
+
+
+class _Route:
+    """An endpoint as a plain ASGI app: FastAPI would otherwise read and copy the body before admission."""
+
+    def __init__(self, service: Service, endpoint: Endpoint) -> None:
+        self.service, self.endpoint = service, endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await dispatch(self.service, self.endpoint, scope, receive, send)
+
+
+class PadServe(FastAPI):
+    def __init__(self, settings: Settings, find_devices: FindDevices | None) -> None:
+        super().__init__(
+            title="padserve", version=__version__, openapi_url=None, redirect_slashes=False, lifespan=_lifespan
+        )
+        self.service = Service(settings, [endpoint.path for endpoint in ENDPOINTS], find_devices)
+        self._posts = {e.path: e for e in ENDPOINTS if e.method == "POST" and "{" not in e.path}
+        for endpoint in ENDPOINTS:
+            self.router.add_route(endpoint.path, _Route(self.service, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
+        for status in (404, 405):
+            self.add_exception_handler(status, self._refuse_route)  # type: ignore[arg-type]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The router and the stock middleware cost more than a small pad, and would only arrive at the same call.
+        endpoint = self._posts.get(scope.get("path", ""))
+        if endpoint and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
+            await dispatch(self.service, endpoint, scope, receive, send)
+        else:
+            await super().__call__(_without_final_slash(scope), receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            self.openapi_schema = build_document(ENDPOINTS, has_key=self.service.settings.api_key is not None)
+        return self.openapi_schema
+
+    async def _refuse_route(self, request: Request, error: HTTPException) -> _Route:
+        async def handle(exchange: Exchange) -> Reply:
+            path = request.scope["path"][:200]
+            if error.status_code == 404:
+                raise NotFound(f"there is no route {path!r}; /docs lists them")
+            allowed = (error.headers or {})["Allow"]
+            reply = refusal(NotFound(f"{path!r} takes {allowed}, not {request.method}"))
+            return Reply(reply.parts, [*reply.headers, (b"allow", allowed.encode())], 405)
+
+        return _Route(self.service, Endpoint("GET", UNMATCHED, handle, is_open=True))
+
+
+def _without_final_slash(scope: Scope) -> Scope:
+    """In place of a redirect, for which the server would have to guess the scheme and the prefix behind a proxy."""
+    path = scope.get("path", "")
+    if not path.endswith("/") or path.removeprefix(scope.get("root_path", "")) == "/":
+        return scope
+    return {**scope, "path": path.rstrip("/") or "/"}
+
+
+@asynccontextmanager
+async def _lifespan(app: PadServe) -> AsyncIterator[None]:
+    app.service.start()
+    yield
+    app.service.close()
+
+
+def create_app(settings: Settings | None = None, find_devices: FindDevices | None = None) -> PadServe:
+    """`settings` defaults to the PADSERVE_* variables. `find_devices` replaces the search for OpenCL devices."""
+    return PadServe(settings or read_settings(), find_devices)

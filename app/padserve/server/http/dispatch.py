@@ -1,0 +1,74 @@
+"""Takes an HTTP request to its endpoint under a ticket of the service, and sends the reply."""
+
+import asyncio
+
+from starlette.types import Receive, Scope, Send
+
+from padserve.errors import Timeout
+from padserve.server.http.channel import SCOPE_KEY, Channel, ClientGoneError, Headers
+from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.exchange import Exchange, Reply, refusal
+from padserve.server.http.upload import has_unread_body, read_body
+from padserve.service.metrics import CLIENT_GONE
+from padserve.service.service import Service
+from padserve.service.ticket import NO_BODY
+
+
+async def dispatch(service: Service, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+    channel: Channel = scope.get(SCOPE_KEY) or Channel(receive, send)
+    exchange = Exchange(service, scope)
+    status, size = CLIENT_GONE, 0
+    try:
+        reply = await _handle(endpoint, exchange, channel)
+        parts, size = reply.parts, sum(map(len, reply.parts))
+        is_unread = channel.has_more and has_unread_body(exchange, channel)
+        headers = _headers(exchange, reply, size, closes=is_unread or service.is_draining)
+        if scope["method"] == "HEAD":
+            parts = []
+        if is_unread or not channel.write_now(reply.status, headers, parts, size):
+            exchange.claim.try_resize(min(size, exchange.claim.size))
+            await channel.write(reply.status, headers, parts, service.settings.stall_timeout)
+            if is_unread and not isinstance(exchange.error, Timeout):
+                await channel.discard()
+            await channel.finish(service.settings.stall_timeout)
+        status = reply.status
+    except ClientGoneError:
+        await channel.abort()
+    finally:
+        channel.close()
+        exchange.close(endpoint.path, status, size, scope["method"], scope["path"])
+
+
+async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> Reply:
+    """The endpoint's reply, or the refusal."""
+    try:
+        channel.watch()
+        if not endpoint.is_open:
+            exchange.service.check_key(exchange.headers.get(b"authorization", b""))
+        if endpoint.method == "POST":
+            exchange.admit_work()
+            await read_body(exchange, channel)
+        return await endpoint.handle(exchange)
+    except ClientGoneError:
+        raise
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if channel.is_gone and task and not task.uncancel():
+            raise ClientGoneError from None
+        raise
+    except Exception as caught:
+        return refusal(exchange.refuse(caught))
+    finally:
+        channel.unwatch()
+        exchange.body = NO_BODY
+
+
+def _headers(exchange: Exchange, reply: Reply, size: int, closes: bool) -> Headers:
+    headers = [*reply.headers, (b"content-length", b"%d" % size), (b"x-request-id", exchange.request_id)]
+    if exchange.stage_seconds:
+        decode, queue, kernel = exchange.stage_seconds
+        timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * queue, 1e3 * kernel)
+        headers.append((b"server-timing", timing))
+    if closes:
+        headers.append((b"connection", b"close"))
+    return headers

@@ -1,0 +1,61 @@
+"""An HTTP request and its reply."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from starlette.types import Scope
+
+from padserve.errors import PadError, Unauthorized
+from padserve.formats.codecs.base import Codec
+from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.media import negotiate
+from padserve.formats.payloads import Part
+from padserve.server.http.channel import Headers
+from padserve.service.service import Service
+from padserve.service.ticket import Ticket
+
+_T = TypeVar("_T")
+
+
+class Reply(NamedTuple):
+    parts: Sequence[Part]
+    headers: Headers
+    status: int = 200
+
+
+def json_reply(document: Any) -> Reply:
+    return Reply([JSON.encode(document)], [(b"content-type", JSON.media_type)])
+
+
+def refusal(error: PadError) -> Reply:
+    headers = [(b"content-type", JSON.media_type)]
+    if error.status == 503:
+        headers.append((b"retry-after", b"1"))
+    elif isinstance(error, Unauthorized):
+        headers.append((b"www-authenticate", b"Bearer"))
+    return Reply([json.dumps(error.to_json()).encode()], headers, error.status)
+
+
+class Exchange(Ticket):
+    """The service's ticket, with what HTTP adds to a request."""
+
+    __slots__ = ("headers", "scope")
+
+    def __init__(self, service: Service, scope: Scope) -> None:
+        self.scope = scope
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        super().__init__(service, self.headers.get(b"x-request-id"))
+
+    @property
+    def codecs(self) -> tuple[Codec, Codec, bytes]:
+        return negotiate(self.headers.get(b"content-type", b""), self.headers.get(b"accept", b""))
+
+    def reply(self, document: Any) -> Reply:
+        _, codec, media_type = self.codecs
+        return Reply([codec.encode(document)], [(b"content-type", media_type)])
+
+    async def parse(self, validate: Callable[[Any], _T]) -> _T:
+        """Decode a msgpack or JSON body, and hand its document to `validate`."""
+        codec = self.codecs[0]
+        return await self.decode(lambda: validate(codec.decode(self.body)), codec.decoding_bytes(len(self.body)))

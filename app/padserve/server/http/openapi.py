@@ -1,0 +1,74 @@
+"""The OpenAPI document, made from the very schemas that validate the bodies."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from padserve import __version__
+from padserve.core.schema import Schema
+from padserve.errors import SERVER_ERRORS
+from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.schemas.replies import Error
+from padserve.server.http.endpoint import Endpoint
+
+_PATH_EXAMPLES = {"name": "pad", "version": "1"}
+
+
+def build_document(endpoints: Sequence[Endpoint], has_key: bool) -> dict[str, Any]:
+    schemas: dict[type[Schema], None] = dict.fromkeys(
+        [Error, *(s for e in endpoints for s in (e.request, e.reply) if s)]
+    )
+    _, definitions = models_json_schema(
+        [(s, "validation") for s in schemas], ref_template="#/components/schemas/{model}"
+    )
+    paths: dict[str, dict[str, Any]] = {}
+    for endpoint in endpoints:
+        if endpoint.summary:
+            paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint, has_key)
+    components = {"schemas": definitions["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    info = {"title": "padserve", "version": __version__, "description": "Tensor padding as a remote accelerator."}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": components}
+
+
+def _content(schema: type[Schema] | None, media_types: Sequence[bytes]) -> dict[str, Any]:
+    shape = {"$ref": f"#/components/schemas/{schema.__name__}"} if schema else {"type": "object"}
+    return {media_type.decode(): {"schema": shape} for media_type in media_types}
+
+
+def _operation(endpoint: Endpoint, has_key: bool) -> dict[str, Any]:
+    group = endpoint.path.split("/")[1]
+    media_types = [JSON.media_type] if group == "v2" else [JSON.media_type, MSGPACK.media_type]
+    codes: dict[str, list[str]] = {}
+    for error in SERVER_ERRORS:
+        if endpoint.method == "POST" or error.status in (401, 404, 503):
+            codes.setdefault(str(error.status), []).append(error.code)
+    operation: dict[str, Any] = {
+        "operationId": "_".join(re.findall(r"\w+", endpoint.path)),
+        "summary": endpoint.summary,
+        "description": inspect.getdoc(endpoint.handle) or "",
+        "tags": [{"v1": "padserve", "v2": "Open Inference"}.get(group, "operations")],
+        "parameters": [
+            {
+                "name": name,
+                "in": "path",
+                "required": True,
+                "schema": {"type": "string"},
+                "example": _PATH_EXAMPLES[name],
+            }
+            for name in re.findall(r"{(\w+)}", endpoint.path)
+        ],
+        "security": [{"key": []}] if has_key and not endpoint.is_open else [],
+    }
+    if endpoint.request:
+        content = _content(endpoint.request, media_types)
+        content[JSON.media_type.decode()]["example"] = endpoint.example
+        operation["requestBody"] = {"required": True, "content": content}
+    responses = {
+        "200": {"description": "Success", "content": _content(endpoint.reply, media_types)},
+        **{s: {"description": " or ".join(c), "content": _content(Error, [JSON.media_type])} for s, c in codes.items()},
+    }
+    return operation | endpoint.openapi | {"responses": responses | endpoint.openapi.get("responses", {})}

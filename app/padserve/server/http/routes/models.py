@@ -1,0 +1,26 @@
+"""/v1/inspect and /v1/models."""
+
+from padserve.formats.codecs.media import BYTES
+from padserve.formats.schemas import replies
+from padserve.models.inspection import inspect_model
+from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.exchange import Exchange, Reply
+
+
+async def inspect(exchange: Exchange) -> Reply:
+    """The pad operators of a TFLite or ONNX file, each as a layer that `/v1/pad` takes."""
+    return await exchange.offload("inspect", lambda: exchange.reply(inspect_model(exchange.body)))
+
+
+async def list_models(exchange: Exchange) -> Reply:
+    """The named models that the server loaded at its start."""
+    return exchange.reply({"models": [model.to_json() for model in exchange.service.models.values()]})
+
+
+_FILE = {
+    "requestBody": {"required": True, "content": {BYTES.decode(): {"schema": {"type": "string", "format": "binary"}}}}
+}
+ENDPOINTS = [
+    Endpoint("POST", "/v1/inspect", inspect, "List a model file's pads", reply=replies.InspectReply, openapi=_FILE),
+    Endpoint("GET", "/v1/models", list_models, "List the named models", reply=replies.ModelsReply),
+]

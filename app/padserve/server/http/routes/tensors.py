@@ -1,0 +1,119 @@
+"""/v1/pad, /v1/plan and /v1/collate."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from padserve.core.descriptor import Descriptor
+from padserve.formats.codecs.base import tensor_document
+from padserve.formats.payloads import Content, check_list_length
+from padserve.formats.schemas import replies
+from padserve.formats.schemas.requests import CollateRequest, PadRequest
+from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.exchange import Exchange, Reply
+from padserve.service.execution import answer
+from padserve.service.jobs import CollateJob, Decoded, PadJob
+from padserve.service.planning import plan_collate, plan_pad
+
+
+class _DocumentEncoder:
+    """The tensors come last, so that a reply in bytes is a short head and then the output as it lies."""
+
+    def __init__(
+        self, exchange: Exchange, fields: dict[str, Any], tensors: dict[str, Descriptor], as_list: bool
+    ) -> None:
+        _, self._codec, self._media_type = exchange.codecs
+        self._fields, self._tensors, self._as_list = fields, tensors, as_list
+        self._heads: dict[str, bytes] = {}
+        """All of the reply that comes before the data, by device. It is kept for when the request is repeated."""
+        self.encoding_bytes = 0
+        for tensor in tensors.values():
+            if as_list:
+                check_list_length(tensor.size)
+            self.encoding_bytes += self._codec.encoding_bytes(tensor, as_list)
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
+        headers = [(b"content-type", self._media_type)]
+        if head := self._heads.get(device):
+            return Reply([head, outputs[0]], headers)
+        document = {"backend": backend, "device": device, **self._fields}
+        document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
+        pairs = zip(outputs, self._tensors.values(), strict=True)
+        contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
+        parts = self._codec.assemble(self._codec.frame(document), contents)
+        if parts[-1] is outputs[0]:
+            self._heads[device] = b"".join(parts[:-1])
+        return Reply(parts, headers)
+
+
+def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:
+    codecs, body = exchange.codecs, exchange.body
+    return answer(
+        exchange, (route, codecs), lambda: read(exchange, codecs[0].decode(body)), codecs[0].decoding_bytes(len(body))
+    )
+
+
+def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
+    request = PadRequest.parse(document)
+    pipeline, payload = plan_pad(exchange.service, request), request.tensor.data
+    encoder = _DocumentEncoder(exchange, {"paddings": pipeline.paddings}, {"tensor": pipeline.output}, payload.is_list)
+    return Decoded(PadJob(pipeline, request.backend), encoder, [payload])
+
+
+def _read_collate(exchange: Exchange, document: Any) -> Decoded[Reply]:
+    request = CollateRequest.parse(document)
+    (items, batch), payloads = plan_collate(exchange.service, request), [tensor.data for tensor in request.tensors]
+    tensors = dict(zip(("tensor", "mask"), batch.outputs, strict=False))
+    encoder = _DocumentEncoder(exchange, {"paddings": batch.paddings}, tensors, payloads[0].is_list)
+    return Decoded(CollateJob(items, batch, request.backend), encoder, payloads)
+
+
+def pad(exchange: Exchange) -> Awaitable[Reply]:
+    """Pad a tensor by a layer's fields, by `layers` in order, or by a named `model`."""
+    return _answer(exchange, "pad", _read_pad)
+
+
+def collate(exchange: Exchange) -> Awaitable[Reply]:
+    """Pad ragged tensors to one shape and stack them on a new first axis, with a mask if asked for."""
+    return _answer(exchange, "collate", _read_collate)
+
+
+async def plan(exchange: Exchange) -> Reply:
+    """What `/v1/pad` would give, with no data: the output's descriptor, and each layer's shape and stored value."""
+
+    def reply(document: Any) -> Reply:
+        if isinstance(document, dict) and document.get("model"):
+            document.setdefault("tensor", {})  # A model may fix all of the tensor's fields.
+        return exchange.reply(plan_pad(exchange.service, PadRequest.parse(document), needs_data=False).to_json())
+
+    return await exchange.parse(reply)
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        "/v1/pad",
+        pad,
+        "Pad a tensor",
+        request=PadRequest,
+        example={"tensor": {"dtype": "uint8", "data": [[1, 2], [3, 4]]}, "paddings": 1, "pad_value": 9},
+        reply=replies.PadReply,
+    ),
+    Endpoint(
+        "POST",
+        "/v1/plan",
+        plan,
+        "Plan a pad without data",
+        request=PadRequest,
+        example={"tensor": {"dtype": "uint8", "shape": [480, 640, 3]}, "fit": {"multiple": 64}, "axes": [0, 1]},
+        reply=replies.PlanReply,
+    ),
+    Endpoint(
+        "POST",
+        "/v1/collate",
+        collate,
+        "Batch ragged tensors",
+        request=CollateRequest,
+        example={"tensors": [{"dtype": "int64", "data": [1, 2, 3]}, {"dtype": "int64", "data": [4]}], "mask": True},
+        reply=replies.CollateReply,
+    ),
+]

@@ -1,9 +1,0 @@
-"""Every route, as an `Endpoint`."""
-
-from padserve.server.routes import benchmark, calculators, inference, models, operations, pages, raw, tensors
-
-ENDPOINTS = [
-    endpoint
-    for module in (tensors, raw, calculators, models, operations, benchmark, inference, pages)
-    for endpoint in module.ENDPOINTS
-]

@@ -1,0 +1,81 @@
+"""Runs a request's job: the one path from a decoded request to its reply."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from padserve.backends.base import Backend
+from padserve.backends.names import BackendName
+from padserve.core.memory import Memory
+from padserve.service.buffers import POOLED_FROM
+from padserve.service.jobs import Decoded, Encoder, Job
+from padserve.service.pool import Lane
+from padserve.service.request_cache import Context
+from padserve.service.ticket import Ticket
+
+_T = TypeVar("_T")
+_INLINE_BYTES = 2 << 20
+"""Up to here a pad takes about as long as the hop to a thread and back."""
+_SHORT_KERNEL_BYTES = 64 << 20
+_ENCODED_BYTES_PER_DECODED = 4
+"""Encoding is about this many times as quick as decoding."""
+
+
+async def answer(ticket: Ticket, context: Context, decode: Callable[[], Decoded[_T]], extra_bytes: int = 0) -> _T:
+    """Run the request in the ticket's body. `decode` is called, with `extra_bytes` to use, unless it is a repeat."""
+    requests = ticket.service.requests
+    if known := requests.recall(context, ticket.body):
+        return await _perform(ticket, known[0], known[1], known[2:], 0)  # type: ignore[no-any-return]
+    decoded = await ticket.decode(decode, extra_bytes)
+    requests.offer(context, ticket.body, decoded)
+    job, encoder, payloads = decoded
+
+    def load() -> list[Memory]:
+        return [payload.load(tensor) for payload, tensor in zip(payloads, job.inputs, strict=True)]
+
+    if all(payload.is_in_place for payload in payloads):
+        return await _perform(ticket, job, encoder, load(), 0)
+    held, loaded = len(ticket.body), sum(tensor.nbytes for tensor in job.inputs)
+    await ticket.reserve(held + loaded + job.memory_bytes + encoder.encoding_bytes, held + loaded)
+    ticket.service.buffers.make_room(loaded)
+    return await _perform(ticket, job, encoder, await ticket.decode(load), loaded)
+
+
+async def run_on(ticket: Ticket, name: BackendName, nbytes: int, moved_bytes: int, work: Callable[[Backend], _T]) -> _T:
+    """Call `work` with the registry's backend for an output of `nbytes`, in the lane that suits it."""
+    registry = ticket.service.registry
+    backend = registry.host_choice(name, nbytes)
+    lane: Lane = "device"
+    if backend is not None:
+        lane = "short-kernel" if moved_bytes * backend.slowness <= _SHORT_KERNEL_BYTES else "long-kernel"
+    return await ticket.offload(lane, lambda: registry.run(name, nbytes, work))
+
+
+async def _perform(ticket: Ticket, job: Job, encoder: Encoder[_T], sources: Sequence[Memory], loaded_bytes: int) -> _T:
+    service, held = ticket.service, len(ticket.body) + loaded_bytes
+    if not ticket.claim.try_resize(needed := held + job.memory_bytes + encoder.encoding_bytes):
+        await ticket.reserve(needed, held)
+    outputs = list(map(service.buffers.take, job.output_sizes))
+    if (unpooled := job.scratch_bytes + encoder.encoding_bytes) >= POOLED_FROM:
+        service.buffers.make_room(unpooled)
+
+    def work(backend: Backend) -> tuple[Backend, float]:
+        begun = time.perf_counter()
+        job.run(backend, sources, outputs)
+        return backend, time.perf_counter() - begun
+
+    start, registry = time.perf_counter(), service.registry
+    decode = start - ticket.queued - ticket.received_at
+    if job.moved_bytes <= _INLINE_BYTES and registry.host_choice(job.backend, job.moved_bytes) is registry.cpu:
+        backend, kernel = work(registry.cpu)
+    else:
+        backend, kernel = await run_on(ticket, job.backend, job.output_sizes[0] // len(sources), job.moved_bytes, work)
+        ticket.queued += time.perf_counter() - start - kernel
+    ticket.stage_seconds = stages = decode, ticket.queued, kernel
+    service.metrics.count_pad(backend.name, stages)
+    if not encoder.encoding_bytes:
+        return encoder.encode(backend.name, backend.device, outputs)
+    return await ticket.compute(
+        encoder.encoding_bytes // _ENCODED_BYTES_PER_DECODED,
+        lambda: encoder.encode(backend.name, backend.device, outputs),
+    )

@@ -1,0 +1,75 @@
+"""A job is a validated request without its data. It knows no door."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from padserve.backends.base import Backend, Kernels
+from padserve.backends.names import BackendName
+from padserve.core.batch import Batch
+from padserve.core.descriptor import Descriptor
+from padserve.core.memory import Memory
+from padserve.core.pipeline import Pipeline
+from padserve.core.plan import scratch_bytes
+from padserve.formats.payloads import Payload
+
+_Reply_co = TypeVar("_Reply_co", covariant=True)
+
+
+class Job(ABC):
+    def __init__(
+        self,
+        inputs: Sequence[Descriptor],
+        outputs: Sequence[Descriptor],
+        backend: BackendName,
+        scratch: int,
+        moved: int,
+    ) -> None:
+        self.inputs, self.backend = inputs, backend
+        self.output_sizes = [output.nbytes for output in outputs]
+        self.scratch_bytes = scratch
+        self.memory_bytes = sum(self.output_sizes) + scratch
+        self.moved_bytes = moved
+        """Written over all passes, which says how long the job takes."""
+
+    @abstractmethod
+    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None: ...
+
+
+class PadJob(Job):
+    def __init__(self, pipeline: Pipeline, backend: BackendName) -> None:
+        moved = sum([plan.output_bytes for plan in pipeline.plans])
+        super().__init__([pipeline.input], [pipeline.output], backend, scratch_bytes(pipeline.plans), moved)
+        self._kernels = Kernels(pipeline.plans)
+
+    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
+        self._kernels.on(backend)(sources[0], outputs[0])
+
+
+class CollateJob(Job):
+    def __init__(self, inputs: Sequence[Descriptor], batch: Batch, backend: BackendName) -> None:
+        ones = 0 if batch.mask is None else batch.mask.output.nbytes // len(inputs)
+        super().__init__(inputs, batch.outputs, backend, ones, sum(output.nbytes for output in batch.outputs))
+        self._batch = batch
+
+    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
+        backend.run_batch(self._batch.tensor.plan, sources, outputs[0])
+        if self._batch.mask is not None:
+            backend.run_batch(self._batch.mask.plan, self._batch.mask_items(), outputs[1])
+
+
+class Encoder(Protocol[_Reply_co]):
+    """A door's way to make its reply of a job's outputs."""
+
+    encoding_bytes: int
+    """The memory that this takes. 0 where the outputs are sent as they lie."""
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> _Reply_co: ...
+
+
+class Decoded(NamedTuple, Generic[_Reply_co]):
+    """What a door makes of a request."""
+
+    job: Job
+    encoder: Encoder[_Reply_co]
+    payloads: Sequence[Payload]

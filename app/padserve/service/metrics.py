@@ -1,0 +1,132 @@
+"""Counters at fixed places in an array, which is a mapped file when several workers must be summed.
+
+prometheus_client's own metrics would cost a small request a fifth of its time, so it only writes the text.
+"""
+
+import mmap
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from padserve.backends.names import REAL_BACKENDS
+from padserve.errors import SERVER_ERRORS, PadError
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_ERRORS: tuple[type[PadError], ...] = (PadError, *SERVER_ERRORS)
+CODES = tuple(dict.fromkeys(error.code for error in _ERRORS))
+CLIENT_GONE = 499
+UNMATCHED = "unmatched"
+"""The route of a request that reached none."""
+STATUSES = tuple(sorted({200, 307, 405, CLIENT_GONE, *(error.status for error in _ERRORS)}))
+STAGES = ("decode", "queue", "kernel", "total")
+GAUGES = {
+    "inflight_bytes": "Bytes claimed by the requests under way",
+    "pooled_bytes": "Bytes of reusable buffers, in use or idle",
+    "queue_depth": "Requests that wait for memory or for a worker",
+    "requests_in_progress": "Requests under way",
+    "workers": "Server processes",
+}
+_BOUNDS = (1e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+_HISTOGRAM = len(_BOUNDS) + 2  # the buckets, +Inf, and the sum
+_STATUS_INDEX = {status: index for index, status in enumerate(STATUSES)}
+
+_RECEIVED, _SENT, _GAUGES = 0, 1, 2
+_BACKENDS_UP = _GAUGES + len(GAUGES)
+_PADS = _BACKENDS_UP + len(REAL_BACKENDS)
+_CODES = _PADS + len(REAL_BACKENDS)
+_STAGES = _CODES + len(CODES)
+_TOTAL = _STAGES + STAGES.index("total") * _HISTOGRAM
+_REQUESTS = _STAGES + len(STAGES) * _HISTOGRAM
+
+
+class Metrics:
+    """Every label is one of a fixed list, so no client can add a series."""
+
+    def __init__(self, routes: Sequence[str], directory: Path | None) -> None:
+        routes = [*routes, UNMATCHED]
+        self._routes = {route: _REQUESTS + index * len(STATUSES) for index, route in enumerate(routes)}
+        self._directory = directory
+        size = 8 * (_REQUESTS + len(routes) * len(STATUSES))
+        if directory is None:
+            self._values = memoryview(bytearray(size)).cast("d")
+            return
+        with (directory / str(os.getpid())).open("a+b") as file:
+            file.truncate(size)
+            self._values = memoryview(mmap.mmap(file.fileno(), size)).cast("d")
+
+    def count_request(self, route: str, status: int, received: int, sent: int, seconds: float) -> None:
+        values = self._values
+        values[self._routes[route] + _STATUS_INDEX[status]] += 1
+        values[_RECEIVED] += received
+        values[_SENT] += sent
+        values[_TOTAL + bisect_left(_BOUNDS, seconds)] += 1
+        values[_TOTAL + _HISTOGRAM - 1] += seconds
+
+    def count_pad(self, backend: str, stage_seconds: tuple[float, float, float]) -> None:
+        values, at = self._values, _STAGES
+        values[_PADS + REAL_BACKENDS.index(backend)] += 1
+        for seconds in stage_seconds:
+            values[at + bisect_left(_BOUNDS, seconds)] += 1
+            at += _HISTOGRAM
+            values[at - 1] += seconds
+
+    def count_error(self, code: str) -> None:
+        self._values[_CODES + CODES.index(code)] += 1
+
+    def set_gauges(self, gauges: dict[str, int], available: set[str]) -> None:
+        levels = [gauges[name] for name in GAUGES] + [name in available for name in REAL_BACKENDS]
+        for index, level in enumerate(levels):
+            self._values[_GAUGES + index] = float(level)
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+        values = self._summed()
+        requests = CounterMetricFamily("padserve_requests", "Requests answered", labels=["route", "status"])
+        for route, at in self._routes.items():
+            for status, count in zip(STATUSES, values[at:], strict=False):
+                if count or status == 200:
+                    requests.add_metric([route, str(status)], count)
+        errors = CounterMetricFamily("padserve_errors", "Refusals and failures", labels=["code"])
+        for code, count in zip(CODES, values[_CODES:], strict=False):
+            errors.add_metric([code], count)
+        pads = CounterMetricFamily("padserve_pads", "Pads and collates run", labels=["backend"])
+        up = GaugeMetricFamily("padserve_backend_up", "1 if every worker can use the backend", labels=["backend"])
+        workers = values[_GAUGES + list(GAUGES).index("workers")]
+        for index, backend in enumerate(REAL_BACKENDS):
+            pads.add_metric([backend], values[_PADS + index])
+            up.add_metric([backend], values[_BACKENDS_UP + index] == workers)
+        stages = HistogramMetricFamily("padserve_stage_seconds", "Time by stage of a request", labels=["stage"])
+        for index, stage in enumerate(STAGES):
+            *counts, total = values[_STAGES + index * _HISTOGRAM :][:_HISTOGRAM]
+            stages.add_metric([stage], list(zip([*map(str, _BOUNDS), "+Inf"], accumulate(counts), strict=True)), total)
+        yield from (requests, errors, pads, up, stages)
+        yield CounterMetricFamily("padserve_received_bytes", "Bytes of request bodies", values[_RECEIVED])
+        yield CounterMetricFamily("padserve_sent_bytes", "Bytes of reply bodies", values[_SENT])
+        for index, (name, meaning) in enumerate(GAUGES.items()):
+            yield GaugeMetricFamily(f"padserve_{name}", meaning, values[_GAUGES + index])
+
+    def _summed(self) -> list[float]:
+        """A worker that died still counts in the counters, and no longer in the gauges."""
+        if self._directory is None:
+            return list(self._values)
+        totals = [0.0] * len(self._values)
+        for path in self._directory.iterdir():
+            is_alive = _is_alive(int(path.name))
+            for index, value in enumerate(memoryview(path.read_bytes()).cast("d")):
+                if is_alive or not _GAUGES <= index < _PADS:
+                    totals[index] += value
+        return totals
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        return True
+    return False

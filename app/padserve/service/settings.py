@@ -1,0 +1,64 @@
+"""What an operator sets. Each field is also the variable PADSERVE_<FIELD>."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ByteSize, Field, FilePath, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from padserve.backends.processors import cpus_on_offer
+from padserve.core.schema import choice, to_refusal
+
+_Bytes = Annotated[ByteSize, Field(gt=0), AfterValidator(int)]
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Level = Literal["debug", "info", "warning", "error"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PADSERVE_", env_ignore_empty=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    uds: str | None = None
+    workers: int = Field(1, ge=1)
+    threads: int | None = Field(None, ge=1, le=1024)
+    max_body_bytes: _Bytes = ByteSize(256 << 20)
+    max_output_bytes: _Bytes = ByteSize(512 << 20)
+    max_inflight_bytes: _Bytes = ByteSize(1 << 30)
+    queue_timeout: float = Field(10, ge=0, allow_inf_nan=False)
+    stall_timeout: _Seconds = 30
+    device_timeout: _Seconds = 10
+    api_key: SecretStr | None = None
+    models: Path | None = None
+    opencl_device: str | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    log_level: Annotated[_Level, choice(_Level)] = "info"
+    access_log: bool = False
+    compress_replies: bool = False
+    metrics_dir: Path | None = None
+    """Where the processes of one server keep their counters. `padserve serve` makes one."""
+
+    @field_validator("api_key")
+    @classmethod
+    def _trim(cls, key: SecretStr | None) -> SecretStr | None:
+        """A key read from a file often ends in a newline, which no header can carry."""
+        if key is not None and not key.get_secret_value().strip():
+            raise ValueError("is blank")
+        return key and SecretStr(key.get_secret_value().strip())
+
+    @property
+    def kernel_threads(self) -> int:
+        return self.threads or max(1, cpus_on_offer() // self.workers)
+
+    def as_variables(self) -> dict[str, str]:
+        """The environment from which another process reads the same settings."""
+        values = {**dict(self), "api_key": self.api_key and self.api_key.get_secret_value()}
+        return {f"PADSERVE_{name.upper()}": str(value) for name, value in values.items() if value is not None}
+
+
+def read_settings(**given: Any) -> Settings:
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        raise to_refusal(error) from None

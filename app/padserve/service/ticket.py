@@ -1,0 +1,161 @@
+"""One request's way through the service, from its admission to the count that it leaves behind."""
+
+import asyncio
+import errno
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from padserve.backends.progress import Progress
+from padserve.errors import Overloaded, PadError
+from padserve.service.budget import Claim
+from padserve.service.metrics import CLIENT_GONE
+from padserve.service.pool import Lane
+from padserve.service.service import Service
+
+_T = TypeVar("_T")
+log = logging.getLogger("padserve")
+
+LIGHT_BYTES = 1 << 15
+"""Decoding or encoding this much does not hold up the event loop."""
+_SHORT_CODEC_BYTES = 16 << 20
+NO_BODY = memoryview(b"")
+_PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
+_ID_PREFIX = os.urandom(4).hex().encode()
+_serials = itertools.count(1)
+_SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.ENFILE: "file descriptors"}
+
+
+class Ticket:
+    """A door opens one for each request, and closes it whatever happens.
+
+    When the client leaves, the door cancels the task. Work that waits is then dropped, and running work is stopped.
+    """
+
+    __slots__ = (
+        *("_is_work", "_opened", "_running", "body", "claim", "error", "progress", "queued", "received"),
+        *("received_at", "request_id", "service", "stage_seconds"),
+    )
+
+    def __init__(self, service: Service, request_id: bytes | None = None) -> None:
+        if service.loop is not asyncio.get_running_loop():
+            service.start()
+        self.service, self.claim = service, Claim(service.budget)
+        is_plain = request_id is not None and _PLAIN_ID.fullmatch(request_id)
+        self.request_id: bytes = request_id if request_id and is_plain else b"%b-%x" % (_ID_PREFIX, next(_serials))
+        self.body = NO_BODY
+        self.received = 0
+        self.queued = 0.0
+        """Seconds spent waiting for memory or a worker."""
+        self._opened = self.received_at = time.perf_counter()
+        self.stage_seconds: tuple[float, float, float] | None = None
+        """Decode, queue and kernel, once a job has run."""
+        self.error: PadError | None = None
+        self.progress: Progress | None = None
+        self._running: Future[Any] | None = None
+        self._is_work = False
+
+    def admit_work(self) -> None:
+        """For a request that a drain must wait for."""
+        if self.service.is_draining:
+            raise Overloaded("the server is draining")
+        self._is_work = True
+        self.service.in_progress += 1
+
+    def take_body(self, body: memoryview) -> None:
+        """The time at which it came is kept on a clock that stands still while the request is queued."""
+        self.body, self.received, self.received_at = body, len(body), time.perf_counter() - self.queued
+
+    async def reserve(self, size: int, in_use: int, goal: int = 0) -> None:
+        """Wait until the request may hold `size` bytes in all."""
+        start = time.perf_counter()
+        try:
+            await self.claim.resize(size, in_use, goal)
+        finally:
+            self.queued += time.perf_counter() - start
+
+    async def offload(self, lane: Lane, work: Callable[[], _T]) -> _T:
+        pool = self.service.pool
+        self.progress = self.progress or Progress()
+        self._running = pool.submit(lane, partial(self.progress.follow, work))
+        try:
+            return await pool.result(lane, self._running)  # type: ignore[no-any-return]
+        finally:
+            if self._running.done():
+                self._running = None
+
+    async def compute(self, nbytes: int, work: Callable[[], _T]) -> _T:
+        """Decoding or encoding that takes time in proportion to `nbytes`: here if that is little, else on a worker."""
+        if nbytes <= LIGHT_BYTES:
+            return work()
+        return await self.offload("short-codec" if nbytes <= _SHORT_CODEC_BYTES else "long-codec", work)
+
+    async def decode(self, read: Callable[[], _T], extra_bytes: int = 0) -> _T:
+        """Make sense of the body, with `read` taking up to `extra_bytes` of memory for it."""
+        size = len(self.body)
+        if size + extra_bytes > self.claim.size:
+            await self.reserve(size + extra_bytes, size)
+        return await self.compute(size, read)
+
+    def refuse(self, caught: Exception) -> PadError:
+        """What to tell the client of an exception. It is counted here, and logged when the ticket is closed."""
+        if isinstance(caught, PadError):
+            self.error = caught.fresh()
+        elif short := "memory" if isinstance(caught, MemoryError) else _SHORTAGES.get(getattr(caught, "errno", 0)):
+            self.error = Overloaded(f"the server is out of {short}")
+        else:
+            request_id = self.request_id.decode()
+            log.error(
+                "a request met a fault in the server", exc_info=caught, extra={"fields": {"request_id": request_id}}
+            )
+            self.error = PadError(f"the server met a fault of its own; its log has it under request id {request_id}")
+        self.service.metrics.count_error(self.error.code)
+        return self.error
+
+    def close(self, route: str, status: int, sent: int, method: str, path: str) -> None:
+        """`route` is the label in the metrics. `method` and `path` are for the log."""
+        service, seconds = self.service, time.perf_counter() - self._opened
+        self.body = NO_BODY
+        if self._running is None:
+            self.claim.release()
+        else:
+            self._release_once_stopped(self._running)
+        service.in_progress -= self._is_work
+        service.metrics.count_request(route, status, self.received, sent * (status != CLIENT_GONE), seconds)
+        if status != 200 or service.settings.access_log:
+            self._log(method, path, status, seconds)
+
+    def _release_once_stopped(self, running: Future[Any]) -> None:
+        """A worker holds the request's memory until it notices that it should stop."""
+        loop, claim = asyncio.get_running_loop(), self.claim
+
+        def release(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has been closed meanwhile.
+                loop.call_soon_threadsafe(claim.release)
+
+        assert self.progress is not None
+        self.progress.stop()
+        self._running = None
+        running.add_done_callback(release)
+
+    def _log(self, method: str, path: str, status: int, seconds: float) -> None:
+        """With a refusal's code and field, but not its sentence, which may quote the request."""
+        fields = {
+            "request_id": self.request_id.decode(),
+            "method": method,
+            "path": path[:200],
+            "status": status,
+            "milliseconds": round(1e3 * seconds, 3),
+            "received_bytes": self.received,
+        }
+        if self.error is not None:
+            fields |= {"code": self.error.code, "field": self.error.field}
+        is_trouble = self.error is not None and status >= 500
+        log.log(logging.WARNING if is_trouble else logging.INFO, "request", extra={"fields": fields})

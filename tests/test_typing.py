@@ -1,0 +1,47 @@
+"""What an editor and a type checker see of the public functions."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import padserve
+from padserve.core.batch import Collation
+from padserve.core.layer import Layer
+from tests.support.needs import ROOT, need_module
+
+PROGRAM = """
+from typing import Any, assert_type
+import numpy as np
+import padserve
+
+Array = np.ndarray[Any, np.dtype[Any]]
+x = np.zeros(3, np.uint8)
+assert_type(padserve.pad(x, [[1, 1]], mode="edge"), Array)
+assert_type(padserve.Graph([padserve.PadLayer(1)]).configure([3], "uint8")(x), Array)
+assert_type(padserve.collate([x], mask=True), tuple[Array, Array])
+padserve.pad(x, 1, constant_values=1)  # type: ignore[call-overload]
+assert_type(padserve.Client().pad(x, 1), Array)
+assert_type(padserve.Client().collate([x], mask="int64"), tuple[Array, Array])
+assert_type(padserve.Client().conv_padding([3], 3)["output_shape"], list[int])
+
+async def remote() -> None:
+    assert_type(await padserve.AsyncClient().pad(x, 1), Array)
+    assert_type(await padserve.AsyncClient().collate([x]), Array)
+"""
+
+
+def test_a_users_program_type_checks(tmp_path):
+    need_module("mypy")
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("owner", [padserve, padserve.Client, padserve.AsyncClient])
+def test_every_field_is_a_named_keyword(owner):
+    assert Layer.model_fields.keys() <= inspect.signature(owner.pad).parameters.keys()
+    assert Collation.model_fields.keys() <= inspect.signature(owner.collate).parameters.keys()
+    assert Layer.model_fields.keys() <= inspect.signature(padserve.PadLayer.__init__).parameters.keys()
