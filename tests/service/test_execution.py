@@ -35,7 +35,7 @@ class Door:
         try:
             ticket.admit_work()
             ticket.take_body(memoryview(body))
-            return await answer(ticket, context, lambda: self.decode(ticket.body))
+            return await answer(ticket, context, lambda: ticket.decode(lambda: self.decode(ticket.body)))
         finally:
             ticket.close("door", 200, 0, "", "")
 

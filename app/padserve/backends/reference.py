@@ -63,4 +63,5 @@ def _source_indices(mode: Mode, axis: Axis) -> Array:
         position %= period
         position = np.where(position < axis.kept, position, mirror_of(mode, period) - position)
     position = position.clip(0, axis.kept - 1)
-    return position + axis.start
+    position += axis.start
+    return position

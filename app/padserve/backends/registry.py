@@ -64,6 +64,8 @@ class Registry:
 
     def host_choice(self, name: BackendName, nbytes: int, threads: int | None = None) -> Backend | None:
         """The backend that `run` would use now, or None if that is a device."""
+        if nbytes <= _LEAST_FOR_A_DEVICE and name == "auto" and not (threads or self._faults):
+            return self.cpu  # The usual case, which the rest would also arrive at.
         is_for_device = name == "opencl" or (name == "auto" and self._faster_device(nbytes))
         return None if is_for_device else self._host_backend(name, threads)
 

@@ -103,6 +103,8 @@ class Dialect:
         if size < 0:
             raise InvalidRequest(f"paddings {list(pair)} leave axis {index} (length {length}) at {size}", "paddings")
         axis = Axis(length, 0, length, before, size)
+        if mode == "constant" and before >= 0 and after >= 0:
+            return axis
         if (before < 0 or after < 0) and not (mode in self.pads_before_cropping and axis.has_border):
             axis = axis.clipped()
         border = max(pair)

@@ -18,7 +18,7 @@ VALUE_FIELDS = ("pad_value", "real_pad_value", "channel_values")
 
 
 def _read_value(value: Any) -> Number:
-    if is_list(value):
+    if type(value) is not int and is_list(value):
         raise ValueError("must be one number; for a number for each channel, such as a colour, use channel_values")
     return read_number(value)
 

@@ -51,4 +51,4 @@ def apply_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool
 
 def plan_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool = False) -> Pipeline:
     steps = apply_layers(layers, tensor, listed)
-    return Pipeline(tensor, tuple(steps), fuse([step.plan for step in steps]))
+    return Pipeline(tensor, tuple(steps), (steps[0].plan,) if len(steps) == 1 else fuse([step.plan for step in steps]))

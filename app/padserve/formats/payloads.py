@@ -22,11 +22,6 @@ PIECE_ELEMENTS = 1 << 15
 PLACEHOLDER = secrets.token_hex(12)
 """Stands for `data` while the rest of a document is parsed or written. No sender can guess it."""
 
-MSGPACK_NUMPY = (
-    "an array packed by msgpack-numpy is not read; "
-    'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
-)
-
 Part = bytes | bytearray | memoryview
 
 

@@ -35,6 +35,7 @@ class Budget:
     def __init__(self, limit: int, timeout: float) -> None:
         self.limit, self.timeout = limit, timeout
         self.small = max(limit // _SMALL_SHARE, _ALWAYS_SMALL_BYTES)
+        self._largest_guess = limit - limit // 4
         self.held = 0
         self.arriving: dict[Claim, _Wait] = {}
         self.growing: dict[Claim, _Wait] = {}
@@ -50,7 +51,8 @@ class Budget:
 
     def first_claim(self, body_bytes: int) -> int:
         """Most replies are a little larger than their request. A guess alone never takes the whole budget."""
-        return max(body_bytes, min(2 * body_bytes + body_bytes // 8, self.limit - self.limit // 4))
+        guess = 2 * body_bytes + body_bytes // 8
+        return guess if guess <= self._largest_guess else max(body_bytes, self._largest_guess)
 
     def fits(self, goal: int, others: int) -> bool:
         """A goal close to the limit cannot leave its usual room, and asks for half of what it could leave."""
@@ -129,7 +131,8 @@ class Claim:
         budget, growth = self._budget, size - self.size
         if growth > 0:
             goal = goal if goal > size else size
-            if not budget.allows(self, goal, bool(budget.growing or (budget.arriving and not self.size))):
+            is_easy = goal <= budget.small and budget.held + goal + goal * _ROOM_FACTOR <= budget.limit
+            if not (is_easy or budget.allows(self, goal, bool(budget.growing or (budget.arriving and not self.size)))):
                 return False
             self.goal = goal
         elif growth and (budget.growing or budget.arriving):
@@ -168,9 +171,13 @@ class Claim:
         self._budget.last_arrival = time.monotonic()
 
     def release(self) -> None:
-        if self._budget.uploads:
-            self._budget.uploads.pop(self, None)
-        self.try_resize(0)
+        budget = self._budget
+        budget.held -= self.size
+        self.size = 0
+        if budget.uploads:
+            budget.uploads.pop(self, None)
+        if budget.growing or budget.arriving:
+            budget.wake_soon()
 
     def _may_wait_longer(self) -> bool:
         """An upload that has begun is not refused while others move, since their end is what it waits for."""

@@ -1,7 +1,8 @@
 """Runs a request's job: the one path from a decoded request to its reply."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from padserve.backends.base import Backend
@@ -14,6 +15,7 @@ from padserve.service.request_cache import Context
 from padserve.service.ticket import Ticket
 
 _T = TypeVar("_T")
+_Decode = Callable[[], Awaitable[Decoded[_T]]]
 _INLINE_BYTES = 2 << 20
 """Up to here a pad takes about as long as the hop to a thread and back."""
 _SHORT_KERNEL_BYTES = 64 << 20
@@ -21,13 +23,16 @@ _ENCODED_BYTES_PER_DECODED = 4
 """Encoding is about this many times as quick as decoding."""
 
 
-async def answer(ticket: Ticket, context: Context, decode: Callable[[], Decoded[_T]], extra_bytes: int = 0) -> _T:
-    """Run the request in the ticket's body. `decode` is called, with `extra_bytes` to use, unless it is a repeat."""
-    requests = ticket.service.requests
-    if known := requests.recall(context, ticket.body):
-        return await _perform(ticket, known[0], known[1], known[2:], 0)  # type: ignore[no-any-return]
-    decoded = await ticket.decode(decode, extra_bytes)
-    requests.offer(context, ticket.body, decoded)
+def answer(ticket: Ticket, context: Context, decode: _Decode[_T]) -> Awaitable[_T]:
+    """Run the request in the ticket's body. `decode` is called unless it is a repeat."""
+    if known := ticket.service.requests.recall(context, ticket.body):
+        return _perform(ticket, known[0], known[1], known[2:], 0)
+    return _answer_anew(ticket, context, decode)
+
+
+async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T]) -> _T:
+    decoded = await decode()
+    ticket.service.requests.offer(context, ticket.body, decoded)
     job, encoder, payloads = decoded
 
     def load() -> list[Memory]:
@@ -59,16 +64,12 @@ async def _perform(ticket: Ticket, job: Job, encoder: Encoder[_T], sources: Sequ
     if (unpooled := job.scratch_bytes + encoder.encoding_bytes) >= POOLED_FROM:
         service.buffers.make_room(unpooled)
 
-    def work(backend: Backend) -> tuple[Backend, float]:
-        begun = time.perf_counter()
-        job.run(backend, sources, outputs)
-        return backend, time.perf_counter() - begun
-
     start, registry = time.perf_counter(), service.registry
     decode = start - ticket.queued - ticket.received_at
     if job.moved_bytes <= _INLINE_BYTES and registry.host_choice(job.backend, job.moved_bytes) is registry.cpu:
-        backend, kernel = work(registry.cpu)
+        backend, kernel = _timed(job, sources, outputs, registry.cpu)
     else:
+        work = partial(_timed, job, sources, outputs)
         backend, kernel = await run_on(ticket, job.backend, job.output_sizes[0] // len(sources), job.moved_bytes, work)
         ticket.queued += time.perf_counter() - start - kernel
     ticket.stage_seconds = stages = decode, ticket.queued, kernel
@@ -77,5 +78,11 @@ async def _perform(ticket: Ticket, job: Job, encoder: Encoder[_T], sources: Sequ
         return encoder.encode(backend.name, backend.device, outputs)
     return await ticket.compute(
         encoder.encoding_bytes // _ENCODED_BYTES_PER_DECODED,
-        lambda: encoder.encode(backend.name, backend.device, outputs),
+        partial(encoder.encode, backend.name, backend.device, outputs),
     )
+
+
+def _timed(job: Job, sources: Sequence[Memory], outputs: Sequence[memoryview], on: Backend) -> tuple[Backend, float]:
+    start = time.perf_counter()
+    job.run(on, sources, outputs)
+    return on, time.perf_counter() - start

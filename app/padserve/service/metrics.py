@@ -33,7 +33,7 @@ GAUGES = {
     "workers": "Server processes",
 }
 _BOUNDS = (1e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
-_HISTOGRAM = len(_BOUNDS) + 2  # the buckets, +Inf, and the sum
+_HISTOGRAM = len(_BOUNDS) + 2  # The buckets and +Inf, then the sum, which lies just before the next histogram.
 _STATUS_INDEX = {status: index for index, status in enumerate(STATUSES)}
 
 _RECEIVED, _SENT, _GAUGES = 0, 1, 2
@@ -41,8 +41,8 @@ _BACKENDS_UP = _GAUGES + len(GAUGES)
 _PADS = _BACKENDS_UP + len(REAL_BACKENDS)
 _CODES = _PADS + len(REAL_BACKENDS)
 _STAGES = _CODES + len(CODES)
-_TOTAL = _STAGES + STAGES.index("total") * _HISTOGRAM
-_REQUESTS = _STAGES + len(STAGES) * _HISTOGRAM
+_DECODE, _QUEUE, _KERNEL, _TOTAL, _REQUESTS = (_STAGES + index * _HISTOGRAM for index in range(len(STAGES) + 1))
+_PADS_BY_BACKEND: dict[str, int] = {name: _PADS + index for index, name in enumerate(REAL_BACKENDS)}
 
 
 class Metrics:
@@ -66,15 +66,18 @@ class Metrics:
         values[_RECEIVED] += received
         values[_SENT] += sent
         values[_TOTAL + bisect_left(_BOUNDS, seconds)] += 1
-        values[_TOTAL + _HISTOGRAM - 1] += seconds
+        values[_REQUESTS - 1] += seconds
 
     def count_pad(self, backend: str, stage_seconds: tuple[float, float, float]) -> None:
-        values, at = self._values, _STAGES
-        values[_PADS + REAL_BACKENDS.index(backend)] += 1
-        for seconds in stage_seconds:
-            values[at + bisect_left(_BOUNDS, seconds)] += 1
-            at += _HISTOGRAM
-            values[at - 1] += seconds
+        values = self._values
+        values[_PADS_BY_BACKEND[backend]] += 1
+        decode, queue, kernel = stage_seconds
+        values[_DECODE + bisect_left(_BOUNDS, decode)] += 1
+        values[_QUEUE - 1] += decode
+        values[_QUEUE + bisect_left(_BOUNDS, queue)] += 1
+        values[_KERNEL - 1] += queue
+        values[_KERNEL + bisect_left(_BOUNDS, kernel)] += 1
+        values[_TOTAL - 1] += kernel
 
     def count_error(self, code: str) -> None:
         self._values[_CODES + CODES.index(code)] += 1

@@ -39,6 +39,7 @@ class Service:
         self.is_benchmarking = False
         self.loop: asyncio.AbstractEventLoop | None = None
         self._key_digest = settings.api_key and hashlib.sha256(settings.api_key.get_secret_value().encode()).digest()
+        self.has_key = bool(self._key_digest)
         self._find_devices = find_devices or partial(list_safe_devices, settings.opencl_device, settings.kernel_threads)
 
     @cached_property

@@ -48,8 +48,9 @@ class Ticket:
         if service.loop is not asyncio.get_running_loop():
             service.start()
         self.service, self.claim = service, Claim(service.budget)
-        is_plain = request_id is not None and _PLAIN_ID.fullmatch(request_id)
-        self.request_id: bytes = request_id if request_id and is_plain else b"%b-%x" % (_ID_PREFIX, next(_serials))
+        if request_id is None or not _PLAIN_ID.fullmatch(request_id):
+            request_id = b"%b-%x" % (_ID_PREFIX, next(_serials))
+        self.request_id = request_id
         self.body = NO_BODY
         self.received = 0
         self.queued = 0.0

@@ -14,7 +14,6 @@ from padserve.errors import InvalidRequest, MalformedBody, PadError, TooLarge
 from padserve.formats.codecs.base import Codec
 from padserve.formats.payloads import (
     MAX_TENSORS,
-    MSGPACK_NUMPY,
     PIECE_ELEMENTS,
     BytesPayload,
     Content,
@@ -33,7 +32,11 @@ _ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _LONGEST_NUMBER = 26  # a 64-bit integer as text
 _LONGEST_HEADER = 5
-_NUMPY_FIRST_KEY = msgpack.packb(b"nd")
+_NUMPY_FIRST_KEYS = (msgpack.packb(b"nd"), msgpack.packb("nd"))
+_NOT_MSGPACK_NUMPY = (
+    "an array packed by msgpack-numpy is not read; "
+    'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
+)
 _HEADER = struct.Struct(">BI")
 
 
@@ -118,8 +121,8 @@ class _Walk:
             return self.binary(start + 1, _BIN_LENGTH_BYTES[kind])
         elif kind not in _MAPS:
             return unpacker.unpack()
-        elif self.body[start + 1 : start + 5] == _NUMPY_FIRST_KEY:
-            raise InvalidRequest(MSGPACK_NUMPY, self.field or None)
+        elif self.body[start + 1 : start + 5].tobytes().startswith(_NUMPY_FIRST_KEYS):
+            raise InvalidRequest(_NOT_MSGPACK_NUMPY, self.field or None)
         elif depth < 2 and key in (None, "tensor", "mask"):
             return self.fields(depth)
         unpacker.skip()

@@ -13,7 +13,7 @@ from padserve.core.dtypes import DType
 from padserve.core.layer import Layer, LayerFields
 from padserve.core.schema import Integer, read_as
 from padserve.errors import InvalidRequest, TooLarge
-from padserve.formats.payloads import MAX_TENSORS, MSGPACK_NUMPY, Payload
+from padserve.formats.payloads import MAX_TENSORS, Payload
 
 MAX_LAYERS = 16
 ANY_TENSOR = TensorSpec.model_construct()
@@ -43,13 +43,6 @@ class Tensor(TensorSpec):
     """`data` is little-endian bytes in C order (msgpack bin; base64 in JSON), or a list of numbers, flat or nested."""
 
     data: Data = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_msgpack_numpy(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and {"nd", "type"} <= fields.keys():
-            raise InvalidRequest(MSGPACK_NUMPY)
-        return fields
 
     def resolve(self, field: str | None, fixed: TensorSpec = ANY_TENSOR, needs_data: bool = True) -> Descriptor:
         """The descriptor, completed from the data and from what a model's input fixes.

@@ -27,30 +27,23 @@ class Channel:
     has_more = True
     """Whether some of the body may be still to come."""
     is_gone = False
-    _watcher: "asyncio.Task[Any] | None" = None
+    is_handling = False
+    """While this is set, the request's task is cancelled if the client leaves."""
+    task: "asyncio.Task[Any] | None" = None
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
+        self.task = asyncio.current_task()
         self._next: asyncio.Future[Message] | None = None
         """A wait for a message outlives a timeout, since under some middleware a cancelled one loses its chunk."""
         self._chunk = memoryview(b"")
         self._is_last_chunk = self._has_begun_reply = False
         self._left: int | None = None
 
-    def watch(self) -> None:
-        """Until `unwatch`, the calling task is cancelled if the client leaves."""
-        if self.is_gone:
-            raise ClientGoneError
-        self._watcher = asyncio.current_task()
-
-    def unwatch(self) -> None:
-        self._watcher = None
-
     def hang_up(self) -> None:
         self.is_gone = True
-        if self._watcher is not None:
-            self._watcher.cancel()
-            self._watcher = None
+        if self.is_handling and self.task is not None:
+            self.task.cancel()
 
     def take_arrived(self) -> Part | None:
         """The whole body, if it is known to be here."""

@@ -42,8 +42,10 @@ async def dispatch(service: Service, endpoint: Endpoint, scope: Scope, receive: 
 async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> Reply:
     """The endpoint's reply, or the refusal."""
     try:
-        channel.watch()
-        if not endpoint.is_open:
+        if channel.is_gone:
+            raise ClientGoneError
+        channel.is_handling = True
+        if exchange.service.has_key and not endpoint.is_open:
             exchange.service.check_key(exchange.headers.get(b"authorization", b""))
         if endpoint.method == "POST":
             exchange.admit_work()
@@ -59,7 +61,7 @@ async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> R
     except Exception as caught:
         return refusal(exchange.refuse(caught))
     finally:
-        channel.unwatch()
+        channel.is_handling = False
         exchange.body = NO_BODY
 
 

@@ -45,7 +45,7 @@ class Exchange(Ticket):
     def __init__(self, service: Service, scope: Scope) -> None:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        super().__init__(service, self.headers.get(b"x-request-id"))
+        Ticket.__init__(self, service, self.headers.get(b"x-request-id"))
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:

@@ -133,15 +133,16 @@ class PadProtocol(HttpToolsProtocol):
         self._idle.pop(self, None)
         scope: Any = cycle.scope
         scope[SCOPE_KEY] = self._channel
-        self.tasks.add(self.loop.create_task(self._run(cycle, app)))
+        self._channel.task = self.loop.create_task(self._run(cycle, app))
+        self.tasks.add(self._channel.task)
 
     async def _run(self, cycle: RequestResponseCycle, app: Any) -> None:
         scope: Any = cycle.scope
         try:
             await cycle.run_asgi(app)
         finally:
-            del scope[SCOPE_KEY]  # They refer to each other, and would wait for the cycle collector.
-            self.tasks.discard(asyncio.current_task(self.loop))
+            # The scope and the channel refer to each other, and would wait for the cycle collector.
+            self.tasks.discard(scope.pop(SCOPE_KEY).task)
 
     def _should_upgrade(self) -> bool:
         return True  # This makes uvicorn leave the request to `_decline_upgrade`

@@ -85,7 +85,7 @@ def infer(exchange: Exchange) -> Awaitable[Reply]:
     may_compress = exchange.service.settings.compress_replies
     encoding = pick_encoding(exchange.headers.get(b"accept-encoding", b"")) if may_compress else None
     context = ("infer", name, exchange.headers.get(HEADER_LENGTH), encoding)
-    return answer(exchange, context, lambda: _read(exchange, name, model, encoding))
+    return answer(exchange, context, lambda: exchange.decode(lambda: _read(exchange, name, model, encoding)))
 
 
 async def model_metadata(exchange: Exchange) -> Reply:

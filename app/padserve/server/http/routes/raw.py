@@ -49,7 +49,8 @@ def pad_raw(exchange: Exchange) -> Awaitable[Reply]:
     Lists in the query are flat and comma-separated, in the dialect's order.
     """
     query, content_type = exchange.scope["query_string"], exchange.headers.get(b"content-type", b"")
-    return answer(exchange, ("raw", query, content_type), lambda: _read(exchange, query, content_type))
+    context = ("raw", query, content_type)
+    return answer(exchange, context, lambda: exchange.decode(lambda: _read(exchange, query, content_type)))
 
 
 _EXAMPLE = {"dtype": "uint8", "shape": "2,2", "paddings": "1,1,0,2", "pad_value": "46"}

@@ -1,6 +1,7 @@
 """/v1/pad, /v1/plan and /v1/collate."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from padserve.core.descriptor import Descriptor
@@ -46,10 +47,8 @@ class _DocumentEncoder:
 
 
 def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:
-    codecs, body = exchange.codecs, exchange.body
-    return answer(
-        exchange, (route, codecs), lambda: read(exchange, codecs[0].decode(body)), codecs[0].decoding_bytes(len(body))
-    )
+    context = (route, exchange.headers.get(b"content-type"), exchange.headers.get(b"accept"))
+    return answer(exchange, context, lambda: exchange.parse(partial(read, exchange)))
 
 
 def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
