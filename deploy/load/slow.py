@@ -85,7 +85,7 @@ CROWDS: dict[str, Sequence[Client]] = {
     ]
     * 40,
     "2 replies of 512 MiB, never read": [partial(never_read, size=512 << 20)] * 2,
-    "60 replies of 20 MB, never read": [partial(never_read, size=20_000_000)] * 60,
+    "12 replies of 100 MB, never read": [partial(never_read, size=100_000_000)] * 12,
     "2 long jobs whose clients have left": [ask_for_much_and_leave] * 2,
 }
 _PROBES = {"small": (32, 32, 3), "1080p": (1080, 1920, 3)}
