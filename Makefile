@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/python/*.*)
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-http bench-overload load clean
+.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-http bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -21,8 +21,10 @@ test-neon: $(VENV)/.built
 test-peers: $(VENV)/.group-test $(VENV)/.group-peers
 	$(BIN)/pytest -m peers tests/peers
 
-test-pipeline: $(VENV)/.group-test $(VENV)/.group-pipeline
-	$(BIN)/pytest -m pipeline tests/examples
+# Its tokenizers is newer than the peers' transformers allows, so it has a venv of its own.
+test-pipeline:
+	$(MAKE) VENV=$(VENV)-pipeline $(VENV)-pipeline/.group-test $(VENV)-pipeline/.group-pipeline
+	$(VENV)-pipeline/bin/pytest -m pipeline tests/examples
 
 lint: $(VENV)/.group-lint $(VENV)/.group-test
 	$(BIN)/ruff check .
@@ -32,6 +34,9 @@ lint: $(VENV)/.group-lint $(VENV)/.group-test
 
 bench-cpu: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/cpu.py $(ARGS)
+
+bench-numpy: $(VENV)/.built
+	$(BIN)/python benchmarks/drop_in.py
 
 bench-http: $(VENV)/.built
 	$(BIN)/python benchmarks/wire.py $(ARGS)
@@ -43,7 +48,7 @@ load: $(VENV)/.group-load
 	$(BIN)/python deploy/load/run.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist reports
+	rm -rf $(VENV) $(VENV)-* build dist reports
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -18,8 +18,8 @@ pixels = np.asarray(scaled)
 fit = {"shape": [640, 640, None], "align": "center"}
 
 with padserve.Client(os.environ.get("PADSERVE_URL", "http://127.0.0.1:8000")) as remote:
-    Image.fromarray(remote.pad(pixels, fit=fit, pad_value=114)).save(target)
-    (top, _), (left, _), _ = remote.plan(pixels.shape, pixels.dtype, fit=fit)["paddings"]
+    padded, ((top, _), (left, _), _) = remote.pad(pixels, fit=fit, pad_value=114, return_paddings=True)
+Image.fromarray(padded).save(target)
 
 corners = np.array(box, float).reshape(2, 2)
 print(((corners - (left, top)) * original.size / scaled.size).ravel().tolist())

@@ -10,6 +10,9 @@ from click.testing import CliRunner
 import padserve
 from padserve.cli import main
 from padserve.cli.serve import serve
+from padserve.core.fit import Fit
+from padserve.core.layer import Layer
+from padserve.formats.query import QUERY_FIELDS
 from padserve.server import Settings
 from tests.support.needs import SHARED, shared_lines
 from tests.support.server import free_port
@@ -141,3 +144,10 @@ def test_a_signal_leaves_no_partial_file(files, number):
     done = subprocess.run([sys.executable, "-c", script, "pad", *files, "--paddings", "1"], check=False)
     assert done.returncode
     assert list(files[0].parent.iterdir()) == [files[0]]
+
+
+def test_every_field_of_a_query_is_a_flag(files):
+    assert QUERY_FIELDS.keys() <= {option.name for option in main.commands["pad"].params}
+    assert {f"fit_{key}" for key in Fit.model_fields} | Layer.model_fields.keys() - {"fit"} <= QUERY_FIELDS.keys()
+    assert run("pad", *files, "--fit-square", "--fit-buckets", "2,5", "--axes", "0,1").exit_code == 0
+    assert np.load(files[1]).shape == (5, 5)

@@ -9,6 +9,7 @@ import pytest
 import padserve
 from padserve import Graph, InvalidRequest, PadLayer
 from padserve.core.dtypes import DTYPES
+from padserve.core.plan import opaque_dtype
 from tests.kernels.cases import restride
 
 IMAGE = np.arange(900, dtype=np.uint8).reshape(30, 30)
@@ -30,7 +31,9 @@ def test_configured_once_and_run_many_times(backend):
 @pytest.mark.parametrize("name", DTYPES)
 def test_every_bit_survives(name, backend):
     dtype = DTYPES[name].numpy
-    bits = np.frombuffer(np.random.default_rng(0).bytes(600 * dtype.itemsize), f"u{dtype.itemsize}").reshape(20, 30)
+    bits = np.frombuffer(np.random.default_rng(0).bytes(600 * dtype.itemsize), opaque_dtype(dtype.itemsize)).reshape(
+        20, 30
+    )
     result = padserve.pad(bits.view(dtype), 3, mode="symmetric", backend=backend)
     assert result.dtype == dtype
     assert result.tobytes() == np.pad(bits, 3, "symmetric").tobytes()
@@ -79,7 +82,7 @@ def test_a_run_refuses_what_was_not_configured(tensor, out, field):
     assert caught.value.field == field
 
 
-@pytest.mark.parametrize("tensor", [[[1, 2], [3]], ["a"], np.zeros(2, complex), np.zeros([1] * 9), None])
+@pytest.mark.parametrize("tensor", [[[1, 2], [3]], ["a"], np.zeros(2, "M8[s]"), np.zeros([1] * 9), None])
 def test_what_is_no_tensor(tensor):
     with pytest.raises(InvalidRequest):
         padserve.pad(tensor, 1)

@@ -21,9 +21,13 @@ from padserve.errors import (
 from padserve.loading import load as _load
 
 if TYPE_CHECKING:
-    from padserve.api.batching import collate
+    from padserve import numpy as numpy
+    from padserve.api.batching import collate, pack
+    from padserve.api.calculators import conv_padding, padding_calculator
     from padserve.api.graph import ConfiguredGraph, Graph, PadLayer
-    from padserve.api.padding import pad
+    from padserve.api.padding import pad, plan
+    from padserve.api.tiles import tile, untile
+    from padserve.api.unpadding import unpad
     from padserve.client import AsyncClient, Client
 
 __version__ = "0.1.0"
@@ -45,7 +49,14 @@ __all__ = [
     "Unauthorized",
     "Unreachable",
     "collate",
+    "conv_padding",
+    "pack",
     "pad",
+    "padding_calculator",
+    "plan",
+    "tile",
+    "unpad",
+    "untile",
 ]
 
 _HOMES = {
@@ -55,12 +66,22 @@ _HOMES = {
     "Graph": "api.graph",
     "PadLayer": "api.graph",
     "collate": "api.batching",
+    "conv_padding": "api.calculators",
+    "pack": "api.batching",
     "pad": "api.padding",
+    "padding_calculator": "api.calculators",
+    "plan": "api.padding",
+    "tile": "api.tiles",
+    "unpad": "api.unpadding",
+    "untile": "api.tiles",
 }
+_DROP_INS = ("numpy",)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _DROP_INS:
+            return _load(f"padserve.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'padserve' has no attribute {name!r}")
         globals()[name] = value = getattr(_load(f"padserve.{_HOMES[name]}"), name)

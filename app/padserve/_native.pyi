@@ -14,8 +14,20 @@ def instruction_sets() -> tuple[str, ...]:
 def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
     """The fields of `core.batch.Shapes`, or None unless they are all arrays of one dtype and rank."""
 
+def any_overlaps(items: tuple[Array, ...], out: Array, /) -> bool:
+    """Whether `out` may share memory with any of the items."""
+
 def run_batch(
-    width: int, mode: int, fill: bytes, axes: Array, items: tuple[Memory, ...], out: Memory, isa: str, threads: int, /
+    width: int,
+    mode: int,
+    fill: bytes,
+    axes: Array,
+    channel_axis: int,
+    items: tuple[Memory, ...],
+    out: Memory,
+    isa: str,
+    threads: int,
+    /,
 ) -> None:
     """Run a `BatchPlan`."""
 
@@ -23,7 +35,16 @@ class Kernel:
     """One compiled `Plan`."""
 
     def __new__(
-        cls, width: int, mode: int, fill: bytes, axes: tuple[Axis, ...], isa: str, threads: int, /
+        cls,
+        width: int,
+        mode: int,
+        fill: bytes,
+        axes: tuple[Axis, ...],
+        channel_axis: int,
+        gaps: tuple[int, ...],
+        isa: str,
+        threads: int,
+        /,
     ) -> Kernel: ...
     def __call__(self, source: Memory, out: Memory, /) -> None: ...
 

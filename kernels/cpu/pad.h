@@ -11,9 +11,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-en
 enum { PAD_MAX_RANK = 8, PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_PATTERN = 512 };
 typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
 
-/* As padserve.core.plan.Axis, with the input's stride in bytes. */
+/* As padserve.core.plan.Axis, with the input's stride in bytes, and the plan's gap for the axis. */
 typedef struct {
-    int64_t length, start, kept, before, size, stride;
+    int64_t length, start, kept, before, size, stride, gap;
 } pad_axis;
 
 typedef struct {
@@ -22,12 +22,22 @@ typedef struct {
     int64_t width, fill_bytes;
     const uint8_t *fill; /* must outlive the program */
     pad_axis axes[PAD_MAX_RANK];
+    int after_channels; /* how many axes follow the one along which the fill varies */
 } pad_plan;
 
 /* What is left of one or more axes after merging. An index moves `stride` bytes in the input, `step` in the output. */
 typedef struct {
-    int64_t kept, before, size, stride, step;
+    int64_t kept, before, size, stride, step, gap;
 } pad_level;
+
+/* Where the fill varies along an axis that is not the last, that axis and those outside it. The rest of the program
+ * then makes one plane, and is run for each with that plane's fill. */
+typedef struct {
+    int levels;
+    pad_level level[PAD_MAX_RANK];
+    int64_t offset, width; /* of the first plane that is read; of an element */
+    const uint8_t *fills;
+} pad_planes;
 
 /* One vector of output: each lane picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
 typedef struct {
@@ -60,10 +70,11 @@ typedef struct {
     int64_t output_bytes;
     pad_row row;
     pad_table table;
+    pad_planes planes;
     const uint8_t *fill;
     int64_t fill_bytes;
     int64_t pattern_bytes; /* whole fills in `pattern`; 0 if not even one fits */
-    bool uniform;          /* the fill divides a word, so that every vector of it is the same */
+    bool uniform;          /* the fill divides a lane, so that every vector of it is the same */
     uint8_t pattern[PAD_PATTERN];
 } pad_program;
 
@@ -79,10 +90,16 @@ typedef struct {
 void pad_compile(pad_program *program, const pad_plan *plan);
 void pad_compile_fill(pad_program *program, const pad_plan *plan); /* its two halves: a batch has one fill */
 void pad_compile_axes(pad_program *program, const pad_plan *plan);
+void pad_compile_levels(pad_program *program, const pad_plan *plan); /* as the last, but with no table */
 void pad_release(pad_program *program);
 void pad_plan_row_borders(pad_program *program);
 void pad_plan_table(pad_program *program);
 void pad_contiguous_strides(pad_plan *plan);
+
+/* planes.c */
+void pad_compile_planes(pad_program *program, const pad_plan *plan);
+void pad_write_planes(const pad_program *program, pad_span_fn *write, const uint8_t *input, uint8_t *to, int64_t first,
+                      int64_t end);
 
 /* run.c. The instruction sets that this processor has, best first; NULL past the last. */
 const pad_isa *pad_isa_at(int index);
@@ -116,6 +133,7 @@ static inline int64_t pad_phase(int64_t position, int64_t period) {
 /* The input index that an output index copies, or -1 for the fill. */
 static inline int64_t pad_source(pad_mode mode, const pad_level *level, int64_t index) {
     int64_t position = index - level->before, kept = level->kept;
+    if (level->gap) position = position % (level->gap + 1) ? -1 : position / (level->gap + 1);
     if (position >= 0 && position < kept) return position;
     if (mode == PAD_CONSTANT) return -1;
     if (mode == PAD_EDGE) return position < 0 ? 0 : kept - 1;

@@ -28,11 +28,11 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
     int count = 0;
     for (int index = plan->rank - 1; index >= 0; index--) {
         const pad_axis *axis = &plan->axes[index];
-        pad_level level = {axis->kept, axis->before, axis->size, axis->stride, 0};
+        pad_level level = {axis->kept, axis->before, axis->size, axis->stride, 0, axis->gap};
         program->offset += axis->start * axis->stride + clip(&level, plan->mode);
         program->input_end += pad_max(0, (axis->length - 1) * axis->stride);
         if (level.kept == 0) { /* nothing is read: one long border */
-            found[0] = (pad_level){0, 0, program->output_bytes, 1, 0};
+            found[0] = (pad_level){0, 0, program->output_bytes, 1, 0, 0};
             program->unit = 1;
             program->offset = program->input_end = 0;
             return 1;
@@ -44,9 +44,9 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
         if (plain && !inner && level.stride == program->unit) {
             program->unit *= level.size;
         } else if (inner && pad_is_plain(inner) && level.stride == inner->kept * inner->stride &&
-                   (plain || borders_merge)) {
+                   (plain || (borders_merge && !level.gap))) {
             int64_t n = inner->size;
-            *inner = (pad_level){level.kept * n, level.before * n, level.size * n, inner->stride, 0};
+            *inner = (pad_level){level.kept * n, level.before * n, level.size * n, inner->stride, 0, 0};
         } else {
             found[count++] = level;
         }
@@ -57,7 +57,7 @@ static int merge_axes(pad_program *program, const pad_plan *plan, pad_level *fou
 void pad_compile_fill(pad_program *program, const pad_plan *plan) {
     int64_t bytes = program->fill_bytes = plan->fill_bytes;
     program->fill = plan->fill;
-    program->uniform = bytes <= 8 && (bytes & (bytes - 1)) == 0;
+    program->uniform = bytes <= PAD_LANE && (bytes & (bytes - 1)) == 0;
     program->pattern_bytes = program->uniform ? 2 * PAD_VECTOR : PAD_PATTERN / bytes * bytes;
     if (program->pattern_bytes) memcpy(program->pattern, program->fill, (size_t)bytes);
     for (; bytes < program->pattern_bytes; bytes *= 2)
@@ -67,7 +67,7 @@ void pad_compile_fill(pad_program *program, const pad_plan *plan) {
 static void measure_row(pad_program *program) {
     const pad_level *level = &program->level[program->levels - 1];
     int64_t first = pad_max(0, level->before), end = pad_min(level->size, level->before + level->kept);
-    if (level->stride != program->unit || first >= end) return;
+    if (level->stride != program->unit || first >= end || level->gap) return;
     pad_row *row = &program->row;
     row->head = first * program->unit;
     row->body = (end - first) * program->unit;
@@ -76,10 +76,10 @@ static void measure_row(pad_program *program) {
     row->reach = level->kept * program->unit + PAD_VECTOR;
 }
 
-void pad_compile_axes(pad_program *program, const pad_plan *plan) {
+void pad_compile_levels(pad_program *program, const pad_plan *plan) {
     program->mode = plan->mode;
     program->unit = program->input_end = program->output_bytes = plan->width;
-    program->offset = program->levels = 0;
+    program->offset = program->levels = program->planes.levels = 0;
     program->row = (pad_row){0};
     program->table = (pad_table){.level = -1};
     for (int axis = 0; axis < plan->rank; axis++) program->output_bytes *= plan->axes[axis].size;
@@ -95,6 +95,14 @@ void pad_compile_axes(pad_program *program, const pad_plan *plan) {
     }
     if (program->levels) measure_row(program);
     if (program->levels && program->mode != PAD_CONSTANT) pad_plan_row_borders(program);
+}
+
+void pad_compile_axes(pad_program *program, const pad_plan *plan) {
+    if (plan->after_channels) {
+        pad_compile_planes(program, plan);
+        return;
+    }
+    pad_compile_levels(program, plan);
     if (program->levels > 1) pad_plan_table(program);
 }
 

@@ -20,10 +20,15 @@ typedef struct {
     int64_t piece;
 } job;
 
+static void write_span(const job *j, int64_t first, int64_t end) {
+    if (j->program->planes.levels) pad_write_planes(j->program, j->write, j->input, j->output + first, first, end);
+    else j->write(j->program, j->input, j->output + first, first, end);
+}
+
 static void write_piece(void *context, int64_t index) {
     const job *j = context;
     int64_t first = index * j->piece;
-    j->write(j->program, j->input, j->output + first, first, pad_min(first + j->piece, j->program->output_bytes));
+    write_span(j, first, pad_min(first + j->piece, j->program->output_bytes));
 }
 
 int pad_threads_for(int64_t bytes, int threads) {
@@ -33,14 +38,17 @@ int pad_threads_for(int64_t bytes, int threads) {
 void pad_run_part(const pad_program *program, const pad_isa *isa, const uint8_t *input, uint8_t *output, int threads,
                   int64_t whole_bytes) {
     const int64_t bytes = program->output_bytes;
-    const bool streams = whole_bytes >= pad_stream_bytes && bytes >= pad_stream_bytes / 256; /* each ends in a fence */
-    pad_span_fn *write = streams ? isa->streamed : isa->cached;
+    const pad_planes *planes = &program->planes;
+    /* A streamed span ends in a fence, which only a long one pays for. */
+    const int64_t span_bytes = planes->levels ? planes->level[planes->levels - 1].step : bytes;
+    const bool streams = whole_bytes >= pad_stream_bytes && span_bytes >= pad_stream_bytes / 256;
+    job j = {program, streams ? isa->streamed : isa->cached, input, output, bytes};
     if ((threads = pad_threads_for(bytes, threads)) > 1) {
         /* Several pieces for each thread, so that one that wakes late or loses its core delays little. */
-        job j = {program, write, input, output, (bytes / (8 * threads) | 63) + 1};
+        j.piece = (bytes / (8 * threads) | 63) + 1;
         pad_parallel(write_piece, &j, (bytes + j.piece - 1) / j.piece, threads);
     } else if (bytes) {
-        write(program, input, output, 0, bytes);
+        write_span(&j, 0, bytes);
     }
 }
 

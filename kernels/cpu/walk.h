@@ -74,12 +74,36 @@ INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to,
     }
 }
 
+/* As `indices`, for a level with gaps. Units are dropped into a piece of fill while that is still in the cache. */
+KERNEL void spread(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+    const pad_program *program = w->program;
+    const pad_level *level = &program->level[depth];
+    const int64_t pitch = level->gap + 1, step = level->step, stride = level->stride;
+    const int64_t together = depth + 1 == program->levels ? pad_max(PAGE / (pitch * step), 1) : 1;
+    const int64_t last = pad_min(level->kept, (pad_max(end - level->before, 0) + level->gap) / pitch);
+    int64_t source = (pad_max(first - level->before, 0) + level->gap) / pitch, done = first;
+    while (source < last) {
+        const int64_t count = pad_min(together, last - source), at = level->before + source * pitch;
+        const int64_t next = at + (count - 1) * pitch + 1;
+        fill(program, to + (done - first) * step, ((count > 1 ? next : at) - done) * step);
+        if (count > 1) gather(program, to + (at - first) * step, pitch * step, from + source * stride, stride, count);
+        else blocks(w, depth + 1, from + source * stride, stride, to + (at - first) * step, 1);
+        source += count;
+        done = next;
+    }
+    fill(program, to + (done - first) * step, (end - done) * step);
+}
+
 /* Output indices [first, end) of one block of `depth`. `to` is where `first` goes. */
 KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
     const pad_program *program = w->program;
     const pad_level *level = &program->level[depth];
     const int64_t kept = level->kept, stride = level->stride, step = level->step, count = end - first;
     const int64_t position = first - level->before;
+    if (level->gap) {
+        spread(w, depth, from, to, first, end);
+        return;
+    }
     if (program->mode <= PAD_EDGE || (position >= 0 && position + count <= kept)) {
         const int64_t head = pad_min(pad_max(-position, 0), count);
         const int64_t body = pad_max(pad_min(kept - position, count) - head, 0), tail = count - head - body;

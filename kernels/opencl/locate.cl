@@ -22,7 +22,7 @@ typedef struct {
     Divisor size;
     offset shift;   // The border before the window; in the periodic modes, the phase of output index 0.
     offset kept;    // The window's length.
-    offset period;  // Of the periodic modes.
+    offset period;  // Of the periodic modes. In constant mode, the distance between spread elements, or 0.
     offset stride;  // Of the input, in bytes.
 } Axis;
 
@@ -31,6 +31,7 @@ typedef struct {
     offset origin;  // The input byte at the corner of the window.
     Divisor cell;   // Bytes that move as one: an element, with the untouched axes around it.
     Divisor fill;   // Bytes after which the fill repeats.
+    Divisor plane, planes;  // If each channel is a plane with a fill of its own: its bytes, and the count.
     Axis axes[8];   // Innermost first.
 } Plan;
 
@@ -77,7 +78,11 @@ INLINE Run locate(PLAN_SPACE Plan* plan, offset at) {
         rest = outer;
 
         offset position, cells;
-        if (mode == CONSTANT) {
+        if (mode == CONSTANT && axis->period) {
+            position = (index - shift) / axis->period;
+            run.blank |= position >= kept || position * axis->period != index - shift;
+            cells = 1;
+        } else if (mode == CONSTANT) {
             position = index - shift;
             run.blank |= position >= kept;
             cells = position < kept ? kept - position : (index < shift ? shift : size) - index;

@@ -34,7 +34,23 @@ INLINE uint4 load_vector(global const uchar* from, uint alignment) {
 }
 
 INLINE global const uchar* fill_at(PLAN_SPACE Plan* plan, global const uchar* fill, offset at) {
+    if (plan->planes.value > 1) {
+        offset plane = divide(at, &plan->plane);
+        fill += (plane - divide(plane, &plan->planes) * plan->planes.value) * 2 * VECTOR;
+    }
     return fill + (at - divide(at, &plan->fill) * plan->fill.value);
+}
+
+INLINE uint4 fill_vector(PLAN_SPACE Plan* plan, global const uchar* fill, offset at) {
+    if (plan->planes.value == 1 || divide(at, &plan->plane) == divide(at + VECTOR - 1, &plan->plane))
+        return load_vector(fill_at(plan, fill, at), 1);
+    uint4 words = 0;  // The vector spans planes, so each byte is looked up.
+#pragma unroll 1
+    for (uint i = 0; i < VECTOR; i++) {
+        if (i % 4 == 0) words = (uint4)(words.yzw, 0);
+        words.w |= (uint)*fill_at(plan, fill, at + i) << 8 * (i % 4);
+    }
+    return words;
 }
 
 // `source` holds `source_bytes` of the input from its byte `source_first` on, and `out` likewise for the output.
@@ -82,7 +98,7 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
         if (!left) return;
         source += from - (run.source - source_first);
     }
-    uint4 border = plan->mode == CONSTANT ? load_vector(fill_at(plan, fill, first), 1) : (uint4)0;
+    uint4 border = plan->mode == CONSTANT ? fill_vector(plan, fill, first) : (uint4)0;
     if (whole && run.blank) {
         for (; left; left = sub_sat(left, out_step), out += out_step) *(global uint4*)out = border;
         return;

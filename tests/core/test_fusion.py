@@ -14,6 +14,11 @@ def random_layer(generator, shape):
     if generator.random() < 0.2:
         colour = [generator.randrange(3) for _ in range(shape[-1])]
         return {"paddings": [0, 0, *amounts[2:]], "dialect": "torch", "channel_values": colour}
+    if generator.random() < 0.1:
+        colour = {"channel_values": [generator.randrange(3) for _ in range(shape[0])], "channel_axis": 0}
+        return {"paddings": amounts[2:], "dialect": "torch", **colour}
+    if generator.random() < 0.1:
+        return {"paddings": [[amount, 1, generator.randrange(2)] for amount in amounts[:rank]], "dialect": "xla"}
     dialect = generator.choice(["torch", "onnx"])
     return {"paddings": amounts, "dialect": dialect, "mode": mode, "pad_value": generator.randrange(2)}
 

@@ -117,7 +117,7 @@ def test_dtype_names(spelling, name):
     assert find_dtype(spelling).name == name
 
 
-@pytest.mark.parametrize("spelling", [">f4", "<U1", "float", "<V2", "complex64", 4, None])
+@pytest.mark.parametrize("spelling", [">f4", "<U1", "float", "<V2", "complex32", 4, None])
 def test_unknown_dtypes(spelling):
     with pytest.raises(InvalidRequest, match="not supported"):
         find_dtype(spelling)

@@ -9,7 +9,7 @@ import numpy as np
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.plan import MODES
 from tests.support.needs import ROOT
-from tests.support.plans import draw_plan, make_plan, padded, random_input
+from tests.support.plans import draw_plan, make_plan, padded, random_input, spread
 
 
 def sweep():
@@ -32,6 +32,13 @@ def kinds():
         fill = bytes(index % 251 for index in range(channels))
         yield make_plan(1, "constant", padded(40, 3, 1), padded(3, border, 1), padded(channels), fill=fill)
         yield make_plan(1, "constant", padded(9, 3, 1), padded(50, 1, border), padded(channels), fill=fill)
+    for width, side, gap in product((1, 4, 16), (2, 7, 40, 3000), (1, 2, 70)):
+        colour = bytes(range(1, 1 + 3 * width))
+        yield make_plan(width, "constant", padded(9), spread(padded(side), gap, 1, 2), gaps=(0, gap))
+        rows, columns = spread(padded(5), gap, 0, 1), spread(padded(side % 100 + 2), 1, 2)
+        yield make_plan(width, "constant", rows, columns, padded(3), fill=colour, gaps=(gap, 1, 0))
+        planes = (padded(2, 1, 0), padded(3), padded(gap, 1, 2), padded(side % 200 + 1, 3, 1))
+        yield make_plan(width, "constant", *planes, fill=colour, channel_axis=-3)
     for mode in MODES:
         yield make_plan(4, mode, padded(3, 2, 2), padded(40_000, 200, 200))
         yield make_plan(1, mode, padded(2, 2, 1), padded(70_001), fill=b"\x72")
@@ -66,7 +73,9 @@ def _encode(plan, source, generator):
     threads, streamed = generator.choice((1, 1, 1, 3)), generator.random() < 0.25
     head = [plan.width, MODES.index(plan.mode), len(plan.fill), len(plan.axes), threads, streamed]
     head += [generator.choice((0, 1, 7, 16, 33)), high - low, source.ctypes.data - low if source.size else 0]
-    axes = [number for axis, stride in zip(plan.axes, source.strides, strict=True) for number in (*axis, stride)]
+    head.append(~plan.channel_axis)
+    rows = zip(plan.axes, source.strides, plan.gaps or [0] * source.ndim, strict=True)
+    axes = [number for axis, stride, gap in rows for number in (*axis, stride, gap)]
     return np.array(head + axes, np.int64).tobytes() + plan.fill + storage.tobytes()
 
 

@@ -42,11 +42,12 @@ int main(int count, char **arguments) {
         return 0;
     }
     struct {
-        int64_t width, mode, fill_bytes, rank, threads, streamed, shift, input_bytes, input_offset;
+        int64_t width, mode, fill_bytes, rank, threads, streamed, shift, input_bytes, input_offset, after_channels;
     } head;
     while (fread(&head, sizeof head, 1, stdin)) {
         buffer fill = allocate(head.fill_bytes, 1), input = allocate(head.input_bytes, head.shift);
-        pad_plan plan = {(int)head.rank, (pad_mode)head.mode, head.width, head.fill_bytes, fill.data, {{0}}};
+        pad_plan plan = {(int)head.rank, (pad_mode)head.mode, head.width, head.fill_bytes, fill.data, {{0}}, 0};
+        plan.after_channels = (int)head.after_channels;
         read_exactly(plan.axes, head.rank * (int64_t)sizeof(pad_axis));
         read_exactly(fill.data, head.fill_bytes);
         read_exactly(input.data, head.input_bytes);

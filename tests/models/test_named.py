@@ -127,7 +127,7 @@ def test_what_some_request_could_suit_is_loaded(load, content):
 
 def test_operators_keep_their_numbers_when_one_is_left_out(load, caplog):
     at_run_time = pad_graph(paddings=lambda graph: graph.input("int32", (2, 2)))
-    data = build(at_run_time, pad_graph(dtype="int8", scale=0.5, zero_point=-3), pad_graph(dtype="complex64"))
+    data = build(at_run_time, pad_graph(dtype="int8", scale=0.5, zero_point=-3), pad_graph(dtype="string"))
     assert [model.to_json() for model in load({"net.tflite": data}).values()] == [
         {
             "name": "net.1",
@@ -138,7 +138,7 @@ def test_operators_keep_their_numbers_when_one_is_left_out(load, caplog):
     first, second = caplog.messages
     assert "net.0 (PAD 'padded') is left out: it gets paddings only at run time" in first
     assert "net.2" in second
-    assert "complex64" in second
+    assert "string" in second
 
 
 def test_an_onnx_file(load):
@@ -175,3 +175,10 @@ def test_a_missing_folder_or_file_is_named(tmp_path):
     (tmp_path / "link.toml").symlink_to("nowhere")
     with pytest.raises(PadError, match=r"link\.toml: the file cannot be read"):
         load_models(tmp_path)
+
+
+def test_the_newer_fields(load):
+    layers = ["axes = [1, 2]; fit = {min_shape = 4, square = true}; channel_values = [1, 2]; channel_axis = 0"]
+    layers += ["axes = 1; fit.buckets = [8, 6]", 'axes = 0; dialect = "xla"; paddings = [[0, 0, 1]]']
+    assert load({"a.toml": _toml("shape = [2, 3, 5]", *layers)})["a"].shapes[1] == (3, 6, 5)
+    assert load({"a.toml": _toml("shape = [2, -1, 5]", *layers)})["a"].shapes[1] == (3, -1, -1)

@@ -53,9 +53,13 @@ def test_padv2_of_the_rarer_types(dtype):
 
 
 def test_a_type_that_cannot_be_padded_is_still_listed():
-    operator = only_operator(build(pad_graph("PADV2", "complex64", value=1j)))
-    assert (operator["input"]["dtype"], operator["layer"]["paddings"]) == ("complex64", PAIRS)
+    operator = only_operator(build(pad_graph("PADV2", "string", value=lambda graph: graph.input("string", ()))))
+    assert (operator["input"]["dtype"], operator["layer"]["paddings"]) == ("string", PAIRS)
     assert "pad_value" not in operator["layer"]
+
+
+def test_a_complex_value_is_a_pair():
+    assert only_operator(build(pad_graph("PADV2", "complex64", value=2 + 1j)))["layer"]["pad_value"] == [2, 1]
 
 
 def test_an_empty_shape_is_a_scalar_or_an_unknown_rank():

@@ -70,7 +70,7 @@ def test_npy_files(server, dtype, order, backend):
     ("file", "query", "status"),
     [
         (saved(np.array([{}])), "", 422),
-        (saved(np.zeros(2, complex)), "", 422),
+        (saved(np.zeros(2, "M8[s]")), "", 422),
         (saved(np.zeros(4)), "&dtype=int64", 422),
         (saved(np.zeros(4)), "&shape=2,2", 422),
         (saved(np.zeros(4))[:-1], "", 400),

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from padserve.core.plan import MODES, Axis, Plan
+from padserve.core.plan import MODES, Axis, Plan, opaque_dtype
 
 GUARD = 64
 
@@ -12,23 +12,32 @@ def padded(length, before=0, after=0):
     return Axis(length, 0, length, before, length + before + after)
 
 
-def make_plan(width, mode, *axes, fill=None):
-    return Plan(width, mode, fill or bytes(range(0xA1, 0xA1 + width)), tuple(axes))
+def spread(axis, gap, before=0, after=0):
+    return axis._replace(before=before, size=before + (axis.kept - 1) * (gap + 1) + 1 + after)
+
+
+def make_plan(width, mode, *axes, fill=None, **more):
+    return Plan(width, mode, fill or bytes(range(0xA1, 0xA1 + width)), tuple(axes), **more)
 
 
 def random_input(plan, seed=0):
     data = np.random.default_rng(seed).bytes(plan.input_bytes)
-    return np.frombuffer(data, f"u{plan.width}").reshape(plan.input_shape)
+    return np.frombuffer(data, opaque_dtype(plan.width)).reshape(plan.input_shape)
 
 
 def expected_output(plan, source):
     if not plan.axes or not plan.output_bytes:
         return source.copy() if not plan.axes else np.empty(plan.output_shape, source.dtype)
     window = source[tuple(slice(a.start, a.start + a.kept) for a in plan.axes)]
-    widths = [(max(0, a.before), max(0, a.size - a.before - a.kept)) for a in plan.axes]
-    wide = np.pad(window, widths, plan.mode)
+    places = np.arange(1, window.size + 1).reshape(window.shape)  # 0 stands for the fill.
+    for axis, gap in enumerate(plan.gaps):
+        places = np.insert(places, np.repeat(np.arange(1, places.shape[axis]), gap), 0, axis)
+    widths = [(max(0, a.before), max(0, a.size - a.before - n)) for a, n in zip(plan.axes, places.shape, strict=True)]
+    places = np.pad(places, widths, plan.mode)
+    wide = np.concatenate([np.zeros(1, source.dtype), window.ravel()])[places]
     if plan.mode == "constant":
-        wide = np.where(np.pad(np.ones(window.shape, bool), widths), wide, np.frombuffer(plan.fill, source.dtype))
+        fill = np.frombuffer(plan.fill, source.dtype).reshape(-1, *[1] * ~plan.channel_axis)
+        wide = np.where(places > 0, wide, fill)
     return wide[tuple(slice(max(0, -a.before), max(0, -a.before) + a.size) for a in plan.axes)]
 
 
@@ -61,16 +70,22 @@ def draw_axis(between, mode, longest):
 
 
 def draw_plan(between):
-    width, mode = 1 << between(0, 3), MODES[max(0, between(-2, 4))]
+    width, mode = 1 << between(0, 4), MODES[max(0, between(-2, 4))]
     rank = between(0, 4) if between(0, 7) else between(5, 8)
     longest = [1, 400, 70, 20, 9, 3, 2, 2, 1][rank]
     axes = [draw_axis(between, mode, longest if between(0, 2) else min(longest, 4)) for _ in range(rank)]
-    channels = 1
-    if rank and mode == "constant" and not between(0, 4):
-        channels = between(1, 5) if between(0, 3) else between(6, 40)
-        axes[-1] = padded(channels)
+    channels, channel_axis, gaps = 1, -1, [0] * rank
+    if mode == "constant" and rank < 5 and not between(0, 3):
+        for index, axis in enumerate(axes):
+            if axis.kept > 1 and between(0, 1):
+                gaps[index] = between(1, 3) if between(0, 7) or rank > 2 else between(4, 40)
+                axes[index] = spread(axis, gaps[index], between(0, 4), between(0, 4))
+    if rank and mode == "constant" and not between(0, 2):
+        channels, channel_axis = between(2, 5) if between(0, 3) else between(6, 40), max(-rank, min(between(-4, 1), -1))
+        axes[channel_axis], gaps[channel_axis] = padded(channels), 0
     fill = bytes((37 * index + 11) % 256 for index in range(width * channels))
-    return Plan(width, mode, fill if between(0, 4) else bytes(width), tuple(axes))
+    fill = fill if between(0, 4) or channels > 1 else bytes(width)
+    return Plan(width, mode, fill, tuple(axes), channel_axis, tuple(gaps) if any(gaps) else ())
 
 
 @st.composite

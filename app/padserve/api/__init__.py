@@ -1,1 +1,1 @@
-"""The calls in process: pad, collate and graphs."""
+"""The calls in process: pad, collate, tiles, graphs, and the ways back."""

@@ -1,7 +1,8 @@
 """What callers pass in Python, as arrays and descriptors."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,14 @@ def is_on_device(tensor: Any) -> bool:
     return module is not None and isinstance(tensor, getattr(module, "Array", ()))
 
 
+def _is_python(tensor: Any) -> bool:
+    """Python's own numbers have no dtype."""
+    return isinstance(tensor, list | tuple | range | int | float | complex)
+
+
 def to_array(tensor: Any, dtype: Any = None, field: str = "tensor") -> Array:
     """`dtype` gives Python numbers their type. An array keeps its own, since padding never converts."""
-    is_python = isinstance(tensor, list | tuple | range | int | float)
+    is_python = _is_python(tensor)
     try:
         array = np.asarray(tensor, object if is_python and dtype is not None else None)
     except (ValueError, TypeError) as error:
@@ -39,13 +45,40 @@ def to_arrays(tensors: Iterable[Any], dtype: Any = None) -> tuple[Array, ...]:
     tensors = list(tensors)
     arrays = [to_array(tensor, dtype, f"tensors.{index}") for index, tensor in enumerate(tensors)]
     types = {array.dtype for array in arrays if array.size}
+    types = types or {tensor.dtype for tensor in tensors if isinstance(tensor, np.ndarray)}
     if dtype is None and types:
         shared = np.result_type(*types) if len(types) > 1 and all(t.isbuiltin == 1 for t in types) else types.pop()
         for index, tensor in enumerate(tensors):
-            if isinstance(tensor, list | tuple) and arrays[index].dtype != shared:
+            if _is_python(tensor) and not isinstance(tensor, np.generic) and arrays[index].dtype != shared:
                 arrays[index] = to_array(tensor, shared, f"tensors.{index}")
+    deepest = max(arrays, key=np.ndim, default=None)
+    for index, tensor in enumerate(tensors):
+        if deepest is not None and isinstance(tensor, list | tuple) and not tensor:  # It cannot show its inner axes.
+            arrays[index] = arrays[index].reshape(0, *deepest.shape[1:])
     check_alike([Descriptor(find_dtype(array.dtype).name, array.shape) for array in arrays])
     return tuple(arrays)
+
+
+def batch_items(tensors: Any, offsets: Any, dtype: Any) -> tuple[Any, ...]:
+    """With `offsets`, views of the one array that holds the items end to end."""
+    if offsets is None:
+        if type(tensors) is not list and isinstance(tensors, Mapping):
+            raise InvalidRequest("tensors is one mapping, but must be a list with a mapping for each item", "tensors")
+        return tuple(tensors)
+    values, bounds = to_array(tensors, dtype, "tensors"), to_array(offsets, field="offsets")
+    if bounds.ndim != 1 or len(bounds) < 2 or bounds.dtype.kind not in "iu":
+        raise InvalidRequest(
+            f"offsets must be a list of 2 or more whole numbers, not {bounds.dtype} of shape {list(bounds.shape)}",
+            "offsets",
+        )
+    if (falls := bounds[1:] < bounds[:-1]).any():
+        at = int(falls.argmax())
+        raise InvalidRequest(f"offsets fall from {bounds[at]} to {bounds[at + 1]} at entry {at + 1}", "offsets")
+    if not values.ndim or bounds[0] < 0 or bounds[-1] > len(values):
+        raise InvalidRequest(
+            f"offsets run from {bounds[0]} to {bounds[-1]}, outside axis 0 of shape {list(values.shape)}", "offsets"
+        )
+    return tuple([values[start:end] for start, end in pairwise(bounds.tolist())])
 
 
 def to_quantization(quantization: Any) -> Quantization | None:

@@ -1,19 +1,38 @@
-"""`padserve.collate`: ragged items to one batch, each written straight into its slot."""
+"""`padserve.collate`: ragged items to one batch, each written straight into its slot. `pack` is the way back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Never, Unpack, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve import _native
-from padserve.api.arrays import allocate, to_arrays, to_quantization
-from padserve.api.keywords import BackendOptions, KeywordCache, take_options
-from padserve.api.types import Axes, BorderKeywords, DTypeName, FitLike, QuantizationLike, Value, Values
+from padserve.api.arrays import allocate, batch_items, check_out, to_array, to_arrays, to_quantization
+from padserve.api.keywords import BackendOptions, KeywordCache, given, take_options
+from padserve.api.mappings import MappingBatch
+from padserve.api.types import (
+    Axes,
+    ByKey,
+    Collated,
+    CollateKeywords,
+    DTypeName,
+    FitLike,
+    Items,
+    MappingKeywords,
+    Mappings,
+    Mask,
+    NoMask,
+    Pairs,
+    QuantizationLike,
+    Value,
+    Values,
+)
 from padserve.backends.registry import local_registry
 from padserve.core.batch import Collation, Shapes, Stack, shapes_of
 from padserve.core.descriptor import Descriptor, describe
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.quantization import Quantization
+from padserve.errors import InvalidRequest, TooLarge
 
 
 class _Request(NamedTuple):
@@ -27,42 +46,70 @@ def _parse(fields: dict[str, Any]) -> _Request:
     return _Request(options, quantization, Collation.parse(fields))
 
 
-_BORDER = ("fit", "axes", "mode", "pad_value", "real_pad_value", "channel_values")
-_requests = KeywordCache((*_BORDER, "mask", "quantization", "backend", "threads"), _parse)
+_BORDER = ("fit", "axes", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
+_KEYWORDS = (*_BORDER, "mask", "quantization", "backend", "threads")
+_requests = KeywordCache(_KEYWORDS, _parse)
 
 
 @overload
 def collate(
-    tensors: Iterable[ArrayLike], *, mask: Literal[False] | None = None, **keywords: Unpack[BorderKeywords]
+    tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
+) -> dict[str, Any]: ...
+@overload
+def collate(
+    tensors: Mappings, *, return_paddings: Literal[True], **keywords: Unpack[MappingKeywords]
+) -> tuple[dict[str, Any], dict[str, list[Pairs]]]: ...
+@overload
+def collate(
+    tensors: Items, *, mask: NoMask = None, return_paddings: Literal[False] = False, **keywords: Unpack[CollateKeywords]
 ) -> Array: ...
 @overload
 def collate(
-    tensors: Iterable[ArrayLike], *, mask: Literal[True] | DTypeName, **keywords: Unpack[BorderKeywords]
+    tensors: Items, *, mask: Mask, return_paddings: Literal[False] = False, **keywords: Unpack[CollateKeywords]
 ) -> tuple[Array, Array]: ...
+@overload
 def collate(
-    tensors: Iterable[ArrayLike],
+    tensors: Items, *, mask: NoMask = None, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
+) -> tuple[Array, list[Pairs]]: ...
+@overload
+def collate(
+    tensors: Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
+) -> tuple[Array, Array, list[Pairs]]: ...
+def collate(
+    tensors: Items | Mappings,
     *,
-    fit: FitLike | None = None,
-    axes: Axes | None = None,
-    mode: str | None = None,
-    pad_value: Value | None = None,
-    real_pad_value: Value | None = None,
-    channel_values: Values | None = None,
-    mask: bool | DTypeName | None = None,
-    quantization: QuantizationLike | None = None,
-    dtype: DTypeName | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
+    fit: ByKey[FitLike] = None,
+    axes: ByKey[Axes] = None,
+    mode: ByKey[str] = None,
+    pad_value: ByKey[Value] = None,
+    real_pad_value: ByKey[Value] = None,
+    channel_values: ByKey[Values] = None,
+    channel_axis: ByKey[int] = None,
+    mask: bool | DTypeName | Mapping[str, str] | None = None,
+    quantization: ByKey[QuantizationLike] = None,
+    dtype: ByKey[DTypeName] = None,
+    backend: ByKey[str] = None,
+    threads: ByKey[int] = None,
+    offsets: ArrayLike | None = None,
+    out: Array | None = None,
+    return_paddings: bool = False,
     **unknown: Never,
-) -> Array | tuple[Array, Array]:
+) -> Collated:
     """Pad the items to one shape and stack them on a new first axis.
 
-    Returns the batch; with `mask=True` or `mask=DTYPE`, the batch and the mask, which is 1 where the content lies.
+    Returns the batch; then, with `mask=True` or `mask=DTYPE`, a mask that is 1 where the content lies; then, with
+    `return_paddings`, each item's amounts. With `offsets`, the items lie end to end in `tensors`. Items that are
+    mappings give a dict, with each key collated on its own.
     """
-    border = (fit, axes, mode, pad_value, real_pad_value, channel_values)
-    request = _requests((*border, mask, quantization, backend, threads), unknown)
-    items: tuple[Any, ...] = tuple(tensors)
+    border = (fit, axes, mode, pad_value, real_pad_value, channel_values, channel_axis)
+    keywords = (*border, mask, quantization, backend, threads)
+    items = batch_items(tensors, offsets, dtype)
     found = _native.item_shapes(items)
+    if not found and items and isinstance(items[0], Mapping):
+        rest = {"dtype": dtype, "out": out, "return_paddings": return_paddings, **unknown}
+        by_key = MappingBatch(items, given(dict(zip(_KEYWORDS, keywords, strict=True)) | rest))
+        return by_key.join(by_key.collate_each(lambda values, fields: collate(values, **fields)))  # type: ignore[no-any-return]
+    request = _requests(keywords, unknown)
     element = found and find_dtype(items[0].dtype if dtype is None else dtype)
     if not found or not element or items[0].dtype != element.numpy:
         items = to_arrays(items, dtype)
@@ -74,13 +121,39 @@ def collate(
     else:
         first = describe(element.name if dtype is None else dtype, items[0].shape, request.quantization)
     batch = request.collation.apply(first, shapes)
-    tensor = _stack(batch.tensor, items, request.options)
-    return tensor if batch.mask is None else (tensor, _stack(batch.mask, batch.mask_items(), request.options))
+    results: list[Any] = [fill_stack(batch.tensor, items, request.options, out)]
+    if batch.mask is not None:
+        results.append(fill_stack(batch.mask, tuple(batch.mask_items()), request.options))
+    if return_paddings:
+        results.append(batch.paddings)
+    return tuple(results) if len(results) > 1 else results[0]
 
 
-def _stack(stack: Stack, items: Sequence[Array], options: BackendOptions) -> Array:
-    out = allocate(stack.output)
-    local_registry().run(
-        options.backend, out.nbytes // len(items), lambda on: on.run_batch(stack.plan, items, out), options.threads
-    )
-    return out
+def fill_stack(stack: Stack, items: tuple[Array, ...], options: BackendOptions, out: Array | None = None) -> Array:
+    if out is not None:
+        check_out(out, stack.output)
+        if not out.flags.c_contiguous or _native.any_overlaps(items, out):
+            out[...] = fill_stack(stack, items, options)
+            return out
+    result = allocate(stack.output) if out is None else out
+    if items:
+        slot_bytes = result.nbytes // len(items)
+        local_registry().run(
+            options.backend, slot_bytes, lambda on: on.run_batch(stack.plan, items, result), options.threads
+        )
+    return result
+
+
+def pack(batch: ArrayLike, mask: ArrayLike) -> tuple[Array, Array]:
+    """The content of a batch end to end, and the int32 offsets at which its items begin, with the end after them."""
+    values, is_content = to_array(batch, field="batch"), to_array(mask, field="mask") != 0
+    if is_content.ndim != 2 or values.shape[:2] != is_content.shape:
+        raise InvalidRequest(
+            f"mask has shape {list(is_content.shape)}, but must be [items, length]: "
+            f"the first two axes of the batch's {list(values.shape)}",
+            "mask",
+        )
+    offsets = np.concatenate([[0], is_content.sum(axis=1).cumsum()])
+    if offsets[-1] > np.iinfo(np.int32).max:
+        raise TooLarge(f"the items have {offsets[-1]} entries together, more than int32 offsets can count", "mask")
+    return values[is_content], offsets.astype(np.int32)

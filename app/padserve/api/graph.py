@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from padserve import _native
 from padserve.api.arrays import allocate, check_matches, check_out, is_on_device, to_array, to_quantization
-from padserve.api.keywords import BackendOptions, given
+from padserve.api.keywords import BackendOptions, named_arguments
 from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs, QuantizationLike, Value, Values
 from padserve.backends.base import Backend, Kernel, Kernels
 from padserve.backends.registry import local_registry
@@ -43,13 +43,13 @@ class PadLayer(Layer):
         pad_value: Value | None = None,
         real_pad_value: Value | None = None,
         channel_values: Values | None = None,
+        channel_axis: int | None = None,
         **unknown: Never,
     ) -> None:
-        fields = {"paddings": paddings, "fit": fit, "axes": axes, "dialect": dialect, "mode": mode}
-        values = {"pad_value": pad_value, "real_pad_value": real_pad_value, "channel_values": channel_values}
+        fields = named_arguments(locals(), but=("self", "__class__"))
         try:
             with LOADING:
-                super().__init__(**given(fields | values), **unknown)
+                super().__init__(**fields)
         except ValidationError as error:
             raise to_refusal(error) from None
 
@@ -68,6 +68,10 @@ class ConfiguredGraph(_native.Runner):
         kernel = self._with_backend(self._kernel_for)
         if isinstance(kernel, _native.Kernel):
             self._attach(kernel, self.input.element.numpy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The plans travel, and the receiver prepares its own kernels for them."""
+        return type(self), (self._pipeline, self._options, self._specialise)
 
     if TYPE_CHECKING:
 

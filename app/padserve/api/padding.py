@@ -1,22 +1,35 @@
-"""`padserve.pad`: a graph that is configured on the spot, and kept for calls like it."""
+"""`padserve.pad`, a graph that is configured on the spot and kept for calls like it, and `padserve.plan`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Never, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Never, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api.arrays import is_on_device, to_array, to_quantization
 from padserve.api.graph import ConfiguredGraph, Graph
-from padserve.api.keywords import BackendOptions, KeywordCache, take_options
-from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, PadKeywords, QuantizationLike, Value, Values
+from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, take_options
+from padserve.api.types import (
+    Amounts,
+    Axes,
+    DTypeName,
+    FitLike,
+    Layers,
+    PadKeywords,
+    Pairs,
+    PlanResult,
+    QuantizationLike,
+    Value,
+    Values,
+)
 from padserve.core.cache import BoundedCache
-from padserve.core.descriptor import describe
+from padserve.core.descriptor import TensorSpec, describe
 from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
 from padserve.core.pipeline import plan_layers
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
+from padserve.loading import LOADING
 
 if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
@@ -39,24 +52,51 @@ def _parse(fields: dict[str, Any]) -> _Request:
     return _Request(parsed, layers is not None, options, quantization)
 
 
-_LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values")
+_LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
 _requests = KeywordCache((*_LAYER, "layers", "quantization", "dtype", "backend", "threads"), _parse)
 # An entry holds its request, so that no other can take its id.
 _configured: BoundedCache[tuple[int, tuple[int, ...], Any], tuple[ConfiguredGraph, _Request]] = BoundedCache(256)
 
 
+_Device = TypeVar("_Device", bound="DeviceArray")
+
+
 @overload
 def pad(
-    tensor: "DeviceArray",
+    tensor: _Device,
     paddings: Amounts | None = None,
     *,
-    out: "DeviceArray | None" = None,
+    out: _Device | None = None,
+    return_paddings: Literal[False] = False,
     **keywords: Unpack[PadKeywords],
-) -> "DeviceArray": ...
+) -> _Device: ...
 @overload
 def pad(
-    tensor: ArrayLike, paddings: Amounts | None = None, *, out: Array | None = None, **keywords: Unpack[PadKeywords]
+    tensor: _Device,
+    paddings: Amounts | None = None,
+    *,
+    out: _Device | None = None,
+    return_paddings: Literal[True],
+    **keywords: Unpack[PadKeywords],
+) -> tuple[_Device, Pairs]: ...
+@overload
+def pad(
+    tensor: ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    out: Array | None = None,
+    return_paddings: Literal[False] = False,
+    **keywords: Unpack[PadKeywords],
 ) -> Array: ...
+@overload
+def pad(
+    tensor: ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    out: Array | None = None,
+    return_paddings: Literal[True],
+    **keywords: Unpack[PadKeywords],
+) -> tuple[Array, Pairs]: ...
 def pad(
     tensor: "ArrayLike | DeviceArray",
     paddings: Amounts | None = None,
@@ -68,19 +108,22 @@ def pad(
     pad_value: Value | None = None,
     real_pad_value: Value | None = None,
     channel_values: Values | None = None,
+    channel_axis: int | None = None,
     layers: Layers | None = None,
     quantization: QuantizationLike | None = None,
     dtype: DTypeName | None = None,
     backend: str | None = None,
     threads: int | None = None,
     out: "Array | DeviceArray | None" = None,
+    return_paddings: bool = False,
     **unknown: Never,
-) -> "Array | DeviceArray":
+) -> "Array | DeviceArray | tuple[Array | DeviceArray, Pairs]":
     """Pad anything that `numpy.asarray` takes, or a `pyopencl.array.Array`, which stays on its device.
 
-    Give a layer's fields, or `layers`. `dtype` is for lists. Returns `out` if it is given, else a new array.
+    Give a layer's fields, or `layers`. `dtype` is for lists. Returns `out` if it is given, else a new array; with
+    `return_paddings`, also the `[before, after]` of each axis, which `unpad` takes.
     """
-    layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values)
+    layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
     request = _requests((*layer, layers, quantization, dtype, backend, threads), unknown)
     array: Any = tensor
     if (type(array) is not np.ndarray or dtype is not None) and not is_on_device(array):
@@ -91,4 +134,34 @@ def pad(
         source = describe(array.dtype if dtype is None else dtype, array.shape, request.quantization)
         run = ConfiguredGraph(plan_layers(request.layers, source, request.listed), request.options, specialise=False)
         entry = _configured.remember(key, (run, request))
-    return entry[0](array, out)
+    result: Any = entry[0](array, out)
+    return (result, entry[0].paddings) if return_paddings else result
+
+
+def plan(
+    shape: Sequence[int],
+    dtype: DTypeName,
+    paddings: Amounts | None = None,
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    dialect: str | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    channel_axis: int | None = None,
+    layers: Layers | None = None,
+    quantization: QuantizationLike | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    **unknown: Never,
+) -> PlanResult:
+    """What `pad` would give for a tensor of this shape and dtype, as `/v1/plan` says it."""
+    fields = named_arguments(locals(), but=("shape", "dtype"))
+    with LOADING:
+        request, spec = _parse(fields), TensorSpec.parse({"shape": shape, "dtype": dtype})
+    if spec.shape is None or spec.dtype is None:
+        raise InvalidRequest("a plan needs shape and dtype", "shape" if spec.shape is None else "dtype")
+    source = describe(spec.dtype, spec.shape, request.quantization)
+    return cast(PlanResult, plan_layers(request.layers, source, request.listed).to_json())

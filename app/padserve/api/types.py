@@ -1,19 +1,20 @@
 """The types of the public functions' arguments and results, for editors and type checkers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NotRequired, SupportsFloat, TypedDict
+from typing import Any, Literal, NotRequired, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
 from padserve.core.quantization import Quantization
 
 Whole = int | np.integer[Any]
-Amounts = Whole | Sequence[Whole] | Sequence[Sequence[Whole]] | Array
-Axes = Sequence[Whole] | Array
+Amounts = Whole | Sequence[Whole] | Sequence[Sequence[Whole]] | Mapping[int, Whole | Sequence[Whole]] | Array
+Axes = Whole | Sequence[Whole] | Array
 Lengths = Whole | Sequence[Whole | None] | Array
-Value = SupportsFloat | str
+Value = SupportsFloat | complex | str | tuple[float, float]
 Values = Sequence[Value] | Array
 DTypeName = str | type | np.dtype[Any]
 Layers = Iterable[Layer | Mapping[str, Any]]
@@ -23,7 +24,11 @@ Pairs = list[list[int]]
 
 class FitFields(TypedDict, total=False):
     shape: Lengths | None
+    min_shape: Lengths | None
+    square: bool | None
     multiple: Lengths | None
+    remainder: Lengths | None
+    buckets: Sequence[Whole] | Array | None
     max_shape: Lengths | None
     align: str | None
     crop: str | bool | None
@@ -48,6 +53,7 @@ class BorderKeywords(TypedDict, total=False):
     pad_value: Value | None
     real_pad_value: Value | None
     channel_values: Values | None
+    channel_axis: int | None
     quantization: QuantizationLike | None
     dtype: DTypeName | None
     backend: str | None
@@ -57,6 +63,38 @@ class BorderKeywords(TypedDict, total=False):
 class PadKeywords(BorderKeywords, total=False):
     dialect: str | None
     layers: Layers | None
+
+
+_T = TypeVar("_T")
+ByKey: TypeAlias = _T | Mapping[str, _T] | None
+"""For items that are mappings, a keyword may give a value for each key."""
+
+
+class CollateKeywords(BorderKeywords, total=False):
+    offsets: ArrayLike | None
+    out: Array | None
+
+
+class MappingKeywords(TypedDict, total=False):
+    fit: ByKey[FitLike]
+    axes: ByKey[Axes]
+    mode: ByKey[str]
+    pad_value: ByKey[Value]
+    real_pad_value: ByKey[Value]
+    channel_values: ByKey[Values]
+    channel_axis: ByKey[int]
+    mask: Mapping[str, str] | None
+    quantization: ByKey[QuantizationLike]
+    dtype: ByKey[DTypeName]
+    backend: ByKey[str]
+    threads: ByKey[int]
+
+
+Items = Iterable[ArrayLike]
+Mappings = Iterable[Mapping[str, Any]]
+Mask = Literal[True] | DTypeName
+NoMask = Literal[False] | None
+Collated = Array | dict[str, Any] | tuple[Any, ...]
 
 
 class TensorFields(TypedDict):

@@ -30,10 +30,12 @@ class Backend(ABC):
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         """Pad each item into its slot of `out`."""
-        slots = as_bytes(out)
+        slots, source = as_bytes(out), None
         for index, (plan, item) in enumerate(zip(batch.plans(), items, strict=True)):
             size = plan.output_bytes
-            self.prepare([plan])(item, slots[index * size : (index + 1) * size])
+            if source is None or item is not items[index - 1]:  # Tiles share one, which may take a copy.
+                source = as_bytes(item)
+            self.prepare([plan])(source, slots[index * size : (index + 1) * size])
             step()
 
 

@@ -21,10 +21,15 @@ class CpuBackend(Backend):
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         kernels = [
-            _native.Kernel(p.width, MODES.index(p.mode), p.fill, p.axes, self.device, self.threads) for p in plans
+            _native.Kernel(
+                p.width, MODES.index(p.mode), p.fill, p.axes, p.channel_axis, p.gaps, self.device, self.threads
+            )
+            for p in plans
         ]
         return chain(plans, kernels)
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
-        mode = MODES.index(batch.mode)
-        _native.run_batch(batch.width, mode, batch.fill, batch.axes, tuple(items), out, self.device, self.threads)
+        width, mode, fill, axes, channel_axis = batch
+        _native.run_batch(
+            width, MODES.index(mode), fill, axes, channel_axis, tuple(items), out, self.device, self.threads
+        )

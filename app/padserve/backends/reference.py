@@ -9,7 +9,7 @@ from padserve.backends.base import Backend, Kernel, chain
 from padserve.backends.progress import step
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory, as_bytes
-from padserve.core.plan import Axis, Mode, Plan, mirror_of
+from padserve.core.plan import Axis, Mode, Plan, mirror_of, opaque_dtype
 
 _BLOCK = 1 << 18
 """Output elements gathered at once, which bounds the index arrays."""
@@ -25,8 +25,7 @@ class ReferenceBackend(Backend):
 
 
 def _words(memory: Memory, plan: Plan, shape: tuple[int, ...]) -> Array:
-    """Elements as unsigned integers, so that no bit is interpreted."""
-    return as_bytes(memory).view(f"u{plan.width}").reshape(shape)
+    return as_bytes(memory).view(opaque_dtype(plan.width)).reshape(shape)
 
 
 def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
@@ -35,8 +34,12 @@ def _pad(plan: Plan, input_memory: Memory, output_memory: Memory) -> None:
     source, out = _words(input_memory, plan, plan.input_shape), _words(output_memory, plan, plan.output_shape)
     if plan.mode == "constant" or not plan.axes:
         axes = [axis.clipped() for axis in plan.axes]
-        out[...] = np.frombuffer(plan.fill, out.dtype) if plan.axes else 0
-        inside = tuple(slice(axis.before, axis.before + axis.kept) for axis in axes)
+        if plan.axes:
+            out[...] = np.frombuffer(plan.fill, out.dtype).reshape(-1, *[1] * ~plan.channel_axis)
+        pitches = [gap + 1 for gap in plan.gaps or [0] * len(axes)]
+        inside = tuple(
+            slice(a.before, a.before + a.kept * pitch, pitch) for a, pitch in zip(axes, pitches, strict=True)
+        )
         out[inside] = source[tuple(slice(axis.start, axis.start + axis.kept) for axis in axes)]
     else:
         _gather(plan.mode, plan.axes, source, out)

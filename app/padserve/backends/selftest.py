@@ -26,3 +26,5 @@ def _plans() -> Iterator[Plan]:
         for width, length in ((1, 70), (2, 3), (4, 19), (8, 5)):
             axes = (Axis(5, 1, 4, 2, 7), Axis(length, 0, length, 2, length + 5))
             yield Plan(width, mode, bytes(range(1, width + 1)), axes)
+    planes = (Axis(3, 0, 3, 0, 3), Axis(4, 0, 4, 1, 9), Axis(5, 0, 5, 2, 17))
+    yield Plan(16, "constant", bytes(range(48)), planes, channel_axis=-3, gaps=(0, 1, 2))

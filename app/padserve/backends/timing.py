@@ -11,7 +11,8 @@ from padserve.backends.base import Backend
 from padserve.backends.progress import step
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.dtypes import Array
-from padserve.core.plan import Plan
+from padserve.core.memory import as_bytes
+from padserve.core.plan import Plan, opaque_dtype
 from padserve.errors import BackendFailed
 
 
@@ -28,7 +29,7 @@ class Benchmark:
     def __init__(self, plan: Plan, iterations: int, seconds: float) -> None:
         self.plan, self.iterations, self.seconds = plan, iterations, seconds
         words = np.random.default_rng().bit_generator.random_raw(plan.input_bytes // 8 + 1)
-        self.source = words.view(np.uint8)[: plan.input_bytes].view(f"u{plan.width}").reshape(plan.input_shape)
+        self.source = words.view(np.uint8)[: plan.input_bytes].view(opaque_dtype(plan.width)).reshape(plan.input_shape)
         self.expected = np.ascontiguousarray(self._numpy_pad()).reshape(plan.output_shape)
         self.numpy = self._time(self._numpy_pad)
 
@@ -38,9 +39,9 @@ class Benchmark:
 
     def result(self, backend: Backend) -> dict[str, Any]:
         """An entry of `/v1/benchmark`'s results."""
-        kernel, out = backend.prepare([self.plan]), np.asarray(~self.expected)
+        kernel, out = backend.prepare([self.plan]), ~as_bytes(self.expected)
         kernel(self.source, out)
-        if not np.array_equal(out, self.expected):
+        if not np.array_equal(out, as_bytes(self.expected)):
             raise BackendFailed(f"{backend.name} ({backend.device}) gave wrong bytes in a benchmark")
         timing = self._time(lambda: kernel(self.source, out))
         return {
@@ -66,7 +67,8 @@ class Benchmark:
         """`numpy.pad` where it can say the same, else the reference backend."""
         plan = self.plan
         widths = [(axis.before, axis.size - axis.before - axis.kept) for axis in plan.axes]
-        if not widths or min(map(min, widths)) < 0 or len(plan.fill) > plan.width or not plan.output_bytes:
+        is_plain = widths and min(map(min, widths)) >= 0 and len(plan.fill) == plan.width and not plan.gaps
+        if not is_plain or not plan.output_bytes:
             out = np.empty(plan.output_shape, self.source.dtype)
             ReferenceBackend().prepare([plan])(self.source, out)
             return out

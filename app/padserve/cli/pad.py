@@ -15,9 +15,14 @@ _FLAGS = [
     ("mode", "NAME", "What fills the border, such as edge, reflect or wrap. [constant]"),
     ("pad-value", "NUMBER", "The stored number for the border. [the zero point, else 0]"),
     ("real-pad-value", "NUMBER", "A real number, to be quantized."),
-    ("channel-values", "LIST", "A stored number for each entry of the last axis."),
+    ("channel-values", "LIST", "A stored number for each channel."),
+    ("channel-axis", "AXIS", "The axis of the channels. [-1]"),
     ("fit-shape", "LIST", "Pad up to these lengths; -1 leaves an axis as it is."),
+    ("fit-min-shape", "LIST", "Pad up to at least these lengths."),
+    ("fit-square", "true", "Give each of the axes the longest of their targets."),
     ("fit-multiple", "LIST", "Pad up to a multiple."),
+    ("fit-remainder", "LIST", "With a multiple: the lengths are k * multiple + remainder."),
+    ("fit-buckets", "LIST", "Pad up to the least of these lengths that holds the axis."),
     ("fit-max-shape", "LIST", "But no further than this."),
     ("fit-align", "SIDE", "Where the content sits: start, end or center. [start]"),
     ("fit-crop", "SIDE", "Which part of too long an axis to keep: start, end, center or true."),
@@ -30,7 +35,12 @@ _FLAGS = [
 ]
 
 
-@click.command(params=[click.Option([f"--{name}"], metavar=metavar, help=text) for name, metavar, text in _FLAGS])
+def _option(name: str, metavar: str, text: str) -> click.Option:
+    alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if metavar == "true" else {}
+    return click.Option([f"--{name}"], metavar="[true]" if alone else metavar, help=text, **alone)
+
+
+@click.command(params=[_option(*flag) for flag in _FLAGS])
 @click.argument("source", metavar="IN.npy", type=click.Path(path_type=Path))
 @click.argument("target", metavar="OUT.npy", type=click.Path(path_type=Path))
 @click.option("--url", help="Pad on this server, not in process.")

@@ -1,23 +1,27 @@
 """Each route as a request to send and a way to read its reply. The clients make their methods of these functions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Never, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, Never, ParamSpec, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve.api.arrays import check_out, to_array, to_arrays, to_quantization
+from padserve.api import batching, calculators
+from padserve.api.arrays import batch_items, check_out, to_array, to_arrays, to_quantization
 from padserve.api.graph import Graph
-from padserve.api.keywords import named_arguments, take, take_options
+from padserve.api.keywords import given, named_arguments, take, take_options
+from padserve.api.mappings import MappingBatch
 from padserve.api.types import (
     Amounts,
     Axes,
-    ConvolutionResult,
     DTypeName,
     FitLike,
-    KernelReachResult,
     Layers,
+    Pairs,
     PlanResult,
     QuantizationLike,
     Value,
@@ -35,6 +39,7 @@ from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Content, Part
 
 _Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
 
 
 class Call(NamedTuple, Generic[_Result]):
@@ -43,6 +48,14 @@ class Call(NamedTuple, Generic[_Result]):
     """The body of a POST. A tensor's part is a view of the caller's array."""
     read: Callable[[Any], _Result] = lambda document: document
     media_type: bytes = MSGPACK.media_type
+
+
+@dataclass(frozen=True)
+class Calls(Generic[_Result]):
+    """Several requests whose results make one."""
+
+    calls: Sequence[Call[Any]]
+    join: Callable[[list[Any]], _Result]
 
 
 class Inspection(TypedDict):
@@ -57,6 +70,22 @@ class Health(TypedDict):
     backends: list[dict[str, Any]]
 
 
+def _called_like(
+    local: Callable[_Arguments, _Result],
+) -> Callable[[Callable[[dict[str, Any]], Any]], Callable[_Arguments, Call[_Result]]]:
+    """For a route that takes just what a function in process does. The call is made of the arguments by name."""
+    parameters = signature(local)
+
+    def decorate(make_call: Callable[[dict[str, Any]], Any]) -> Any:
+        @wraps(local)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return make_call(named_arguments({"unknown": {}} | parameters.bind(*arguments, **keywords).arguments))
+
+        return call
+
+    return decorate
+
+
 def pad(
     tensor: ArrayLike,
     paddings: Amounts | None = None,
@@ -68,6 +97,7 @@ def pad(
     pad_value: Value | None = None,
     real_pad_value: Value | None = None,
     channel_values: Values | None = None,
+    channel_axis: int | None = None,
     layers: Layers | None = None,
     model: str | None = None,
     quantization: QuantizationLike | None = None,
@@ -75,47 +105,42 @@ def pad(
     backend: str | None = None,
     threads: int | None = None,
     out: Array | None = None,
+    return_paddings: bool = False,
     **unknown: Never,
-) -> Call[Array]:
+) -> Call[Array | tuple[Array, Pairs]]:
     """As `padserve.pad`; `model=` names one of the server's models in place of the layer."""
-    fields = named_arguments(locals(), but=("tensor", "quantization", "dtype", "out"))
+    fields = named_arguments(locals(), but=("tensor", "quantization", "dtype", "out", "return_paddings"))
     document, content = _tensor(to_array(tensor, dtype), dtype, quantization)
 
-    def read(reply: Any) -> Array:
-        result = _array(reply["tensor"])
-        if out is None:
-            return result
-        check_out(out, Descriptor(reply["tensor"]["dtype"], result.shape))
-        out[...] = result
-        return out
+    def read(reply: Any) -> Array | tuple[Array, Pairs]:
+        result = _output(reply["tensor"], out)
+        return (result, reply["paddings"]) if return_paddings else result
 
     frame = MSGPACK.frame({**_layer_fields(fields), "tensor": document})
     return Call("/v1/pad", MSGPACK.assemble(frame, [content]), read)
 
 
-def collate(
-    tensors: Iterable[ArrayLike],
-    *,
-    fit: FitLike | None = None,
-    axes: Axes | None = None,
-    mode: str | None = None,
-    pad_value: Value | None = None,
-    real_pad_value: Value | None = None,
-    channel_values: Values | None = None,
-    mask: bool | DTypeName | None = None,
-    quantization: QuantizationLike | None = None,
-    dtype: DTypeName | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
-    **unknown: Never,
-) -> Call[Array | tuple[Array, Array]]:
-    """As `padserve.collate`."""
-    fields = named_arguments(locals(), but=("tensors", "quantization", "dtype"))
-    chosen = _backend(fields)
-    documents, contents = zip(*(_tensor(a, dtype, quantization) for a in to_arrays(tensors, dtype)), strict=True)
+@_called_like(batching.collate)
+def collate(fields: dict[str, Any]) -> Call[Any] | Calls[Any]:
+    dtype, offsets = fields.get("dtype"), fields.pop("offsets", None)
+    items = batch_items(fields.pop("tensors", None), offsets, dtype)
+    if items and isinstance(items[0], Mapping):
+        by_key = MappingBatch(items, fields)
+        return Calls(by_key.collate_each(_collate_arrays), by_key.join)
+    return _collate_arrays(items, fields)
 
-    def read(reply: Any) -> Array | tuple[Array, Array]:
-        return (_array(reply["tensor"]), _array(reply["mask"])) if "mask" in reply else _array(reply["tensor"])
+
+def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any]:
+    fields = given(keywords)
+    dtype, quantization, out = (fields.pop(name, None) for name in ("dtype", "quantization", "out"))
+    chosen, return_paddings = _backend(fields), fields.pop("return_paddings", False)
+    documents, contents = zip(*(_tensor(a, dtype, quantization) for a in to_arrays(items, dtype)), strict=True)
+
+    def read(reply: Any) -> Any:
+        results: list[Any] = [_output(reply["tensor"], out)]
+        results += [_array(reply["mask"])] if "mask" in reply else []
+        results += [reply["paddings"]] if return_paddings else []
+        return tuple(results) if len(results) > 1 else results[0]
 
     frame = MSGPACK.frame({**Collation.parse(fields).to_json(), **chosen, "tensors": documents})
     return Call("/v1/collate", MSGPACK.assemble(frame, contents), read)
@@ -133,6 +158,7 @@ def plan(
     pad_value: Value | None = None,
     real_pad_value: Value | None = None,
     channel_values: Values | None = None,
+    channel_axis: int | None = None,
     layers: Layers | None = None,
     model: str | None = None,
     quantization: QuantizationLike | None = None,
@@ -152,32 +178,14 @@ def inspect(model: bytes | str | Path) -> Call[Inspection]:
     return Call("/v1/inspect", [data], media_type=BYTES)
 
 
-def padding_calculator(
-    size: int,
-    processed_elements: int,
-    *,
-    accessed_elements: int | None = None,
-    access_offset: int | None = None,
-    border_mode: str | None = None,
-    border_size: int | None = None,
-    option: str | None = None,
-    **unknown: Never,
-) -> Call[KernelReachResult]:
-    """How far a vectorised kernel reaches past a tensor's edge."""
-    return _post("/v1/padding-calculator", KernelReach.parse(named_arguments(locals())).to_json())
+@_called_like(calculators.padding_calculator)
+def padding_calculator(fields: dict[str, Any]) -> Call[Any]:
+    return _post("/v1/padding-calculator", KernelReach.parse(fields).to_json())
 
 
-def conv_padding(
-    shape: Sequence[int],
-    kernel: int | Sequence[int],
-    *,
-    stride: int | Sequence[int] | None = None,
-    dilation: int | Sequence[int] | None = None,
-    scheme: str | None = None,
-    **unknown: Never,
-) -> Call[ConvolutionResult]:
-    """The paddings and the output shape of a convolution."""
-    return _post("/v1/padding-calculator/conv", Convolution.parse(named_arguments(locals())).to_json())
+@_called_like(calculators.conv_padding)
+def conv_padding(fields: dict[str, Any]) -> Call[Any]:
+    return _post("/v1/padding-calculator/conv", Convolution.parse(fields).to_json())
 
 
 def health() -> Call[Health]:
@@ -210,6 +218,15 @@ def _layer_fields(fields: dict[str, Any]) -> dict[str, Any]:
 def _tensor(array: Array, dtype: Any, quantization: Any) -> tuple[dict[str, Any], Content]:
     tensor = describe(array.dtype if dtype is None else dtype, array.shape, to_quantization(quantization))
     return tensor_document(tensor), Content(as_bytes(array).data, tensor.element, as_list=False)
+
+
+def _output(tensor: Mapping[str, Any], out: Array | None) -> Array:
+    result = _array(tensor)
+    if out is None:
+        return result
+    check_out(out, Descriptor(tensor["dtype"], result.shape))
+    out[...] = result
+    return out
 
 
 def _array(tensor: Mapping[str, Any]) -> Array:

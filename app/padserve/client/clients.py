@@ -2,21 +2,24 @@
 
 import asyncio
 import inspect
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args, get_origin
 
 import httpx
 
-from padserve.client import calls, signatures
+from padserve.client import calls
 from padserve.client.attempts import Attempts, RefusedError
-from padserve.client.calls import Call
+from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
-from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest
 from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Part
+
+if TYPE_CHECKING:
+    from padserve.client import signatures
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -32,7 +35,8 @@ def _method(make_call: Callable[..., Call[Any]], is_awaited: bool = False) -> An
         return self._send(make_call(*arguments, **keywords))
 
     signature = inspect.signature(make_call)
-    (result,) = get_args(signature.return_annotation)
+    returned = signature.return_annotation
+    result = get_args(returned)[0] if get_origin(returned) is Call else returned
     result = _Awaited[result] if is_awaited else result  # type: ignore[valid-type]
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
     method.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
@@ -68,8 +72,19 @@ class _Connected(Generic[_Http]):
             base_url = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
         except httpx.InvalidURL as error:
             raise InvalidRequest(f"url {url!r} is wrong: {error}", "url") from None
-        self._http: _Http = self._open(base_url=base_url, headers=headers, timeout=timeout, **httpx_options)
+        self._options = {"base_url": str(base_url), "headers": headers, "timeout": timeout, **httpx_options}
         self._limits = retries, timeout
+        self._opened: tuple[int, _Http] | None = os.getpid(), self._open(**self._options)
+
+    @property
+    def _http(self) -> _Http:
+        """Each process has its own connections. On a forked parent's, replies would go to whoever reads first."""
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), self._open(**self._options)
+        return self._opened[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
 
 
 class Client(_Connected[httpx.Client]):
@@ -81,14 +96,14 @@ class Client(_Connected[httpx.Client]):
 
     _open = httpx.Client
 
-    pad = _blocking(calls.pad)
+    pad: "signatures.Pad" = _method(calls.pad)
     plan = _blocking(calls.plan)
     inspect = _blocking(calls.inspect)
     padding_calculator = _blocking(calls.padding_calculator)
     conv_padding = _blocking(calls.conv_padding)
     health = _blocking(calls.health)
     models = _blocking(calls.models)
-    collate: signatures.Collate[Array, tuple[Array, Array]] = _method(calls.collate)
+    collate: "signatures.Collate" = _method(calls.collate)
 
     def close(self) -> None:
         self._http.close()
@@ -99,7 +114,9 @@ class Client(_Connected[httpx.Client]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _send(self, call: Call[_Result]) -> _Result:
+    def _send(self, call: Call[_Result] | Calls[_Result]) -> _Result:
+        if isinstance(call, Calls):
+            return call.join([self._send(each) for each in call.calls])
         attempts = Attempts(call, *self._limits)
         while True:
             try:
@@ -120,14 +137,14 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
 
     _open = httpx.AsyncClient
 
-    pad = _awaited(calls.pad)
+    pad: "signatures.AsyncPad" = _method(calls.pad, is_awaited=True)
     plan = _awaited(calls.plan)
     inspect = _awaited(calls.inspect)
     padding_calculator = _awaited(calls.padding_calculator)
     conv_padding = _awaited(calls.conv_padding)
     health = _awaited(calls.health)
     models = _awaited(calls.models)
-    collate: signatures.Collate[_Awaited[Array], _Awaited[tuple[Array, Array]]] = _method(calls.collate, True)
+    collate: "signatures.AsyncCollate" = _method(calls.collate, is_awaited=True)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -138,7 +155,9 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    async def _send(self, call: Call[_Result]) -> _Result:
+    async def _send(self, call: Call[_Result] | Calls[_Result]) -> _Result:
+        if isinstance(call, Calls):
+            return call.join([await self._send(each) for each in call.calls])
         attempts = Attempts(call, *self._limits)
         while True:
             try:

@@ -84,7 +84,7 @@ class Collation(Border):
         for axis in changed:
             self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
         width = first.element.numpy.itemsize
-        fill = self.fill(self.stored_value(first, changed), width)
+        fill, channel_axis = self.fill(self.stored_value(first, changed), width, rank)
         output = first.reshaped((count, *target))
 
         table = np.zeros((len(Axis._fields), count, rank), np.int64)
@@ -95,7 +95,7 @@ class Collation(Border):
             table[_START] = offset(fit.kept_side, shapes - table[_KEPT])
         if fit.align != "start":
             table[_BEFORE] = offset(fit.align, target - table[_KEPT])
-        tensor = Stack(output, BatchPlan(width, self.mode, fill, table))
+        tensor = Stack(output, BatchPlan(width, self.mode, fill, table, channel_axis))
         return Batch(tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None)
 
     def _check_axis(self, axis: int, shapes: Array, is_chosen: bool, grows_from_nothing: bool) -> None:

@@ -2,30 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
-
-from padserve.core.schema import Integer, Integers, Schema, choice, is_list, read_as, read_integer, read_integers
+from padserve.core.schema import Integer, Integers, PerAxis, Schema, at_least, choice, for_each_axis, read_integer
 from padserve.errors import InvalidRequest
 
 BorderMode = Literal["undefined", "constant", "replicate"]
 BorderOption = Literal["include_border", "exclude_border"]
 Scheme = Literal["same", "same_upper", "same_lower", "valid", "causal"]
-
-
-def at_least(least: int) -> AfterValidator:
-    def check(value: int | list[int]) -> int | list[int]:
-        if min(value if isinstance(value, list) else [value], default=least) < least:
-            raise ValueError(f"must be at least {least}, not {value}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _read_per_axis(value: Any) -> int | list[int]:
-    return read_integers(value) if is_list(value) else read_integer(value)
-
-
-_PerAxis = Annotated[int | list[int], read_as(_read_per_axis, int | list[int]), at_least(1)]
+_PerAxis = Annotated[PerAxis, at_least(1)]
 
 
 class KernelReach(Schema):
@@ -62,7 +45,9 @@ class Convolution(Schema):
 
     def calculate(self) -> dict[str, Any]:
         paddings, output_shape = [], []
-        per_axis = [self._spread(name) for name in ("kernel", "stride", "dilation")]
+        per_axis = [
+            for_each_axis(getattr(self, name), len(self.shape), name) for name in ("kernel", "stride", "dilation")
+        ]
         for axis, (length, kernel, stride, dilation) in enumerate(zip(self.shape, *per_axis, strict=True)):
             reach = read_integer(dilation * (kernel - 1))
             if self.scheme == "valid" and length <= reach:
@@ -76,9 +61,3 @@ class Convolution(Schema):
             paddings.append(pairs.get(self.scheme, [less, more]))
             output_shape.append(steps)
         return {"paddings": paddings, "output_shape": output_shape}
-
-    def _spread(self, name: str) -> list[int]:
-        value: int | list[int] = getattr(self, name)
-        if isinstance(value, list) and len(value) != len(self.shape):
-            raise InvalidRequest(f"{name} has {len(value)} entries for the {len(self.shape)} axes of shape", name)
-        return value if isinstance(value, list) else [value] * len(self.shape)

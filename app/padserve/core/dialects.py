@@ -1,6 +1,6 @@
 """How each framework lays out its amounts, and what it does with negative or wide ones."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,23 +15,30 @@ MAX_AMOUNT = 1 << 56
 
 
 def read_paddings(value: Any) -> Paddings:
-    """A number, a flat list or a list of pairs. Which of them a dialect takes is settled later."""
+    """A number, a flat list or a list of rows. Which of them a dialect takes is settled later."""
     if not is_list(value):
         return read_integer(value)
     if len(value) and is_list(value[0]):
-        return read_list(value, _read_pair)
-    return read_list(value, read_integer, 2 * MAX_RANK)
+        return read_list(value, _read_row)
+    return read_list(value, read_integer, 3 * MAX_RANK)
 
 
-def _read_pair(value: Any) -> list[int]:
-    if not is_list(value) or len(value) != 2:
-        raise ValueError("must hold pairs of [before, after], or numbers alone")
-    return [read_integer(value[0]), read_integer(value[1])]
+def _read_row(value: Any) -> list[int]:
+    if not is_list(value) or not 1 <= len(value) <= 3:
+        raise ValueError("must hold pairs of [before, after] (in the xla dialect, triples), or numbers alone")
+    return list(map(read_integer, value))
 
 
 def _pairs(paddings: Any, count: int) -> list[Pair] | None:
-    nested = isinstance(paddings, list) and (not paddings or isinstance(paddings[0], list))
-    return [(before, after) for before, after in paddings] if nested else None
+    return list(map(tuple, paddings)) if _has_rows_of(paddings, 2) else None
+
+
+def _has_rows_of(paddings: Any, length: int) -> bool:
+    return isinstance(paddings, list) and all(type(row) is list and len(row) == length for row in paddings)
+
+
+def _low_high_interior(paddings: Any, count: int) -> list[Pair] | None:
+    return [(low, high) for low, high, _ in paddings] if _has_rows_of(paddings, 3) else None
 
 
 def _is_flat(paddings: Any) -> bool:
@@ -39,10 +46,12 @@ def _is_flat(paddings: Any) -> bool:
 
 
 def _broadcast(paddings: Any, count: int) -> list[Pair] | None:
-    amounts = [paddings] if isinstance(paddings, int) else paddings
+    amounts: Any = [paddings] if isinstance(paddings, int) else paddings
     pairs = _pairs(amounts, count)
+    if pairs is None and _has_rows_of(amounts, 1):
+        pairs = [(both, both) for (both,) in amounts]
     if pairs is None:
-        return [(amounts[0], amounts[-1])] * count if len(amounts) <= 2 else None
+        return [(amounts[0], amounts[-1])] * count if len(amounts) <= 2 and type(amounts[0]) is int else None
     return pairs * count if len(pairs) == 1 else pairs
 
 
@@ -58,11 +67,11 @@ def _begins_then_ends(paddings: Any, count: int) -> list[Pair] | None:
 
 
 def _flat_last_first(paddings: Any, count: int) -> list[Pair] | None:
-    return _innermost_first(pair_up(paddings), count) if _is_flat(paddings) else None
+    return _innermost_first(_in_rows(paddings, 2), count) if _is_flat(paddings) else None
 
 
-def pair_up(amounts: list[Any]) -> list[list[Any]]:
-    return [amounts[index : index + 2] for index in range(0, len(amounts), 2)]
+def _in_rows(amounts: list[Any], length: int) -> list[list[Any]]:
+    return [amounts[index : index + length] for index in range(0, len(amounts), length)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,8 @@ class Dialect:
     arrange: Callable[[Any, int], list[Pair] | None]
     """Pairs, outermost first, for this many axes; None if the amounts have another layout."""
     is_flat: bool = False
+    has_interior: bool = False
+    """Whether each axis has a third amount, which goes between neighbours."""
     takes_axes: bool = True
     crops: bool = True
     pads_before_cropping: tuple[Mode, ...] = ()
@@ -125,12 +136,30 @@ class Dialect:
         return axis
 
 
+def spread_axis(index: int, length: int, amounts: Sequence[int], mode: Mode) -> tuple[Axis, int]:
+    """An axis with `[low, high, interior]` amounts, and the gap between the neighbours that show in its output."""
+    low, high, gap = amounts
+    if not 0 <= gap <= MAX_AMOUNT:
+        raise InvalidRequest(f"the interior amount of axis {index} must be from 0 to 2^56, not {gap}", "paddings")
+    if mode != "constant":
+        raise InvalidRequest(f"the interior amount {gap} of axis {index} needs constant mode, not {mode}", "mode")
+    spread = DIALECTS["xla"].plan_axis(index, length + max(length - 1, 0) * gap, (low, high), mode)
+    if length == OPEN:
+        return spread, 0
+    first = -(-spread.start // (gap + 1))
+    kept = max(0, -(-(spread.start + spread.kept) // (gap + 1)) - first) if spread.kept else 0
+    if not kept:
+        return Axis(length, 0, 0, 0, spread.size), 0
+    before = spread.before + first * (gap + 1) - spread.start
+    return Axis(length, first, kept, before, spread.size), gap if kept > 1 else 0
+
+
 _MIRROR_LIMITS: dict[Mode, int] = {"reflect": -1, "symmetric": 0}
 _PAIRS = "a [before, after] pair per axis"
 DIALECTS = {
     dialect.name: dialect
     for dialect in [
-        Dialect("numpy", f"{_PAIRS}, one pair or one number", _broadcast),
+        Dialect("numpy", "[before, after] pairs, one per axis or one for all, or one number", _broadcast),
         Dialect("tflite", _PAIRS, _pairs, crops=False, widest=_MIRROR_LIMITS),
         Dialect("armnn", _PAIRS, _pairs, crops=False, widest=_MIRROR_LIMITS),
         Dialect(
@@ -158,6 +187,7 @@ DIALECTS = {
             pads_before_cropping=("reflect", "edge"),
             widest={"reflect": -1, "wrap": 0},
         ),
+        Dialect("xla", "[low, high, interior] per axis", _low_high_interior, has_interior=True),
     ]
 }
 if TYPE_CHECKING:
@@ -169,4 +199,12 @@ else:
 def from_flat(amounts: Any, dialect_name: Any) -> Any:
     """Amounts that can only be written flat, as in a query or a tensor, in the layout that their dialect reads."""
     dialect = DIALECTS.get(str(dialect_name).strip().lower())
-    return pair_up(amounts) if isinstance(amounts, list) and dialect and not dialect.is_flat else amounts
+    if not isinstance(amounts, list) or not dialect or dialect.is_flat:
+        return amounts
+    length = 3 if dialect.has_interior else 2
+    if len(amounts) % length and len(amounts) > 1:
+        raise InvalidRequest(
+            f"paddings has {len(amounts)} numbers, but the {dialect.name} dialect takes {length} for each axis",
+            "paddings",
+        )
+    return _in_rows(amounts, length)

@@ -16,7 +16,7 @@ class DType:
     name: str
     numpy: np.dtype[Any]
     inference_name: str | None
-    """The Open Inference name. That protocol has none for the float8 types."""
+    """The Open Inference name. That protocol has none for the float8 and the complex types."""
 
     @property
     def is_integer(self) -> bool:
@@ -24,7 +24,16 @@ class DType:
 
     @property
     def is_float(self) -> bool:
-        return self.numpy.kind not in "iub"
+        return self.numpy.kind not in "iubc"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.numpy.kind == "c"
+
+    @property
+    def part(self) -> "DType":
+        """The type of each half of a complex number. Any other type is its own part."""
+        return DTYPES[f"float{4 * self.numpy.itemsize}"] if self.is_complex else self
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -44,6 +53,7 @@ DTYPES = {
         DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "BF16"),
         DType("float8_e4m3fn", np.dtype(ml_dtypes.float8_e4m3fn), None),
         DType("float8_e5m2", np.dtype(ml_dtypes.float8_e5m2), None),
+        *(DType(f"complex{bits}", np.dtype(f"complex{bits}"), None) for bits in (64, 128)),
     ]
 }
 ARM_NAMES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm8": "int8", "qsymm16": "int16"}

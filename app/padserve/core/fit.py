@@ -1,18 +1,22 @@
 """Padding up to a size, in place of amounts."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import model_validator
 
 from padserve.core.dialects import Pair
 from padserve.core.dtypes import Array
 from padserve.core.plan import OPEN
-from padserve.core.schema import Schema, choice, is_list, read_as, read_integer, read_list
+from padserve.core.schema import Boolean, Schema, choice, for_each_axis, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest
 
 Side = Literal["start", "end", "center"]
 Demand = int | list[int | None]
 _Lengths = TypeVar("_Lengths", int, Array)
-_DEMANDS = ("shape", "multiple", "max_shape")
+_SIZES = frozenset({"shape", "min_shape", "multiple", "remainder", "buckets", "max_shape"})
+_MOST_BUCKETS = 4096
 _side = choice(Side, {"centre": "center"})
 
 
@@ -35,11 +39,25 @@ def offset(side: str, room: _Lengths) -> _Lengths:
     return room * 0 if side == "start" else room if side == "end" else room // 2
 
 
+def _read_buckets(value: Any) -> list[int]:
+    buckets = read_list(value, read_integer, None) if is_list(value) else [read_integer(value)]
+    if not 0 < len(buckets) <= _MOST_BUCKETS:
+        raise ValueError(f"has {len(buckets)} lengths, but needs from 1 to {_MOST_BUCKETS}")
+    if min(buckets) < 0:
+        raise ValueError(f"must hold lengths of at least 0, not {min(buckets)}")
+    return sorted(buckets)
+
+
 class Fit(Schema):
-    """The target is `shape` (else the length as it is), rounded up to `multiple`, capped at `max_shape`."""
+    """The target starts as `shape`, else the length as it is. It is raised to `min_shape`, made `square`, rounded up to
+    `multiple` (plus `remainder`) or to `buckets`, and capped at `max_shape`."""
 
     shape: Annotated[Demand, _demand(0)] | None = None
+    min_shape: Annotated[Demand, _demand(0)] | None = None
+    square: Boolean = False
     multiple: Annotated[Demand, _demand(1)] | None = None
+    remainder: Annotated[Demand, _demand(0)] | None = None
+    buckets: Annotated[list[int], read_as(_read_buckets, list[int])] | None = None
     max_shape: Annotated[Demand, _demand(0)] | None = None
     align: Annotated[Side, _side] = "start"
     crop: Annotated[Side | bool, read_as(_read_crop, Side | bool)] = False
@@ -50,18 +68,22 @@ class Fit(Schema):
 
     def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
         """The output's length on each of `axes`. It is `OPEN` where it depends on a length that is."""
-        demands = [self._spread(key, len(axes), axes_given) for key in _DEMANDS]
-        targets = []
-        for axis, wanted, multiple, cap in zip(axes, *demands, strict=True):
-            target = shape[axis] if wanted is None else wanted
-            if target != OPEN:
-                target += -target % (multiple or 1)
-                target = target if cap is None else min(target, cap)
-            if target < shape[axis] and not self.crop:
+        self.check_count(len(axes), axes_given)
+        targets = [shape[axis] for axis in axes]
+        for index, wanted in _entries(self.shape, targets):
+            targets[index] = wanted
+        for index, least in _entries(self.min_shape, targets):
+            targets[index] = OPEN if targets[index] == OPEN else max(targets[index], least)
+        if self.square and targets:
+            targets = [OPEN if OPEN in targets else max(targets)] * len(targets)
+        self._round_up(targets)
+        for index, cap in _entries(self.max_shape, targets):
+            targets[index] = min(targets[index], cap)
+        for axis, target in zip(axes, targets, strict=True):
+            if OPEN < target < shape[axis] and not self.crop:
                 raise InvalidRequest(
                     f"axis {axis} has length {shape[axis]}, past its target of {target}; set fit.crop to cut it", "fit"
                 )
-            targets.append(target)
         return targets
 
     def pair(self, length: int, target: int) -> Pair:
@@ -70,17 +92,41 @@ class Fit(Schema):
         return before, room - before
 
     def check_count(self, count: int, axes_given: bool) -> None:
-        for key in _DEMANDS:
-            self._spread(key, count, axes_given)
+        for key in sorted(_SIZES.intersection(self.model_fields_set)):
+            demand, field = getattr(self, key), f"fit.{key}"
+            if isinstance(demand, list) and key != "buckets":
+                for_each_axis(demand, count, field)
+            elif demand is not None and count > 1 and not axes_given:
+                what, advice = ("for all of axes", "") if key == "buckets" else ("one number", ", or a list")
+                raise InvalidRequest(f"{field} is {what} and the tensor has {count} axes: give axes{advice}", field)
 
-    def _spread(self, key: str, count: int, axes_given: bool) -> list[int | None]:
-        demand = getattr(self, key)
-        if isinstance(demand, list):
-            if len(demand) != count:
-                raise InvalidRequest(f"fit.{key} has {len(demand)} entries for {count} axes", f"fit.{key}")
-            return [None if entry == -1 else entry for entry in demand]
-        if demand is not None and count > 1 and not axes_given:
-            raise InvalidRequest(
-                f"fit.{key} is one number and the tensor has {count} axes: give axes, or a list", f"fit.{key}"
-            )
-        return [None if demand == -1 else demand] * count
+    def _round_up(self, targets: list[int]) -> None:
+        multiples, remainders = dict(_entries(self.multiple, targets)), dict(_entries(self.remainder, targets))
+        for index, remainder in remainders.items():
+            # One number passes over the axes that have no multiple.
+            if remainder >= multiples.get(index, 1 if isinstance(self.remainder, list) else remainder + 1):
+                raise InvalidRequest(
+                    f"fit.remainder {remainder} must be less than its multiple, {multiples.get(index, 1)}",
+                    "fit.remainder",
+                )
+        for index, target in enumerate(targets):
+            if target != OPEN and self.buckets:
+                targets[index] = self.buckets[min(bisect_left(self.buckets, target), len(self.buckets) - 1)]
+            elif target != OPEN and index in multiples:
+                targets[index] += (remainders.get(index, 0) - target) % multiples[index]
+
+    @model_validator(mode="after")
+    def _take_one_rounding(self) -> Self:
+        if self.buckets and self.multiple is not None:
+            raise InvalidRequest("give buckets or multiple, not both", "buckets")
+        if self.remainder is not None and self.multiple is None:
+            raise InvalidRequest(f"remainder {self.remainder} needs a multiple", "remainder")
+        return self
+
+
+def _entries(demand: Demand | None, targets: list[int]) -> list[tuple[int, int]]:
+    """Each place among the targets at which something is demanded, and what."""
+    if demand is None:
+        return []
+    each = demand if isinstance(demand, list) else [demand] * len(targets)
+    return [(index, entry) for index, entry in enumerate(each) if entry is not None and entry != -1]

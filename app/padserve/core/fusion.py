@@ -18,12 +18,14 @@ def fuse(plans: Iterable[Plan]) -> tuple[Plan, ...]:
 def _join(first: Plan, second: Plan) -> Plan | None:
     if 0 in second.output_shape or any(axis.kept == 0 for axis in second.axes):
         return _fill_only(first, second)
+    if first.gaps or second.gaps:
+        return None
     # The first plan, cut to the window that the second one reads.
     seen = [a._replace(before=a.before - b.start, size=b.kept) for a, b in zip(first.axes, second.axes, strict=True)]
     bordered = [plan for plan, axes in ((first, seen), (second, second.axes)) if any(a.has_border for a in axes)]
-    if len({(plan.mode, plan.fill) for plan in bordered}) > 1:
+    if len({(plan.mode, plan.fill, plan.channel_axis) for plan in bordered}) > 1:
         return None
-    style = bordered[0] if bordered else second._replace(fill=bytes(second.width))
+    style = bordered[0] if bordered else second._replace(fill=bytes(second.width), channel_axis=-1)
     axes = []
     for inner, outer in zip(seen, second.axes, strict=True):
         if outer.has_border:
@@ -34,7 +36,7 @@ def _join(first: Plan, second: Plan) -> Plan | None:
             if inner.kept == 0 and style.mode != "constant":
                 return None
         axes.append(inner._replace(before=inner.before + outer.before, size=outer.size))
-    if len(style.fill) > style.width and not axes[-1].is_untouched:
+    if len(style.fill) > style.width and not axes[style.channel_axis].is_untouched:
         return None
     return style._replace(axes=tuple(axes))
 

@@ -15,7 +15,22 @@ _ELSEWHERE = {
 """Other libraries' names for our keys."""
 OUR_NAMES = {theirs: ours for ours, names in _ELSEWHERE.items() for theirs in names}
 _NO_MISSPELLINGS = frozenset(
-    {"model", "models", "mode", "layers", "axes", "shape", "scale", "size", "data", "paddings", "pad_value", *OUR_NAMES}
+    {
+        "model",
+        "models",
+        "mode",
+        "layers",
+        "axes",
+        "shape",
+        "scale",
+        "size",
+        "min_shape",
+        "max_shape",
+        "data",
+        "paddings",
+        "pad_value",
+        *OUR_NAMES,
+    }
 )
 """These have a meaning of their own, so a key that is merely spelt much like them is not what was meant."""
 _LIKENESS = 0.8

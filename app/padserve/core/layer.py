@@ -1,30 +1,42 @@
 """One pad operation, and the plan that it makes of a descriptor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import field_validator, model_validator
+from pydantic import PlainSerializer, field_validator, model_validator
 
 from padserve.core.descriptor import Descriptor
-from padserve.core.dialects import DIALECTS, DialectName, Paddings, Pair, read_paddings
+from padserve.core.dialects import DIALECTS, Dialect, DialectName, Paddings, Pair, read_paddings, spread_axis
 from padserve.core.fit import Fit
-from padserve.core.numbers import Number, read_number, store_number, store_numbers
-from padserve.core.plan import OPEN, Mode, Plan
-from padserve.core.schema import Integers, Schema, choice, is_list, read_as, read_list
+from padserve.core.numbers import Element, as_json, read_element, read_number, store_number, store_numbers
+from padserve.core.plan import OPEN, Axis, Mode, Plan
+from padserve.core.schema import Axes, Integer, Schema, choice, is_list, read_as, read_list, resolve_axes
 from padserve.errors import InvalidRequest
 
 VALUE_FIELDS = ("pad_value", "real_pad_value", "channel_values")
 
 
-def _read_value(value: Any) -> Number:
-    if type(value) is not int and is_list(value):
+def _read_value(value: Any) -> Element:
+    """A pair is a complex number."""
+    if type(value) is int or not is_list(value):
+        return read_element(value)
+    if len(value) != 2:
         raise ValueError("must be one number; for a number for each channel, such as a colour, use channel_values")
-    return read_number(value)
+    real, imaginary = map(read_number, value)
+    try:
+        return complex(real, imaginary)
+    except OverflowError:
+        raise ValueError("is past the range of float64") from None
 
 
-_Value = Annotated[Number, read_as(_read_value, float | bool | str)]
-_Values = Annotated[list[Number], read_as(lambda value: read_list(value, read_number, None), list[float | bool | str])]
+_JsonValue = float | bool | str | list[float | str]
+_Value = Annotated[Element, read_as(_read_value, _JsonValue), PlainSerializer(as_json, Any)]
+_Values = Annotated[
+    list[Element],
+    read_as(lambda value: read_list(value, _read_value, None), list[_JsonValue]),
+    PlainSerializer(lambda values: list(map(as_json, values)), Any),
+]
 
 
 class Border(Schema):
@@ -33,11 +45,12 @@ class Border(Schema):
     null_refused = frozenset(VALUE_FIELDS)
 
     fit: Fit | None = None
-    axes: Integers | None = None
+    axes: Axes | None = None
     mode: Annotated[Mode, choice(Mode, {"replicate": "edge", "circular": "wrap"})] = "constant"
     pad_value: _Value | None = None
     real_pad_value: _Value | None = None
     channel_values: _Values | None = None
+    channel_axis: Integer = -1
 
     @field_validator(*VALUE_FIELDS)
     @classmethod
@@ -54,14 +67,7 @@ class Border(Schema):
         return self
 
     def chosen_axes(self, rank: int) -> Sequence[int]:
-        if self.axes is None:
-            return range(rank)
-        if not all(-rank <= axis < rank for axis in self.axes):
-            raise InvalidRequest(f"axes {self.axes} are not all within a tensor of rank {rank}", "axes")
-        axes = [axis % rank for axis in self.axes]
-        if len(set(axes)) < len(axes):
-            raise InvalidRequest(f"axes {self.axes} name an axis twice", "axes")
-        return axes
+        return resolve_axes(self.axes, rank)
 
     def stored_value(self, tensor: Descriptor, changed_axes: Sequence[int]) -> bytes:
         """The border's bytes, once the axes that must stay as they are have been checked."""
@@ -72,30 +78,40 @@ class Border(Schema):
                 "fit" if self.fit else "paddings",
             )
         if self.channel_values is not None:
-            if tensor.shape[-1:] not in ((len(self.channel_values),), (OPEN,)):
-                raise InvalidRequest(
-                    f"channel_values has {len(self.channel_values)} entries, "
-                    f"but needs one for each entry of the last axis of shape {list(tensor.shape)}",
-                    "channel_values",
-                )
-            if rank - 1 in changed_axes:
-                raise InvalidRequest("with channel_values the last axis cannot be padded or cropped", "channel_values")
-            return store_numbers(self.channel_values, dtype, "channel_values").tobytes()
+            return self._stored_channel_values(self.channel_values, tensor, changed_axes)
         if self.real_pad_value is not None:
             real = self.real_pad_value
-            return store_number(quantization.quantize(real, dtype) if quantization else real, dtype, "real_pad_value")
+            stored = quantization.quantize(real, dtype) if quantization and not isinstance(real, complex) else real
+            return store_number(stored, dtype, "real_pad_value")
         if self.pad_value is not None:
             return store_number(self.pad_value, dtype, "pad_value")
         return (
             store_number(quantization.zero_point, dtype, "zero_point") if quantization else bytes(dtype.numpy.itemsize)
         )
 
-    def fill(self, stored_value: bytes, width: int) -> bytes:
-        """The shortest pattern that a kernel can repeat to the same effect."""
+    def fill(self, stored_value: bytes, width: int, rank: int) -> tuple[bytes, int]:
+        """The shortest pattern that a kernel can repeat to the same effect, and the plan's `channel_axis`."""
         if self.mode != "constant" or not stored_value:
-            return bytes(width)
+            return bytes(width), -1
         first = stored_value[:width]
-        return first if first * (len(stored_value) // width) == stored_value else stored_value
+        if first * (len(stored_value) // width) == stored_value:
+            return first, -1
+        return stored_value, self.channel_axis % rank - rank
+
+    def _stored_channel_values(self, values: list[Element], tensor: Descriptor, changed_axes: Sequence[int]) -> bytes:
+        axis, shape = self.channel_axis, tensor.shape
+        name = "the last axis" if axis == -1 else f"axis {axis}"
+        if axis != -1 and not -len(shape) <= axis < len(shape):
+            raise InvalidRequest(f"channel_axis {axis} is not within a tensor of rank {len(shape)}", "channel_axis")
+        if not shape or shape[axis] not in (len(values), OPEN):
+            raise InvalidRequest(
+                f"channel_values has {len(values)} entries, "
+                f"but needs one for each entry of {name} of shape {list(shape)}",
+                "channel_values",
+            )
+        if axis % len(shape) in changed_axes:
+            raise InvalidRequest(f"with channel_values {name} cannot be padded or cropped", "channel_values")
+        return store_numbers(values, tensor.element, "channel_values").tobytes()
 
 
 class Step(NamedTuple):
@@ -109,7 +125,7 @@ class Step(NamedTuple):
     @property
     def pad_value(self) -> Any:
         """The stored number; a list of them for `channel_values`."""
-        values = np.frombuffer(self.stored_value, self.output.element.numpy).tolist()
+        values = list(map(as_json, np.frombuffer(self.stored_value, self.output.element.numpy).tolist()))
         return values[0] if len(values) == 1 else values
 
 
@@ -118,6 +134,18 @@ class LayerFields(Border):
 
     paddings: Annotated[Paddings, read_as(read_paddings, Paddings)] | None = None
     dialect: Annotated[DialectName, choice(DialectName)] = "numpy"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_amounts_by_axis(cls, fields: Any) -> Any:
+        """NumPy's `{axis: amounts}` says the same as `paddings` and `axes` together."""
+        by_axis = fields.get("paddings") if type(fields) is dict else None
+        if by_axis is None or type(by_axis) in (int, list, tuple) or not isinstance(by_axis, Mapping):
+            return fields
+        if fields.get("axes") is not None or str(fields.get("dialect") or "numpy").strip().lower() != "numpy":
+            raise InvalidRequest("paddings by axis are for the numpy dialect, and stand in place of axes", "paddings")
+        pairs = [amounts if is_list(amounts) else [amounts, amounts] for amounts in by_axis.values()]
+        return fields | {"paddings": pairs, "axes": list(by_axis)}
 
     def check_complete(self) -> None:
         if self.paddings is None and self.fit is None:
@@ -146,7 +174,7 @@ class LayerFields(Border):
         if self.fit is not None:
             dialect, amounts = DIALECTS["numpy"], []
             for axis, target in zip(axes, self.fit.targets(shape, axes, self.axes is not None), strict=True):
-                if shape[axis] == OPEN:
+                if OPEN in (shape[axis], target):
                     shape[axis] = target
                 amounts.append(self.fit.pair(shape[axis], target))
         else:
@@ -156,11 +184,28 @@ class LayerFields(Border):
         pairs = [(0, 0)] * len(shape)
         for axis, pair in zip(axes, amounts, strict=True):
             pairs[axis] = pair
-        planned = tuple([dialect.plan_axis(axis, shape[axis], pair, self.mode) for axis, pair in enumerate(pairs)])
-        value = self.stored_value(tensor, [axis for axis, pair in enumerate(pairs) if pair != (0, 0)])
-        width = tensor.element.numpy.itemsize
-        plan = Plan(width, self.mode, self.fill(value, width), planned)
+        planned, gaps = self._plan_axes(dialect, shape, axes, pairs)
+        changed = [axis for axis, pair in enumerate(pairs) if pair != (0, 0) or (gaps and gaps[axis])]
+        value, width = self.stored_value(tensor, changed), tensor.element.numpy.itemsize
+        fill, channel_axis = self.fill(value, width, len(shape))
+        plan = Plan(width, self.mode, fill, planned, channel_axis, gaps if any(gaps) else ())
         return Step(plan, tensor.reshaped(plan.output_shape), pairs, value)
+
+    def _plan_axes(
+        self, dialect: Dialect, shape: Sequence[int], axes: Sequence[int], pairs: Sequence[Pair]
+    ) -> tuple[tuple[Axis, ...], tuple[int, ...]]:
+        """With each axis's gap, in a dialect that has interior amounts."""
+        if not dialect.has_interior:
+            return tuple([dialect.plan_axis(axis, shape[axis], pair, self.mode) for axis, pair in enumerate(pairs)]), ()
+        rows: Any = self.paddings
+        spread = {axis: row for axis, row in zip(axes, rows, strict=True) if row[2]}
+        planned = [
+            spread_axis(axis, shape[axis], spread[axis], self.mode)
+            if axis in spread
+            else (dialect.plan_axis(axis, shape[axis], pair, self.mode), 0)
+            for axis, pair in enumerate(pairs)
+        ]
+        return tuple(axis for axis, _ in planned), tuple(gap for _, gap in planned)
 
 
 class Layer(LayerFields):

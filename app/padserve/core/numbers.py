@@ -13,6 +13,7 @@ from padserve.core.nans import narrow_nans, widen_nan
 from padserve.errors import InvalidRequest
 
 Number = bool | int | float
+Element = Number | complex
 
 _WORDS = {"nan": math.nan} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
@@ -38,8 +39,27 @@ def read_number(value: Any) -> Number:
     raise ValueError(f"must be a number, not {'null' if value is None else type(value).__name__}")
 
 
-def store_number(value: Number, dtype: DType, field: str) -> bytes:
+def read_element(value: Any) -> Element:
+    """As `read_number`, but a complex number too."""
+    if isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", None) == "c":
+        return complex(read_number(value.real), read_number(value.imag))
+    return read_number(value)
+
+
+def as_json(value: Element) -> Number | list[float]:
+    return [value.real, value.imag] if isinstance(value, complex) else value
+
+
+def store_number(value: Element, dtype: DType, field: str) -> bytes:
     """One element's bytes."""
+    if dtype.is_complex:
+        return store_number(value.real, dtype.part, field) + store_number(value.imag, dtype.part, field)
+    if isinstance(value, complex):
+        raise InvalidRequest(
+            f"{field} is a pair or a complex number, which {dtype.name} cannot hold; "
+            "for a number for each channel, use channel_values",
+            field,
+        )
     if not _is_held(value, dtype):
         shown = value if isinstance(value, float) or abs(value) < 10**30 else "of over 30 digits"
         raise InvalidRequest(f"{field} {shown} does not fit {_describe(dtype)}", field)
@@ -56,10 +76,10 @@ def store_numbers(values: Sequence[Any], dtype: DType, field: str, first_index: 
 
     kinds = set(map(type, values))
     if not kinds <= {int, float, bool}:
-        values = list(values)
+        values, read = list(values), read_element if dtype.is_complex else read_number
         for index, value in enumerate(values):
             try:
-                values[index] = read_number(value)
+                values[index] = read(value)
             except ValueError as error:
                 refuse(index, str(error))
         kinds = set(map(type, values))
@@ -71,6 +91,9 @@ def store_numbers(values: Sequence[Any], dtype: DType, field: str, first_index: 
 
 def _store_all(values: Sequence[Number], kinds: set[type], dtype: DType) -> Array | None:
     """None if any value does not fit."""
+    if dtype.is_complex:
+        parts = _store_all([part for value in values for part in (value.real, value.imag)], {float}, dtype.part)
+        return None if parts is None else parts.view(dtype.numpy)
     try:
         if dtype.is_float:
             stored = _round_floats(values, dtype)
@@ -106,8 +129,8 @@ def _first_misfit(values: Sequence[Number], dtype: DType) -> int:
 
 
 def _describe(dtype: DType) -> str:
-    if dtype.is_float:
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+    if dtype.part.is_float:
+        largest = float(ml_dtypes.finfo(dtype.part.numpy).max)  # type: ignore[no-untyped-call]
         return f"{dtype.name}, whose largest value is {largest:g}"
     return "{}, which holds the whole numbers from {} to {}".format(dtype.name, *dtype.bounds)
 

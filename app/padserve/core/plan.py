@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -56,11 +56,18 @@ class Plan(NamedTuple):
     """One pass over memory. Axes are outermost first; rank 0 has none."""
 
     width: int
-    """Bytes in an element: 1, 2, 4 or 8."""
+    """Bytes in an element. Every backend takes 1, 2, 4, 8 and 16, and `cpu` takes any number."""
     mode: Mode
     fill: bytes
-    """One element, or one for each entry of the last axis, which is then untouched."""
+    """One element, or one for each entry of `channel_axis`, which is then untouched."""
     axes: tuple[Axis, ...]
+    channel_axis: int = -1
+    """Counts from the end. It is -1 wherever the fill is one element."""
+    gaps: tuple[int, ...] = ()
+    """Empty, or for each axis the fill elements between neighbours of its window, which then lies wholly in the output.
+
+    Only in constant mode.
+    """
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -87,10 +94,17 @@ class BatchPlan(NamedTuple):
     fill: bytes
     axes: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
     """The fields of `Axis`, as `[field, item, axis]` in C order."""
+    channel_axis: int = -1
 
     def plans(self) -> list[Plan]:
         table: Array = self.axes.transpose(1, 2, 0)
-        return [Plan(self.width, self.mode, self.fill, tuple(Axis(*row) for row in item)) for item in table.tolist()]
+        each = (tuple(Axis(*row) for row in item) for item in table.tolist())
+        return [Plan(self.width, self.mode, self.fill, axes, self.channel_axis) for axes in each]
+
+
+def opaque_dtype(width: int) -> np.dtype[Any]:
+    """For elements whose bits are not to be interpreted."""
+    return np.dtype(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")
 
 
 def mirror_of(mode: Mode, period: int) -> int:

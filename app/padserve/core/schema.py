@@ -1,9 +1,18 @@
 """What all request schemas share: strict keys, forgiving spelling, and refusals as `InvalidRequest`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from padserve.core.hints import unknown_key
 from padserve.core.numbers import read_number
@@ -95,6 +104,16 @@ def read_integers(value: Any) -> list[int]:
     return read_list(value, read_integer)
 
 
+def read_one_or_more(value: Any) -> list[int]:
+    return read_integers(value) if is_list(value) else [read_integer(value)]
+
+
+def read_boolean(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"must be true or false, not {type(value).__name__}")
+    return bool(value)
+
+
 def read_as(reader: Callable[[Any], Any], json_type: Any) -> PlainValidator:
     """Validate a field with `reader`, and document it as `json_type`."""
     return PlainValidator(reader, json_schema_input_type=json_type)
@@ -116,3 +135,42 @@ def choice(names: Any, aliases: Mapping[str, str] | None = None) -> BeforeValida
 
 Integer = Annotated[int, read_as(read_integer, int)]
 Integers = Annotated[list[int], read_as(read_integers, list[int])]
+Axes = Annotated[list[int], read_as(read_one_or_more, int | list[int])]
+Boolean = Annotated[bool, read_as(read_boolean, bool)]
+
+
+def resolve_axes(axes: Sequence[int] | None, rank: int) -> Sequence[int]:
+    """Counted from the start, in the order given. None stands for all."""
+    if axes is None:
+        return range(rank)
+    resolved = [axis % rank for axis in axes if -rank <= axis < rank]
+    if len(resolved) < len(axes):
+        raise InvalidRequest(f"axes {axes} are not all within a tensor of rank {rank}", "axes")
+    if len(set(resolved)) < len(axes):
+        raise InvalidRequest(f"axes {axes} name an axis twice", "axes")
+    return resolved
+
+
+def for_each_axis(value: _T | list[_T], count: int, field: str) -> list[_T]:
+    """One value stands for all."""
+    if not isinstance(value, list):
+        return [value] * count
+    if len(value) != count:
+        raise InvalidRequest(f"{field} has {len(value)} entries for {count} axes", field)
+    return value
+
+
+def at_least(least: int) -> AfterValidator:
+    def check(value: int | list[int]) -> int | list[int]:
+        if min(value if isinstance(value, list) else [value], default=least) < least:
+            raise ValueError(f"must be at least {least}, not {value}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _read_per_axis(value: Any) -> int | list[int]:
+    return read_integers(value) if is_list(value) else read_integer(value)
+
+
+PerAxis = Annotated[int | list[int], read_as(_read_per_axis, int | list[int])]

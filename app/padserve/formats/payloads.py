@@ -40,6 +40,10 @@ class Payload(ABC):
     field = "data"
     """Where the data stands in the request, which a refusal names."""
 
+    def layout(self, dtype: DType) -> tuple[int, ...] | None:
+        """`shape`, counted in elements of this type."""
+        return self.shape
+
     @abstractmethod
     def count(self, dtype: DType) -> int: ...
 
@@ -76,14 +80,22 @@ class ListPayload(Payload):
         """The numbers in C order, a few thousand at a time."""
 
     def count(self, dtype: DType) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.shape) // (1 + dtype.is_complex)
+
+    def layout(self, dtype: DType) -> tuple[int, ...]:
+        if not dtype.is_complex or 0 in self.shape:
+            return self.shape
+        if self.shape[-1] != 2:
+            raise InvalidRequest(f"in a list, each {dtype.name} must be a pair of [real, imaginary]", "data")
+        return self.shape[:-1]
 
     def load(self, tensor: Descriptor) -> Memory:
-        array, done = np.empty(tensor.size, tensor.element.numpy), 0
+        part = tensor.element.part
+        array, done = np.empty(tensor.nbytes // part.numpy.itemsize, part.numpy), 0
         for values in self.pieces():
             if done + len(values) > array.size:
                 raise ragged(self.field)
-            array[done : done + len(values)] = store_numbers(values, tensor.element, self.field, done)
+            array[done : done + len(values)] = store_numbers(values, part, self.field, done)
             done += len(values)
         if done < array.size:
             raise ragged(self.field)
@@ -113,5 +125,7 @@ class Content(NamedTuple):
         for start in range(0, array.size, PIECE_ELEMENTS):
             piece = array[start : start + PIECE_ELEMENTS]
             with np.errstate(invalid="ignore"):  # a signalling NaN
-                values: list[Any] = (piece.astype(np.float64) if self.dtype.is_float else piece).tolist()
+                if self.dtype.is_complex:
+                    piece = piece.view(self.dtype.part.numpy).reshape(-1, 2)
+                values: list[Any] = (piece.astype(np.float64) if self.dtype.part.is_float else piece).tolist()
             yield values

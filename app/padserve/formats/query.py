@@ -39,7 +39,18 @@ def _number_or_list(text: str) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _crop(text: str) -> Any:
+def _value(text: str) -> Any:
+    """Two numbers are the parts of a complex one."""
+    if "j" in text.lower():
+        return complex(text.strip().replace(" ", "+"))  # A plus sign in a query arrives as a space.
+    return _numbers(text) if "," in text else _number(text)
+
+
+def _values(text: str) -> list[Any]:
+    return [_value(entry) for entry in text.split(",")] if "j" in text.lower() else _numbers(text)
+
+
+def _boolean_or_name(text: str) -> Any:
     return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
 
 
@@ -54,14 +65,19 @@ QUERY_FIELDS: dict[str, Callable[[str], Any]] = {
     "axes": _numbers,
     "dialect": str,
     "mode": str,
-    "pad_value": _number,
-    "real_pad_value": _number,
-    "channel_values": _numbers,
+    "pad_value": _value,
+    "real_pad_value": _value,
+    "channel_values": _values,
+    "channel_axis": _number,
     "fit_shape": _number_or_list,
+    "fit_min_shape": _number_or_list,
+    "fit_square": _boolean_or_name,
     "fit_multiple": _number_or_list,
+    "fit_remainder": _number_or_list,
+    "fit_buckets": _numbers,
     "fit_max_shape": _number_or_list,
     "fit_align": str,
-    "fit_crop": _crop,
+    "fit_crop": _boolean_or_name,
 }
 
 
@@ -69,9 +85,8 @@ def read_text(key: str, text: str) -> Any:
     try:
         return QUERY_FIELDS[key](text)
     except ValueError:
-        kind = "one number" if QUERY_FIELDS[key] is _number else "numbers with commas between them"
-        hint = "; for a number for each channel, use channel_values" if key == "pad_value" and "," in text else ""
-        raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}{hint}", key) from None
+        kind = "one number" if QUERY_FIELDS[key] in (_number, _value) else "numbers with commas between them"
+        raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}", key) from None
 
 
 def read_query(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:

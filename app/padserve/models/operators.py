@@ -11,7 +11,7 @@ import numpy as np
 from padserve.core.dialects import DIALECTS, DialectName
 from padserve.core.dtypes import DTYPES, Array
 from padserve.core.layer import Border, Layer
-from padserve.core.numbers import Number, store_number
+from padserve.core.numbers import Element, Number, as_json, store_number
 from padserve.core.plan import Mode
 from padserve.errors import InvalidRequest, PadError
 
@@ -101,14 +101,13 @@ class PadOperator:
             "runtime_inputs": runtime_inputs,
         }
 
-    def _stored_number(self, value: Any) -> Number | None:
-        """None for text and complex numbers, which no layer can hold."""
-        if not isinstance(value, Number) or self.input.dtype == "string":
+    def _stored_number(self, value: Any) -> Number | list[float] | None:
+        """None for text, which no layer can hold."""
+        if not isinstance(value, Element) or self.input.dtype == "string":
             return None
         if (dtype := DTYPES.get(self.input.dtype or "")) is None:
-            return value
-        stored: Number = np.frombuffer(store_number(value, dtype, "the pad value"), dtype.numpy).item()
-        return stored
+            return as_json(value)
+        return as_json(np.frombuffer(store_number(value, dtype, "the pad value"), dtype.numpy).item())
 
     def _padded(self, layer: dict[str, Any]) -> Operand:
         """The output. Runtimes work its shape out afresh, so the amounts count for more than what the file declares."""

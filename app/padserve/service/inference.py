@@ -90,7 +90,7 @@ def _pad_layer(tensors: Mapping[str, Tensor], parameters: Mapping[str, Any]) -> 
         raise InvalidRequest("the input pads is required", "pads")
     fields = {key: read_text(key, value) if isinstance(value, str) else value for key, value in parameters.items()}
     fields["dialect"] = fields.get("dialect") or "onnx"
-    fields["paddings"] = from_flat(_small_input(tensors, "pads", 2 * MAX_RANK).tolist(), fields["dialect"])
+    fields["paddings"] = from_flat(_small_input(tensors, "pads", 3 * MAX_RANK).tolist(), fields["dialect"])
     if "axes" in tensors:
         _refuse_twice("axes", fields.keys() & {"axes"})
         fields["axes"] = _small_input(tensors, "axes", MAX_RANK)

@@ -37,6 +37,32 @@ PyObject *item_shapes(PyObject *module, PyObject *args) {
     return Py_BuildValue("NNN", shapes, to_list(shortest, shape[1]), to_list(longest, shape[1]));
 }
 
+/* The addresses from an array's lowest byte to just past its highest. */
+static void find_bounds(PyArrayObject *array, uintptr_t *low, uintptr_t *high) {
+    *low = *high = (uintptr_t)PyArray_DATA(array);
+    if (!PyArray_SIZE(array)) return;
+    *high += (uintptr_t)PyArray_ITEMSIZE(array);
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+        *(reach < 0 ? low : high) += (uintptr_t)reach;
+    }
+}
+
+PyObject *any_overlaps(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *items;
+    PyArrayObject *out;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &items, &PyArray_Type, &out)) return NULL;
+    uintptr_t out_low, out_high, low, high;
+    find_bounds(out, &out_low, &out_high);
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(items); index++) {
+        if (!PyArray_Check(PyTuple_GET_ITEM(items, index))) Py_RETURN_TRUE;
+        find_bounds((PyArrayObject *)PyTuple_GET_ITEM(items, index), &low, &high);
+        if (low < out_high && out_low < high) Py_RETURN_TRUE;
+    }
+    Py_RETURN_FALSE;
+}
+
 typedef struct {
     pad_plan style;
     const int64_t *table; /* [field, item, axis] */
@@ -50,7 +76,7 @@ typedef struct {
 static inline void read_item_axes(const batch *b, int64_t item, pad_plan *plan) {
     const int64_t field = b->count * plan->rank, *at = b->table + item * plan->rank;
     for (int axis = 0; axis < plan->rank; axis++, at++)
-        plan->axes[axis] = (pad_axis){at[0], at[field], at[2 * field], at[3 * field], at[4 * field], 0};
+        plan->axes[axis] = (pad_axis){at[0], at[field], at[2 * field], at[3 * field], at[4 * field], 0, 0};
 }
 
 static void pad_items(void *context, int64_t task) {
@@ -105,15 +131,15 @@ static void pad_all(batch *b) {
 PyObject *run_batch(PyObject *module, PyObject *args) {
     (void)module;
     Py_ssize_t width;
-    int mode;
+    int mode, channel_axis;
     PyObject *fill, *items, *target;
     PyArrayObject *table;
     const char *isa;
     batch b = {0};
     memory output;
-    if (!PyArg_ParseTuple(args, "niSO!O!Osi", &width, &mode, &fill, &PyArray_Type, &table, &PyTuple_Type, &items,
-                          &target, &isa, &b.threads) ||
-        !(b.isa = find_isa(isa)) || read_style(&b.style, width, mode, fill))
+    if (!PyArg_ParseTuple(args, "niSO!iO!Osi", &width, &mode, &fill, &PyArray_Type, &table, &channel_axis, &PyTuple_Type,
+                          &items, &target, &isa, &b.threads) ||
+        !(b.isa = find_isa(isa)) || read_style(&b.style, width, mode, fill, channel_axis))
         return NULL;
     b.count = PyTuple_GET_SIZE(items);
     if (!b.count || PyArray_TYPE(table) != NPY_INT64 || !PyArray_ISCARRAY_RO(table) || PyArray_NDIM(table) != 3 ||

@@ -39,11 +39,12 @@ extern PyTypeObject KernelType, RunnerType;
 
 int open_memory(PyObject *object, memory *found, bool writable);
 int open_input(PyObject *object, memory *found, pad_plan *plan);
-int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill);
+int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill, int channel_axis);
 int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes);
 const pad_isa *find_isa(const char *name);
 void run_program(const Kernel *kernel, const pad_program *program, const uint8_t *input, uint8_t *output);
 PyObject *run_batch(PyObject *module, PyObject *args);
+PyObject *any_overlaps(PyObject *module, PyObject *args);
 PyObject *item_shapes(PyObject *module, PyObject *args);
 
 static inline void close_memory(memory *found) {

@@ -7,12 +7,15 @@ void run_program(const Kernel *kernel, const pad_program *program, const uint8_t
     if (state) PyEval_RestoreThread(state);
 }
 
-static int read_axes(pad_plan *plan, PyObject *axes) {
+static int read_axes(pad_plan *plan, PyObject *axes, PyObject *gaps) {
+    if (PyTuple_GET_SIZE(gaps) && PyTuple_GET_SIZE(gaps) != PyTuple_GET_SIZE(axes)) return refuse("the gaps are wrong");
     if (PyTuple_GET_SIZE(axes) > PAD_MAX_RANK) return refuse("the plan has too many axes");
     for (; plan->rank < PyTuple_GET_SIZE(axes); plan->rank++) {
         long long f[5];
         if (!PyArg_Parse(PyTuple_GET_ITEM(axes, plan->rank), "(LLLLL)", f, f + 1, f + 2, f + 3, f + 4)) return -1;
-        plan->axes[plan->rank] = (pad_axis){f[0], f[1], f[2], f[3], f[4], 0};
+        const long long gap = PyTuple_GET_SIZE(gaps) ? PyLong_AsLongLong(PyTuple_GET_ITEM(gaps, plan->rank)) : 0;
+        if (gap == -1 && PyErr_Occurred()) return -1;
+        plan->axes[plan->rank] = (pad_axis){f[0], f[1], f[2], f[3], f[4], 0, gap};
     }
     return 0;
 }
@@ -20,17 +23,19 @@ static int read_axes(pad_plan *plan, PyObject *axes) {
 static PyObject *kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
     Py_ssize_t width;
-    int mode, threads;
-    PyObject *fill, *axes;
+    int mode, channel_axis, threads;
+    PyObject *fill, *axes, *gaps;
     const char *isa;
-    if (!PyArg_ParseTuple(args, "niSO!si", &width, &mode, &fill, &PyTuple_Type, &axes, &isa, &threads)) return NULL;
+    if (!PyArg_ParseTuple(args, "niSO!iO!si", &width, &mode, &fill, &PyTuple_Type, &axes, &channel_axis, &PyTuple_Type,
+                          &gaps, &isa, &threads))
+        return NULL;
     Kernel *self = (Kernel *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->fill = Py_NewRef(fill);
     self->threads = threads;
     int64_t output_bytes;
-    if (!(self->isa = find_isa(isa)) || read_style(&self->plan, width, mode, fill) || read_axes(&self->plan, axes) ||
-        check_axes(&self->plan, &self->input_bytes, &output_bytes)) {
+    if (!(self->isa = find_isa(isa)) || read_style(&self->plan, width, mode, fill, channel_axis) ||
+        read_axes(&self->plan, axes, gaps) || check_axes(&self->plan, &self->input_bytes, &output_bytes)) {
         Py_DECREF(self);
         return NULL;
     }

@@ -37,10 +37,11 @@ int open_input(PyObject *object, memory *found, pad_plan *plan) {
     return refuse("the input does not match the plan");
 }
 
-int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill) {
+int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill, int channel_axis) {
     plan->width = width, plan->mode = (pad_mode)mode;
     plan->fill = (const uint8_t *)PyBytes_AS_STRING(fill), plan->fill_bytes = PyBytes_GET_SIZE(fill);
-    bool valid = width > 0 && mode >= PAD_CONSTANT && mode <= PAD_WRAP && plan->fill_bytes > 0;
+    plan->after_channels = plan->fill_bytes == width ? 0 : ~channel_axis;
+    bool valid = width > 0 && mode >= PAD_CONSTANT && mode <= PAD_WRAP && plan->fill_bytes > 0 && channel_axis < 0;
     return valid ? 0 : refuse("the plan's width, mode or fill is wrong");
 }
 
@@ -53,11 +54,15 @@ int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes
                 axis->start <= axis->length - axis->kept && axis->before >= -most && axis->before <= most &&
                 !__builtin_mul_overflow(input, pad_max(axis->length, 1), &input) && input <= most &&
                 !__builtin_mul_overflow(output, pad_max(axis->size, 1), &output) && output <= most;
+        if (valid && axis->gap) /* the window must lie wholly in the output */
+            valid = plan->mode == PAD_CONSTANT && axis->gap > 0 && axis->gap < axis->size && axis->kept > 1 &&
+                    axis->before >= 0 && axis->kept - 1 <= (axis->size - axis->before - 1) / (axis->gap + 1);
         no_input |= !axis->length, no_output |= !axis->size, unread |= !axis->kept;
     }
     if (valid && plan->fill_bytes != plan->width) {
-        const pad_axis *last = &plan->axes[pad_max(plan->rank - 1, 0)];
-        valid = plan->rank && !last->before && last->kept == last->size && plan->fill_bytes == plan->width * last->size;
+        const pad_axis *channels = &plan->axes[pad_max(plan->rank - 1 - plan->after_channels, 0)];
+        valid = plan->after_channels < plan->rank && (plan->mode == PAD_CONSTANT || !plan->after_channels) &&
+                !channels->before && channels->kept == channels->size && plan->fill_bytes == plan->width * channels->size;
     }
     *input_bytes = no_input ? 0 : input, *output_bytes = no_output ? 0 : output;
     return valid && (plan->mode == PAD_CONSTANT || no_output || !unread) ? 0 : refuse("the plan's axes are wrong");
@@ -86,6 +91,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
     {"run_batch", run_batch, METH_VARARGS, NULL},
     {0},

@@ -3,7 +3,7 @@
 import numpy as np
 
 from padserve.core.plan import Axis, Plan
-from tests.support.plans import draw_axis, draw_plan, expected_output, make_plan, padded, random_input
+from tests.support.plans import draw_axis, draw_plan, expected_output, make_plan, padded, random_input, spread
 
 KINDS = {
     "short rows": make_plan(4, "constant", padded(9), padded(5, 1, 1), padded(7, 1, 1)),
@@ -13,6 +13,12 @@ KINDS = {
     "colour in wide cells": make_plan(1, "constant", padded(33), padded(2, 1, 0), padded(4), padded(3), fill=b"rgb"),
     "bytes that move in fours": make_plan(1, "constant", padded(21), padded(12, 4, 8)),
     "many periods": make_plan(8, "symmetric", padded(2, 9, 9), padded(3, 11, 1)),
+    "a colour for each plane": make_plan(
+        2, "constant", padded(11), padded(3), padded(5, 1, 1), padded(9, 2, 0), fill=b"rRgGbB", channel_axis=-3
+    ),
+    "spread elements": make_plan(
+        16, "constant", padded(6), spread(padded(5), 2, 1), spread(padded(7), 1, 0, 3), gaps=(0, 2, 1)
+    ),
     "edge of a volume": make_plan(2, "edge", padded(17), padded(3, 1, 1), padded(4, 2, 0), padded(6, 0, 3)),
 }
 
@@ -38,7 +44,7 @@ def check_chain(backend, chain):
     expected = source = random_input(chain[0])
     for plan in chain:
         expected = expected_output(plan, expected)
-    out = np.full(expected.shape, 0x5A, expected.dtype)
+    out = np.full(expected.nbytes, 0x5A, np.uint8)
     backend.prepare(chain)(source, out)
     assert out.tobytes() == expected.tobytes(), chain
 

@@ -9,6 +9,7 @@ import pyopencl as cl
 import pyopencl.array
 
 from padserve.backends.opencl import OpenCLBackend, find_devices, launch, prepare_on_device
+from padserve.core.memory import as_bytes
 from tests.backends.opencl.cases import KINDS
 from tests.support.needs import ROOT, need_program
 from tests.support.plans import check_plan, draw_plan, expected_output, random_input
@@ -59,7 +60,9 @@ def check_in_exact_buffers(queue, plan, offset, specialise):
         buffer = cl.Buffer(queue.context, flags, hostbuf=bytes(offset) + array.tobytes() or b"0")
         return cl.array.Array(queue, array.shape, array.dtype, data=buffer, offset=offset)
 
-    out = prepare_on_device([plan], plan.output_shape, specialise)(on_device(source), on_device(~expected))
+    out = prepare_on_device([plan], plan.output_shape, specialise)(
+        on_device(source), on_device((~as_bytes(expected)).view(expected.dtype).reshape(expected.shape))
+    )
     assert np.array_equal(out.get(), expected), plan
 
 

@@ -10,7 +10,7 @@ from padserve.backends.opencl.batches import group_items, start_group
 from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.geometry import geometry_of
 from padserve.backends.opencl.lanes import Lanes
-from padserve.backends.opencl.launch import Launcher, plans_that_run
+from padserve.backends.opencl.launch import Launcher, fill_table, plans_that_run
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
 from padserve.backends.processors import cpus_on_offer
@@ -93,8 +93,8 @@ class OpenCLBackend(Backend):
             super().run_batch(batch, items, out)
             return
         geometries = [by_plan[plan] for plan in plans]
-        work = partial(start_group, self._programs, geometries, batch.fill, items, as_bytes(out))
-        self._lanes.run(work, group_items(geometries, self._lanes.capacity))
+        work = partial(start_group, self._programs, geometries, fill_table(plans[0]), items, as_bytes(out))
+        self._lanes.run(work, group_items(geometries, items, self._lanes.capacity))
 
 
 def _shares_host_memory(device: cl.Device) -> bool:

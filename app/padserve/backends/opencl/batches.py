@@ -11,11 +11,11 @@ from padserve.core.dtypes import Array
 from padserve.core.memory import Memory, as_bytes
 
 
-def group_items(geometries: Sequence[Geometry], capacity: int) -> Iterator[range]:
+def group_items(geometries: Sequence[Geometry], items: Sequence[Memory], capacity: int) -> Iterator[range]:
     """Runs of items whose inputs fit the capacity together, and their outputs too. Each item must fit alone."""
     first = input_bytes = 0
     for index, geometry in enumerate(geometries):
-        input_bytes += geometry.input_bytes
+        input_bytes += geometry.input_bytes * (index == first or items[index] is not items[index - 1])
         if max(input_bytes, (index + 1 - first) * geometry.output_bytes) > capacity:
             yield range(first, index)
             first, input_bytes = index, geometry.input_bytes
@@ -34,9 +34,10 @@ def start_group(
     pinned, used, plans = lane.pinned(), 0, []
     for index in group:
         geometry = geometries[index]
-        plans.append(geometry.fields(32, source_offset=used))
-        pinned[used : used + geometry.input_bytes] = as_bytes(items[index])
-        used += geometry.input_bytes
+        if index == group.start or items[index] is not items[index - 1]:  # Tiles share an input, which is sent once.
+            start, used = used, used + geometry.input_bytes
+            pinned[start:used] = as_bytes(items[index])
+        plans.append(geometry.fields(32, source_offset=start))
     lane.start_upload(used)
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))

@@ -38,6 +38,9 @@ class Geometry(NamedTuple):
     """Outermost first, and at least one."""
     input_bytes: int
     output_bytes: int
+    plane_bytes: int = 1
+    planes: int = 1
+    """Above 1 where each channel is a plane with a fill of its own. `fill_bytes` is then an element's."""
 
     @property
     def unit(self) -> int:
@@ -57,18 +60,20 @@ class Geometry(NamedTuple):
         """The struct `Plan` of locate.cl, for offsets of so many bits."""
         fields = [MODES.index(self.mode), len(self.levels), int(self.has_long_runs), self.origin + source_offset]
         fields += _divisor(self.cell, bits) + _divisor(self.fill_bytes, bits)
+        fields += _divisor(self.plane_bytes, bits) + _divisor(self.planes, bits)
         for level in reversed(self.levels):
             fields += [*_divisor(level.size, bits), level.shift, level.kept, level.period, level.source_stride]
         return fields + [0] * (_FIELDS_PER_AXIS * (_MAX_RANK - len(self.levels)))
 
 
 def geometry_of(plan: Plan) -> Geometry:
-    axes = _merge_untouched(plan.axes)
+    axes, gaps = _merge_untouched(plan)
     cell = plan.width
     if len(axes) > 1 and axes[-1].is_untouched:
         cell *= axes.pop().size
+        gaps.pop()
     mode = plan.mode
-    if mode in ("constant", "wrap"):
+    if mode in ("constant", "wrap") and not gaps[-1]:
         # These modes keep the order of elements, so neighbours that are never parted can share a wider load.
         neighbours = math.gcd(_WIDEST_UNIT // math.gcd(cell, _WIDEST_UNIT), *axes[-1])
         axes[-1] = Axis(*(field // neighbours for field in axes[-1]))
@@ -78,28 +83,37 @@ def geometry_of(plan: Plan) -> Geometry:
 
     levels = []
     origin, source_stride, out_stride = 0, cell, cell
-    for axis in reversed(axes):
+    for axis, gap in zip(reversed(axes), reversed(gaps), strict=True):
         window, period = _normalise(mode, axis)
         shift = -window.before % period if period else window.before
         shown = window.clipped()
         straight = range(shown.before, shown.before + shown.kept)
+        if gap:
+            period, straight = gap + 1, range(0)
         levels.append(Level(axis.size, shift, window.kept, period, source_stride, out_stride, straight))
         origin += window.start * source_stride
         source_stride *= axis.length
         out_stride *= axis.size
     fill_bytes = len(plan.fill) if mode == "constant" else 1
-    return Geometry(mode, origin, cell, fill_bytes, tuple(reversed(levels)), source_stride, out_stride)
+    geometry = Geometry(mode, origin, cell, fill_bytes, tuple(reversed(levels)), source_stride, out_stride)
+    if fill_bytes <= plan.width or plan.channel_axis == -1:
+        return geometry
+    planes, *inner = plan.output_shape[plan.channel_axis :]
+    return geometry._replace(fill_bytes=plan.width, plane_bytes=plan.width * math.prod(inner), planes=planes)
 
 
-def _merge_untouched(axes: tuple[Axis, ...]) -> list[Axis]:
+def _merge_untouched(plan: Plan) -> tuple[list[Axis], list[int]]:
+    """The axes that are left, and the gap of each."""
     merged: list[Axis] = []
-    for axis in axes:
+    gaps = []
+    for axis, gap in zip(plan.axes, plan.gaps or [0] * len(plan.axes), strict=True):
         if axis.is_untouched and merged and merged[-1].is_untouched:
-            length = axis.length * merged.pop().length
-            merged.append(Axis(length, 0, length, 0, length))
+            length = axis.length * merged[-1].length
+            merged[-1] = Axis(length, 0, length, 0, length)
         elif not axis.is_untouched or axis.length != 1:
             merged.append(axis)
-    return merged or [Axis(1, 0, 1, 0, 1)]
+            gaps.append(gap)
+    return (merged, gaps) if merged else ([Axis(1, 0, 1, 0, 1)], [0])
 
 
 def _normalise(mode: Mode, axis: Axis) -> tuple[Axis, int]:

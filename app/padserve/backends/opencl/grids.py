@@ -45,9 +45,10 @@ def grids_for(
     rows, stride = outermost.straight, outermost.out_stride
     inside = range(max(span.start, rows.start * stride), min(span.stop, rows.stop * stride))
     wanted = max(-(-len(inside) // repeats), least_step)
-    period = math.lcm(stride, _CACHE_LINE)
+    pattern = math.lcm(stride, geometry.plane_bytes * geometry.planes)
+    period = math.lcm(pattern, _CACHE_LINE)
     if period > wanted:  # Whole cache lines are best, but not at the cost of the repeats.
-        period = math.lcm(stride, VECTOR)
+        period = math.lcm(pattern, VECTOR)
     step = -(-wanted // period) * period
     if step >= len(inside):
         return (make_grid(bits, source, out),)

@@ -35,7 +35,7 @@ class Launcher:
         self.geometry = geometry_of(plan)
         self._programs = programs
         self._bits = programs.offset_bits(self.geometry)
-        self._table = upload_table(programs.context, [self.geometry.fields(self._bits)], self._bits, plan.fill)
+        self._table = upload_table(programs.context, [self.geometry.fields(self._bits)], self._bits, fill_table(plan))
         self._specialised = programs.specialise(self.geometry) if specialise else None
         self._least_step = programs.device.max_compute_units * _LEAST_WORK_ITEMS * VECTOR
 
@@ -61,9 +61,16 @@ def plans_that_run(plans: Sequence[Plan]) -> Sequence[Plan]:
     return plans[max((index for index, plan in enumerate(plans, 1) if not plan.output_bytes), default=0) :]
 
 
+def fill_table(plan: Plan) -> bytes:
+    """The fill with enough to spare for a load at any phase; for planes, two vectors of each one's fill."""
+    if plan.channel_axis != -1:
+        fills = np.frombuffer(plan.fill, np.uint8).reshape(-1, plan.width)
+        return np.tile(fills, 2 * VECTOR // plan.width).tobytes()
+    return plan.fill + (plan.fill[: 2 * VECTOR] * 2 * VECTOR)[: 2 * VECTOR]
+
+
 def upload_table(context: cl.Context, plans: Sequence[Sequence[int]], bits: int, fill: bytes) -> cl.Buffer:
-    """The kernel's `plans`: the structs, then the fill, aligned and with enough to spare for a load at any phase."""
+    """The kernel's `plans`: the structs, then the `fill_table`, aligned."""
     structs = np.array(plans, f"u{bits // 8}").tobytes()
-    spare = (fill[: 2 * VECTOR] * 2 * VECTOR)[: 2 * VECTOR]
-    table = structs + bytes(-len(structs) % VECTOR) + fill + spare
+    table = structs + bytes(-len(structs) % VECTOR) + fill
     return cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=table)

@@ -51,7 +51,8 @@ def _positions_read(mode: Mode, level: Level, first: int, last: int) -> range:
     """Within the window, for the output indices from `first` to `last`."""
     end = level.kept - 1
     if mode == "constant":
-        return range(max(first - level.shift, 0), min(last - level.shift, end) + 1)
+        pitch = level.period or 1
+        return range(max(-((level.shift - first) // pitch), 0), min((last - level.shift) // pitch, end) + 1)
     if mode == "edge":
         return range(min(max(first - level.shift, 0), end), min(max(last - level.shift, 0), end) + 1)
 

@@ -112,6 +112,8 @@ class JsonCodec(Codec):
         if not as_list:
             return (tensor.nbytes // 3 + 1) * 4
         width = tensor.element.numpy.itemsize
+        if tensor.element.is_complex:
+            return tensor.size * (2 * _LONGEST_NUMBER + len("[]"))
         return tensor.size * (_LONGEST_NUMBER if tensor.element.is_float else 3 * width + 3)
 
 

@@ -228,7 +228,7 @@ class MsgpackCodec(Codec):
     def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
         if not as_list and tensor.nbytes >> 32:
             raise TooLarge(f"msgpack cannot hold {tensor.nbytes} bytes of data; use the raw route")
-        return 9 * tensor.size if as_list else 0
+        return (19 if tensor.element.is_complex else 9) * tensor.size if as_list else 0
 
 
 MSGPACK = MsgpackCodec()

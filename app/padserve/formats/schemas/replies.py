@@ -10,7 +10,7 @@ from padserve.core.quantization import Quantization
 from padserve.core.schema import Schema
 
 _Pairs = list[Annotated[list[int], Field(min_length=2, max_length=2)]]
-_Stored = bool | int | float | str
+_Stored = bool | int | float | str | list[float | str]
 
 
 class Error(Schema):

@@ -7,11 +7,10 @@ from pydantic import BeforeValidator, Field, StrictStr, model_validator
 
 from padserve.backends.names import BackendChoice
 from padserve.core.batch import Collation
-from padserve.core.calculators import at_least
 from padserve.core.descriptor import Descriptor, TensorSpec, describe, infer_shape, resolve_dtype
 from padserve.core.dtypes import DType
 from padserve.core.layer import Layer, LayerFields
-from padserve.core.schema import Integer, read_as
+from padserve.core.schema import Integer, at_least, read_as
 from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.payloads import MAX_TENSORS, Payload
 
@@ -66,9 +65,11 @@ class Tensor(TensorSpec):
 
     def _shape(self, dtype: DType, fixed: list[int] | None) -> Sequence[int]:
         shape: Sequence[int] | None = self.shape
-        own: tuple[int, ...] | None = None if self.data is None else self.data.shape
+        own: tuple[int, ...] | None = None if self.data is None else self.data.layout(dtype)
         is_flat = own is None or (self.data.is_list and len(own) == 1)
         if shape is None:
+            if dtype.is_complex and fixed is None and self.data is not None and self.data.is_list:
+                raise InvalidRequest(f"shape is required for a list of {dtype.name}, whose numbers are pairs", "shape")
             shape = fixed if is_flat and fixed is not None else own
         elif fixed is not None and len(fixed) == len(shape):
             shape = [wanted if length == -1 else length for length, wanted in zip(shape, fixed, strict=True)]

@@ -16,8 +16,12 @@ _STATIC = Path(__file__).parents[2] / "playground"
 _POLICY = b"default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
 _MEDIA_TYPES = {".html": b"text/html", ".css": b"text/css", ".js": b"text/javascript", ".svg": b"image/svg+xml"}
 """Not from `mimetypes`, which goes by the host's own tables: a browser refuses a module of the wrong type."""
-_CHOICES = {b"<!--dtypes-->": DTYPES, b"<!--modes-->": MODES, b"<!--backends-->": get_args(BackendName)}
-"""The page lists what the server offers, so that an addition needs no change there."""
+_CHOICES = {
+    b"<!--dtypes-->": [name for name, dtype in DTYPES.items() if not dtype.is_complex],
+    b"<!--modes-->": MODES,
+    b"<!--backends-->": get_args(BackendName),
+}
+"""The page lists what the server offers, so that an addition needs no change there. Its grid has no complex cells."""
 _PRESELECTED = ("float32", "reflect")
 
 

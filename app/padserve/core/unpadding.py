@@ -1,0 +1,82 @@
+"""Which part of a padded tensor, perhaps enlarged or shrunk since, overlaps its content."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Annotated, Any
+
+from padserve.core.numbers import read_number
+from padserve.core.schema import Axes, Schema, for_each_axis, is_list, read_as, read_integer, read_list, resolve_axes
+from padserve.errors import InvalidRequest
+
+_LARGEST_DENOMINATOR = 1_000_000
+Pairs = list[list[int]]
+
+
+def _read_scale(value: Any) -> Fraction:
+    number = value if isinstance(value, Fraction) else read_number(value)
+    if isinstance(number, bool) or not 0 < number < math.inf:
+        raise ValueError(f"must be positive and finite, not {number}")
+    return Fraction(number).limit_denominator(_LARGEST_DENOMINATOR) if isinstance(number, float) else Fraction(number)
+
+
+def _read_scales(value: Any) -> Fraction | list[Fraction]:
+    return read_list(value, _read_scale) if is_list(value) else _read_scale(value)
+
+
+def _read_pair(value: Any) -> list[int]:
+    if not is_list(value) or len(value) != 2:
+        raise ValueError("must hold a [before, after] pair for each axis, or a list of such pairs for each item")
+    return [read_integer(value[0]), read_integer(value[1])]
+
+
+def _is_for_items(paddings: Any) -> bool:
+    first = paddings[0] if is_list(paddings) and len(paddings) else None
+    return first is not None and is_list(first) and (not len(first) or is_list(first[0]))
+
+
+def _read_paddings(value: Any) -> Pairs | list[Pairs]:
+    if _is_for_items(value):
+        return read_list(value, lambda pairs: read_list(pairs, _read_pair), None)
+    return read_list(value, _read_pair)
+
+
+class Unpadding(Schema):
+    paddings: Annotated[Any, read_as(_read_paddings, list[Any])]
+    scale: Annotated[Any, read_as(_read_scales, float | list[float])] = Fraction(1)
+    axes: Axes | None = None
+
+    @property
+    def is_for_items(self) -> bool:
+        return _is_for_items(self.paddings)
+
+    def content(self, shape: Sequence[int]) -> tuple[slice, ...]:
+        return content_of(shape, self.paddings, self.scale, self.axes)
+
+    def contents(self, shape: Sequence[int]) -> list[tuple[slice, ...]]:
+        """For each item of a batch of this shape."""
+        if tuple(shape[:1]) != (len(self.paddings),):
+            raise InvalidRequest(
+                f"paddings are for {len(self.paddings)} items, but the batch has shape {list(shape)}", "paddings"
+            )
+        return [content_of(shape[1:], pairs, self.scale, self.axes) for pairs in self.paddings]
+
+
+def content_of(
+    shape: Sequence[int], pairs: Pairs, scale: Fraction | list[Fraction], axes: Sequence[int] | None
+) -> tuple[slice, ...]:
+    if len(pairs) > len(shape) if axes is None else len(pairs) != len(axes):
+        room = f"shape {list(shape)}" if axes is None else f"axes {list(axes)}"
+        raise InvalidRequest(f"paddings has {len(pairs)} pairs for {room}", "paddings")
+    index = [slice(None)] * len(shape)
+    for axis, pair, factor in zip(
+        resolve_axes(axes, len(shape)), pairs, for_each_axis(scale, len(pairs), "scale"), strict=False
+    ):
+        before, after = [max(amount, 0) * factor.numerator // factor.denominator for amount in pair]
+        if before + after > shape[axis]:
+            raise InvalidRequest(
+                f"paddings {pair} at scale {factor} cut {before + after} from axis {axis}, which has {shape[axis]}",
+                "paddings",
+            )
+        index[axis] = slice(before, shape[axis] - after)
+    return tuple(index)

@@ -1,0 +1,134 @@
+"""Batches as people hold them, in process and through the clients, and what a DataLoader does to its callables."""
+
+import asyncio
+import multiprocessing
+import pickle
+from collections import UserDict
+from functools import partial
+
+import numpy as np
+import pytest
+
+import padserve
+
+ROWS = [
+    {"input_ids": [5, 6, 7], "labels": np.array([1, 2]), "weight": 0.5, "text": "a b", "words": ["a", "b"]},
+    UserDict({"text": "c", "input_ids": [8], "labels": np.array([3]), "weight": 2, "words": []}),
+]
+
+
+@pytest.fixture(params=["in process", "sync", "async"])
+def collate(request, server):
+    async def awaited(*arguments, **keywords):
+        async with padserve.AsyncClient(server.url) as client:
+            return await client.collate(*arguments, **keywords)
+
+    with padserve.Client(server.url) as client:
+        ways = {"in process": padserve.collate, "sync": client.collate}
+        yield ways.get(request.param, lambda *arguments, **keywords: asyncio.run(awaited(*arguments, **keywords)))
+
+
+def plain(batch):
+    return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in batch.items()}
+
+
+def test_mappings(collate):
+    keywords = {
+        "pad_value": {"labels": -100},
+        "fit": {"multiple": 4},
+        "axes": 0,
+        "mask": {"input_ids": "attention_mask"},
+    }
+    batch, paddings = collate(ROWS, **keywords, return_paddings=True)
+    assert plain(batch) == {
+        "input_ids": [[5, 6, 7, 0], [8, 0, 0, 0]],
+        "labels": [[1, 2, -100, -100], [3, -100, -100, -100]],
+        "weight": [0.5, 2],
+        "text": ["a b", "c"],
+        "words": [["a", "b"], []],
+        "attention_mask": [[1, 1, 1, 0], [1, 0, 0, 0]],
+    }
+    assert batch["attention_mask"].dtype == np.int64
+    assert paddings == {"input_ids": [[[0, 1]], [[0, 3]]], "labels": [[[0, 2]], [[0, 3]]], "weight": [[], []]}
+
+
+def test_fit_is_told_apart_by_its_own_keys(collate):
+    rows = [{"shape": [1], "x": [2]}]
+    assert plain(collate(rows, fit={"shape": 2})) == {"shape": [[1, 0]], "x": [[2, 0]]}
+    assert plain(collate(rows, fit={"shape": {"shape": 2}})) == {"shape": [[1, 0]], "x": [[2]]}
+    assert plain(collate(rows, fit={"x": {"shape": 2}}, quantization={"scale": 1, "zero_point": 9}))["x"] == [[2, 9]]
+
+
+def test_the_items_own_mask_is_kept(collate):
+    rows = [{"ids": [1, 2], "seen": [0, 1]}, {"ids": [3], "seen": [1]}]
+    batch = collate(rows, mask={"ids": "seen"}, pad_value=9, fit={"ids": {"shape": 3, "align": "end"}})
+    assert plain(batch) == {"ids": [[9, 1, 2], [9, 9, 3]], "seen": [[0, 0, 1], [0, 0, 1]]}
+
+
+@pytest.mark.parametrize(
+    ("items", "keywords", "field", "words"),
+    [
+        ([{"a": [1]}, {"b": [1]}], {}, "tensors.1", r"item 1 .*\['b'\].*\['a'\]"),
+        ([{"a": [1]}, [1]], {}, "tensors.1", "is a list"),
+        ({"a": [[1]]}, {}, "tensors", "one mapping"),
+        (ROWS, {"mask": True}, "mask", "must name its keys"),
+        (ROWS, {"mask": {"text": "m"}}, "mask", "holds text"),
+        (ROWS, {"mask": {"input_ids": "labels"}}, "mask", r"\[2, 2\].*\[2, 3\]"),
+        (ROWS, {"out": np.empty(1)}, "out", "one for each key"),
+        (ROWS, {"pad_value": {"label": 1}}, "pad_value", "names the key 'label'"),
+        (ROWS, {"fit": {"multipel": 8}}, "fit.multipel", "did you mean 'multiple'"),
+        (ROWS, {"dtype": {"weight": "int8"}}, "tensors.0", "for the key 'weight'"),
+    ],
+)
+def test_refusals(collate, items, keywords, field, words):
+    with pytest.raises(padserve.InvalidRequest, match=words) as caught:
+        collate(items, **keywords)
+    assert caught.value.field == field
+
+
+def test_an_empty_list_among_items_of_a_higher_rank(collate):
+    batch = collate([[[1, 2, 3, 4], [5, 6, 7, 8]], []], dtype="float32", axes=[0])
+    assert (batch.shape, batch[1].any()) == ((2, 2, 4), False)
+    assert collate([[], np.ones((1, 2, 3), np.int8)], axes=[0]).shape == (2, 1, 2, 3)
+
+
+def test_offsets_and_out(collate):
+    values = np.arange(1, 7)
+    for out in (np.empty((2, 3), np.int64), np.empty((2, 6), np.int64)[:, ::2], values.reshape(2, 3)):
+        batch, paddings = collate(values, offsets=[1, 2, 5], out=out, return_paddings=True)
+        assert batch is out
+        assert (out.tolist(), paddings) == ([[2, 0, 0], [3, 4, 5]], [[[0, 2]], [[0, 0]]])
+    with pytest.raises(padserve.InvalidRequest, match=r"out must be int64 of shape \(2, 3\)"):
+        collate(values, offsets=[1, 2, 5], out=np.empty((2, 4), np.int64))
+
+
+def test_the_calculators_in_process_equal_the_servers(server):
+    with padserve.Client(server.url) as client:
+        assert padserve.conv_padding([9, 8], 3, stride=2) == client.conv_padding([9, 8], 3, stride=2)
+        assert padserve.padding_calculator(27, 16, access_offset=-1) == client.padding_calculator(
+            27, 16, access_offset=-1
+        )
+        assert client.pad([1], [[2, 0]], return_paddings=True)[1] == [[2, 0]]
+
+
+def call_on_a_row(function):
+    return function(np.array([1, 2])).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_workers_can_be_handed_graphs_clients_and_partials(server, method):
+    graph = padserve.Graph([padserve.PadLayer(1, pad_value=7)])
+    with padserve.Client(server.url) as client, multiprocessing.get_context(method).Pool(1) as pool:
+        client.health()
+        functions = [
+            graph.configure([2], "int64", {"scale": 0.5}),
+            partial(client.pad, paddings=1, pad_value=7),
+            partial(padserve.pad, layers=graph.layers),
+        ]
+        assert pool.map(call_on_a_row, functions) == [[7, 1, 2, 7]] * 3
+
+
+def test_every_public_function_can_be_pickled():
+    for function in [*(getattr(padserve, name) for name in padserve.__all__), padserve.numpy.pad]:
+        assert pickle.loads(pickle.dumps(partial(function))).func is function
