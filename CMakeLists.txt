@@ -4,7 +4,7 @@ project(padserve LANGUAGES C)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS kernels/cpu/*.c kernels/cpu/python/*.c)
+file(GLOB sources CONFIGURE_DEPENDS kernels/cpu/*.c kernels/cpu/*/*.c)
 Python_add_library(_native MODULE WITH_SOABI ${sources})
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 # -O2, because at -O3 compilers vectorise and unroll loops that were shaped by hand.

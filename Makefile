@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/python/*.*)
+NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/*/*.*)
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-http bench-overload load clean
+.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-letterbox bench-http bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -37,6 +37,9 @@ bench-cpu: $(VENV)/.group-peers
 
 bench-numpy: $(VENV)/.built
 	$(BIN)/python benchmarks/drop_in.py
+
+bench-letterbox: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/letterbox.py
 
 bench-http: $(VENV)/.built
 	$(BIN)/python benchmarks/wire.py $(ARGS)

@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from padserve.api.batching import collate, pack
     from padserve.api.calculators import conv_padding, padding_calculator
     from padserve.api.graph import ConfiguredGraph, Graph, PadLayer
+    from padserve.api.letterboxing import letterbox
     from padserve.api.padding import pad, plan
     from padserve.api.tiles import tile, untile
     from padserve.api.unpadding import unpad
     from padserve.client import AsyncClient, Client
+    from padserve.core.placement import Placement
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,12 +46,14 @@ __all__ = [
     "Overloaded",
     "PadError",
     "PadLayer",
+    "Placement",
     "Timeout",
     "TooLarge",
     "Unauthorized",
     "Unreachable",
     "collate",
     "conv_padding",
+    "letterbox",
     "pack",
     "pad",
     "padding_calculator",
@@ -67,6 +71,8 @@ _HOMES = {
     "PadLayer": "api.graph",
     "collate": "api.batching",
     "conv_padding": "api.calculators",
+    "Placement": "core.placement",
+    "letterbox": "api.letterboxing",
     "pack": "api.batching",
     "pad": "api.padding",
     "padding_calculator": "api.calculators",

@@ -26,5 +26,7 @@ INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_
 
 #include "walk.h"
 
-const pad_isa pad_avx2 = {"avx2", cached, streamed};
+#include "letterbox/avx2.h"
+
+const pad_isa pad_avx2 = {"avx2", cached, streamed, letterbox};
 #endif

@@ -32,5 +32,7 @@ INLINE void end_streaming(void) { __asm__ volatile("dmb ishst" ::: "memory"); }
 
 #include "walk.h"
 
-const pad_isa pad_neon = {"neon", cached, streamed};
+#include "letterbox/neon.h"
+
+const pad_isa pad_neon = {"neon", cached, streamed, letterbox};
 #endif

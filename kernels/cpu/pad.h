@@ -81,9 +81,14 @@ typedef struct {
 /* Writes bytes [first, end) of the output to `to`, and nothing else. */
 typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end);
 
+/* Writes rows [first, end) of a letterbox's canvas, in every plane. */
+typedef struct pad_letterbox pad_letterbox;
+typedef void pad_rows_fn(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first, int64_t end);
+
 typedef struct {
     const char *name;
     pad_span_fn *cached, *streamed;
+    pad_rows_fn *letterbox;
 } pad_isa;
 
 /* program.c, shuffles.c */

@@ -33,4 +33,6 @@ INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_
 
 #include "walk.h"
 
-const pad_isa pad_portable = {"portable", cached, streamed};
+#include "letterbox/portable.h"
+
+const pad_isa pad_portable = {"portable", cached, streamed, letterbox};

@@ -102,5 +102,14 @@ def check_out(out: Any, expected: Descriptor) -> None:
     check_matches(out, expected, "out")
 
 
+def check_device_call(backend: str, out: Any, expected: Descriptor) -> None:
+    if backend not in ("auto", "opencl"):
+        raise InvalidRequest(f"a pyopencl array needs backend opencl, not {backend}", "backend")
+    if out is not None:
+        if not is_on_device(out):
+            raise InvalidRequest("out must be a pyopencl array, as the tensor is", "out")
+        check_matches(out, expected, "out")
+
+
 def allocate(tensor: Descriptor) -> Array:
     return np.empty(tensor.shape, tensor.element.numpy)

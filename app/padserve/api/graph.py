@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from padserve import _native
-from padserve.api.arrays import allocate, check_matches, check_out, is_on_device, to_array, to_quantization
+from padserve.api.arrays import (
+    allocate,
+    check_device_call,
+    check_matches,
+    check_out,
+    is_on_device,
+    to_array,
+    to_quantization,
+)
 from padserve.api.keywords import BackendOptions, named_arguments
 from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs, QuantizationLike, Value, Values
 from padserve.backends.base import Backend, Kernel, Kernels
@@ -123,13 +131,8 @@ class ConfiguredGraph(_native.Runner):
         return self._kernels.on(backend)
 
     def _run_on_device(self, tensor: Any, out: Any) -> Any:
-        if self._options.backend not in ("auto", "opencl"):
-            raise InvalidRequest(f"a pyopencl array needs backend opencl, not {self._options.backend}", "backend")
+        check_device_call(self._options.backend, out, self.output)
         check_matches(tensor, self.input, "tensor")
-        if out is not None:
-            if not is_on_device(out):
-                raise InvalidRequest("out must be a pyopencl array, as the tensor is", "out")
-            check_matches(out, self.output, "out")
         if self._on_device is None:
             with LOADING:
                 from padserve.backends.opencl import prepare_on_device

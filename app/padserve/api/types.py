@@ -97,6 +97,28 @@ NoMask = Literal[False] | None
 Collated = Array | dict[str, Any] | tuple[Any, ...]
 
 
+File = bytes | bytearray | memoryview
+Pixels = np.ndarray[Any, np.dtype[Any]]
+Pictures = list[Pixels] | list[bytes] | list[Pixels | bytes] | tuple[Pixels | bytes, ...]
+PerChannel = float | Sequence[float] | Array
+
+
+class LetterboxKeywords(TypedDict, total=False):
+    upscale: bool | None
+    multiple: Axes | None
+    align: str | None
+    pad_value: PerChannel | None
+    reverse_channels: bool | None
+    layout: str | None
+    dtype: DTypeName | None
+    quantization: QuantizationLike | None
+    mean: PerChannel | None
+    std: PerChannel | None
+    draft: bool | None
+    backend: str | None
+    threads: int | None
+
+
 class TensorFields(TypedDict):
     dtype: str
     shape: list[int]

@@ -10,6 +10,7 @@ from padserve.backends.names import RealBackend
 from padserve.backends.progress import step
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan, Plan
+from padserve.core.resampling import LetterboxPlan
 
 Kernel = Callable[[Memory, Memory], None]
 """`kernel(source, out)` writes every byte of `out`, and returns once it has. Neither overlaps the other.
@@ -27,6 +28,10 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         """A kernel for the plans in order. Quick, unless `specialise` allows a build for these very plans."""
+
+    @abstractmethod
+    def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
+        """A kernel whose source is a picture's pixels."""
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         """Pad each item into its slot of `out`."""
@@ -54,14 +59,17 @@ def chain(plans: Sequence[Plan], kernels: Sequence[Kernel]) -> Kernel:
 
 
 class Kernels:
-    """Some plans, and their kernel for the backend that last ran them."""
+    """Some plans of pads, or that of a letterbox, and the kernel for the backend that last ran them."""
 
-    def __init__(self, plans: Sequence[Plan], specialise: bool = False) -> None:
+    def __init__(self, plans: Sequence[Plan] | LetterboxPlan, specialise: bool = False) -> None:
         self._plans, self._specialise = plans, specialise
         self._last: tuple[Backend, Kernel] | None = None
 
     def on(self, backend: Backend) -> Kernel:
         last = self._last
         if last is None or last[0] is not backend:
-            self._last = last = backend, backend.prepare(self._plans, self._specialise)
+            if isinstance(self._plans, LetterboxPlan):
+                self._last = last = backend, backend.prepare_letterbox(self._plans)
+            else:
+                self._last = last = backend, backend.prepare(self._plans, self._specialise)
         return last[1]

@@ -6,6 +6,7 @@ from padserve import _native
 from padserve.backends.base import Backend, Kernel, chain
 from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
+from padserve.core.resampling import LetterboxPlan
 from padserve.errors import BackendUnavailable
 
 
@@ -27,6 +28,9 @@ class CpuBackend(Backend):
             for p in plans
         ]
         return chain(plans, kernels)
+
+    def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
+        return _native.LetterboxKernel(*plan, self.device, self.threads)
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         width, mode, fill, axes, channel_axis = batch

@@ -10,6 +10,7 @@ from padserve.backends.progress import step
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import Axis, Mode, Plan, mirror_of, opaque_dtype
+from padserve.core.resampling import FRACTION_BITS, LEVELS, LetterboxPlan, blend, taps
 
 _BLOCK = 1 << 18
 """Output elements gathered at once, which bounds the index arrays."""
@@ -22,6 +23,9 @@ class ReferenceBackend(Backend):
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
         return chain(plans, [partial(_pad, plan) for plan in plans])
+
+    def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
+        return partial(_letterbox, plan)
 
 
 def _words(memory: Memory, plan: Plan, shape: tuple[int, ...]) -> Array:
@@ -68,3 +72,26 @@ def _source_indices(mode: Mode, axis: Axis) -> Array:
     position = position.clip(0, axis.kept - 1)
     position += axis.start
     return position
+
+
+def _letterbox(plan: LetterboxPlan, input_memory: Memory, output_memory: Memory) -> None:
+    pixels = input_memory if isinstance(input_memory, np.ndarray) else as_bytes(input_memory)
+    pixels = pixels.reshape(*plan.source, plan.channels)
+    table = np.frombuffer(plan.table, opaque_dtype(plan.width)).reshape(plan.channels, LEVELS)
+    out = as_bytes(output_memory).view(table.dtype)
+    out = np.moveaxis(out.reshape(-1, *plan.canvas), 0, -1) if plan.planar else out.reshape(*plan.canvas, -1)
+    channels = np.arange(plan.channels)
+    out[...] = table[channels, list(plan.border)]
+    order = np.array([2, 1, 0, 3][: plan.channels]) if plan.reversed else channels
+    (rows, down), (columns, across) = map(taps, plan.source, plan.scaled)
+
+    def along_x(rows: Array) -> Array:
+        left, right = (pixels[np.ix_(rows, at, order)].astype(np.int64) for at in (columns, columns + (across > 0)))
+        return blend(left << FRACTION_BITS, right << FRACTION_BITS, across[:, None])
+
+    (top, left), count = plan.corner, max(1, _BLOCK // plan.scaled[1] // plan.channels)
+    content = out[top : top + plan.scaled[0], left : left + plan.scaled[1]]
+    for band in (slice(first, first + count) for first in range(0, plan.scaled[0], count)):
+        blended = blend(along_x(rows[band]), along_x(rows[band] + (down[band] > 0)), down[band, None, None])
+        content[band] = table[channels, blended + (1 << FRACTION_BITS - 1) >> FRACTION_BITS]
+        step()

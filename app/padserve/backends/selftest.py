@@ -4,21 +4,29 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from padserve.backends.base import Backend
+from padserve.backends.base import Backend, Kernels
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.plan import MODES, Axis, Plan
+from padserve.core.resampling import LEVELS, LetterboxPlan
 from padserve.errors import BackendFailed
 
 
 def self_test(backend: Backend) -> None:
-    """Raises unless the backend equals the reference in every mode and element width."""
+    """Raises unless the backend equals the reference in every mode and element width, and in a letterbox."""
     for plan in _plans():
-        source = (np.arange(plan.input_bytes) % 251).astype(np.uint8)
-        expected, actual = np.zeros(plan.output_bytes, np.uint8), np.full(plan.output_bytes, 255, np.uint8)
-        ReferenceBackend().prepare([plan])(source, expected)
-        backend.prepare([plan])(source, actual)
-        if not np.array_equal(expected, actual):
-            raise BackendFailed(f"the self-test gave wrong bytes in {plan.mode} mode for {plan.width}-byte elements")
+        _compare(backend, Kernels([plan]), plan, f"in {plan.mode} mode for {plan.width}-byte elements")
+    table = np.arange(3 * LEVELS, dtype=np.uint16).tobytes()
+    letterbox = LetterboxPlan((7, 45), (3, 19), (5, 21), (1, 1), 3, 2, True, True, table, b"", b"rgb")
+    _compare(backend, Kernels(letterbox), letterbox, "in a letterbox")
+
+
+def _compare(backend: Backend, kernels: Kernels, plan: Plan | LetterboxPlan, case: str) -> None:
+    source = (np.arange(plan.input_bytes) % 251).astype(np.uint8)
+    expected, actual = np.zeros(plan.output_bytes, np.uint8), np.full(plan.output_bytes, 255, np.uint8)
+    kernels.on(ReferenceBackend())(source, expected)
+    kernels.on(backend)(source, actual)
+    if not np.array_equal(expected, actual):
+        raise BackendFailed(f"the self-test gave wrong bytes {case}")
 
 
 def _plans() -> Iterator[Plan]:

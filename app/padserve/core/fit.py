@@ -18,6 +18,7 @@ _Lengths = TypeVar("_Lengths", int, Array)
 _SIZES = frozenset({"shape", "min_shape", "multiple", "remainder", "buckets", "max_shape"})
 _MOST_BUCKETS = 4096
 _side = choice(Side, {"centre": "center"})
+Alignment = Annotated[Side, _side]
 
 
 def _demand(least: int) -> Any:
@@ -59,7 +60,7 @@ class Fit(Schema):
     remainder: Annotated[Demand, _demand(0)] | None = None
     buckets: Annotated[list[int], read_as(_read_buckets, list[int])] | None = None
     max_shape: Annotated[Demand, _demand(0)] | None = None
-    align: Annotated[Side, _side] = "start"
+    align: Alignment = "start"
     crop: Annotated[Side | bool, read_as(_read_crop, Side | bool)] = False
 
     @property

@@ -6,10 +6,12 @@ from difflib import get_close_matches
 from padserve.errors import InvalidRequest
 
 _ELSEWHERE = {
-    "pad_value": ("constant_values", "constant_value", "value", "padding_value", "fill", "fill_value", "cval"),
+    "pad_value": ("constant_values", "constant_value", "value", "padding_value", "fill", "fill_value", "cval", "color"),
     "paddings": ("pad_width", "pads", "pad"),
     "mode": ("padding_mode", "border_mode", "pad_mode"),
     "axes": ("axis", "dims", "dim"),
+    "size": ("new_shape", "imgsz"),
+    "upscale": ("scaleup",),
     "dtype": ("datatype", "type"),
 }
 """Other libraries' names for our keys."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from padserve.core.dtypes import DType
+from padserve.core.dtypes import Array, DType
 from padserve.core.numbers import Number, read_number
 from padserve.core.schema import Integer, Schema, is_list, read_as, read_list
 from padserve.errors import InvalidRequest
@@ -83,3 +83,13 @@ class Quantization(Schema):
         low, high = dtype.bounds
         rounded = steps if math.isinf(steps) else int(math.copysign(math.floor(abs(steps) + 0.5), steps))
         return int(max(low, min(rounded + self.zero_point, high)))
+
+
+def quantize_all(reals: Array, scale: float, zero_point: int, dtype: DType) -> Array:
+    """As `Quantization.quantize`, for float32 numbers and a type of at most 32 bits."""
+    with np.errstate(all="ignore"):
+        steps = (reals / _to_float32(scale)).astype(np.float64)
+    if np.isnan(steps).any():
+        raise InvalidRequest(f"the values cannot be divided by scale {scale} in float32", "quantization.scale")
+    rounded: Array = np.copysign(np.floor(np.abs(steps) + 0.5), steps) + zero_point
+    return rounded.clip(*dtype.bounds).astype(dtype.numpy)

@@ -35,7 +35,7 @@ typedef struct {
     Py_buffer buffer;
 } memory;
 
-extern PyTypeObject KernelType, RunnerType;
+extern PyTypeObject KernelType, LetterboxKernelType, RunnerType;
 
 int open_memory(PyObject *object, memory *found, bool writable);
 int open_input(PyObject *object, memory *found, pad_plan *plan);

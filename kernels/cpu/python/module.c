@@ -103,6 +103,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "padserve._nat
 PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &KernelType) || PyModule_AddType(module, &RunnerType))) Py_CLEAR(module);
+    PyTypeObject *types[] = {&KernelType, &LetterboxKernelType, &RunnerType, NULL};
+    for (PyTypeObject **type = types; module && *type; type++)
+        if (PyModule_AddType(module, *type)) Py_CLEAR(module);
     return module;
 }

@@ -27,12 +27,12 @@ def prepare_on_device(plans: Sequence[Plan], output_shape: tuple[int, ...], spec
 
     @lru_cache(_KEPT_CONTEXTS)
     def chain_for(context: cl.Context, device: cl.Device) -> list[Launcher]:
-        return [Launcher(_programs_for(context, device), plan, specialise) for plan in plans]
+        return [Launcher(programs_for(context, device), plan, specialise) for plan in plans]
 
     def run(source: DeviceArray, out: DeviceArray | None) -> DeviceArray:
-        queue = _queue_for(source, out)
+        queue = queue_for(source, out)
         if out is None:
-            _check_fits(queue.device, plans[-1].output_bytes if plans else 0)
+            check_fits(queue.device, plans[-1].output_bytes if plans else 0)
             out = DeviceArray(queue, output_shape, source.dtype, allocator=source.allocator)
         if plans:
             _enqueue(queue, chain_for(queue.context, queue.device), source, out)
@@ -42,7 +42,7 @@ def prepare_on_device(plans: Sequence[Plan], output_shape: tuple[int, ...], spec
 
 
 @lru_cache(_KEPT_CONTEXTS)
-def _programs_for(context: cl.Context, device: cl.Device) -> Programs:
+def programs_for(context: cl.Context, device: cl.Device) -> Programs:
     return Programs(context, device)
 
 
@@ -53,7 +53,7 @@ def _enqueue(queue: cl.CommandQueue, chain: Sequence[Launcher], source: DeviceAr
             target = _region(out)
         else:
             size = launcher.geometry.output_bytes
-            _check_fits(queue.device, size)
+            check_fits(queue.device, size)
             target = Region(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), Extent(range(size)))
         events = [launcher.enqueue(queue, region, target, events)]
         region = target
@@ -67,9 +67,9 @@ def _region(array: DeviceArray) -> Region:
     return Region(memory, Extent(range(array.nbytes), array.offset), _host_address(memory))
 
 
-def _queue_for(source: DeviceArray, out: DeviceArray | None) -> cl.CommandQueue:
+def queue_for(source: DeviceArray, out: DeviceArray | None, may_be_strided: bool = False) -> cl.CommandQueue:
     """Refuses what the kernel cannot take."""
-    for name, array in (("the input", source), ("out", out)):
+    for name, array in (("the input", None if may_be_strided else source), ("out", out)):
         if array is not None and array.size and not array.flags.c_contiguous:
             raise InvalidRequest(f"on a device, {name} must be C-contiguous, but its strides are {array.strides}")
     if out is not None and out.context != source.context:
@@ -83,8 +83,12 @@ def _queue_for(source: DeviceArray, out: DeviceArray | None) -> cl.CommandQueue:
 
 
 def _overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    """The first may be strided."""
     (first_owner, first_start), (second_owner, second_start) = _place(first), _place(second)
-    return first_owner == second_owner and -first.nbytes < first_start - second_start < second.nbytes
+    reaches = [(length - 1) * stride for length, stride in zip(first.shape, first.strides, strict=True)]
+    low = first_start + sum(min(reach, 0) for reach in reaches)
+    high = first_start + sum(max(reach, 0) for reach in reaches) + first.dtype.itemsize
+    return bool(first_owner == second_owner and low < second_start + second.nbytes and second_start < high)
 
 
 def _place(array: DeviceArray) -> tuple[int, int]:
@@ -105,7 +109,7 @@ def _host_address(memory: Any) -> int:
     return 0
 
 
-def _check_fits(device: cl.Device, size: int) -> None:
+def check_fits(device: cl.Device, size: int) -> None:
     if size > device.max_mem_alloc_size:
         raise TooLarge(
             f"an output of {size} bytes is past the {device.max_mem_alloc_size} bytes that {device.name.strip()} "

@@ -11,11 +11,13 @@ from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.geometry import geometry_of
 from padserve.backends.opencl.lanes import Lanes
 from padserve.backends.opencl.launch import Launcher, fill_table, plans_that_run
+from padserve.backends.opencl.letterboxes import letterbox_on_host
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
 from padserve.backends.processors import cpus_on_offer
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan, Plan
+from padserve.core.resampling import LetterboxPlan
 from padserve.errors import InvalidRequest
 
 _STAGED_LANES, _STAGED_SLAB_BYTES = 3, 20 << 20
@@ -56,6 +58,9 @@ class OpenCLBackend(Backend):
                 del source, out  # An error's traceback holds this frame, and would keep the buffers alive.
 
         return kernel
+
+    def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
+        return partial(guarded, letterbox_on_host, self._programs, plan)
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         try:

@@ -42,5 +42,5 @@ def start_group(
     slot = geometries[0].output_bytes
     buffers = (lane.scratch(0), lane.scratch(1), upload_table(programs.context, plans, 32, fill))
     grid = make_grid(32, Extent(range(used)), Extent(range(slot)))
-    programs.general(32).enqueue(lane.queue, buffers, grid, plans=len(group))
+    programs.general(32).launch(lane.queue, buffers, *grid, len(group))
     lane.start_download(1, out[group.start * slot : group.stop * slot])

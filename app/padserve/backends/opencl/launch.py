@@ -45,7 +45,7 @@ class Launcher:
         program = self._program_for(source, out)
         buffers = (source.buffer or self._table, out.buffer or self._table, self._table)
         for grid in grids_for(self.geometry, self._bits, source.extent, out.extent, program.repeats, self._least_step):
-            event = program.enqueue(queue, buffers, grid, wait_for)
+            event = program.launch(queue, buffers, *grid, 1, wait_for)
             wait_for = [event]
         return event
 

@@ -1,4 +1,4 @@
-"""Builds of the kernel for one device: a general one, and some for single shapes."""
+"""Builds for one device: the general pad, pads for single shapes, and the letterbox."""
 
 import threading
 from collections import OrderedDict
@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from padserve.backends.opencl.faults import shorten
 from padserve.backends.opencl.geometry import Geometry
-from padserve.backends.opencl.grids import Extent, Grid, make_grid
+from padserve.backends.opencl.grids import Extent, make_grid
 from padserve.errors import BackendFailed, TooLarge
 
 _GROUP_SIZE = 128
@@ -23,8 +23,40 @@ _NARROW_LIMIT = (1 << 32) - (1 << 16)
 """Leaves room for the last work-group, which reaches past the end."""
 
 
-class Program:
-    """One built kernel, which any thread may launch."""
+class Build:
+    """One built kernel, which any thread may launch. It takes three buffers and one argument by value."""
+
+    def __init__(self, context: cl.Context, device: cl.Device, name: str, source: str) -> None:
+        program = _build(context, device, source)
+        # There is a kernel object for each mix of buffers and shared virtual memory as the source and the output. Once
+        # an argument has been the latter, NVIDIA's driver refuses a launch with a buffer in its place.
+        self._kernels = {kinds: cl.Kernel(program, name) for kinds in product((False, True), repeat=2)}
+        self._lock = threading.Lock()
+        limit = self._kernels[False, False].get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self._group_size = min(_GROUP_SIZE, limit, device.max_work_item_sizes[0])
+
+    def launch(
+        self,
+        queue: cl.CommandQueue,
+        buffers: tuple[cl.Buffer, cl.Buffer, cl.Buffer],
+        argument: bytes,
+        work_items: int,
+        count: int = 1,
+        wait_for: Sequence[cl.Event] | None = None,
+    ) -> cl.Event:
+        kernel = self._kernels[isinstance(buffers[0], cl.SVMPointer), isinstance(buffers[1], cl.SVMPointer)]
+        group = self._group_size
+        shape = (-(-work_items // group) * group, count)
+        with self._lock:  # The arguments belong to the kernel object until it is enqueued.
+            kernel.set_arg(0, buffers[0])
+            kernel.set_arg(1, buffers[1])
+            kernel.set_arg(2, buffers[2])
+            kernel.set_arg(3, argument)
+            return cl.enqueue_nd_range_kernel(queue, kernel, shape, (group, 1), None, wait_for)
+
+
+class Program(Build):
+    """The pad kernel: for any plan, or for one geometry."""
 
     def __init__(self, context: cl.Context, device: cl.Device, bits: int, geometry: Geometry | None = None) -> None:
         self.unit = geometry.unit if geometry else 1
@@ -36,39 +68,15 @@ class Program:
             definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.fields(bits))
             definitions["RANK"] = str(len(geometry.levels))
         source = "".join(f"#define {name} {value}\n" for name, value in definitions.items()) + _source()
-        program = _build(context, device, source)
-        # By whether the source and the output are shared virtual memory. Once an argument has been that, NVIDIA's
-        # driver refuses a launch with a buffer in its place.
-        self._kernels = {kinds: cl.Kernel(program, "pad") for kinds in product((False, True), repeat=2)}
-        self._lock = threading.Lock()
-        limit = self._kernels[False, False].get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        self._group_size = min(_GROUP_SIZE, limit, device.max_work_item_sizes[0])
+        super().__init__(context, device, "pad", source)
         self._warm_up(cl.CommandQueue(context, device), bits)
-
-    def enqueue(
-        self,
-        queue: cl.CommandQueue,
-        buffers: tuple[cl.Buffer, cl.Buffer, cl.Buffer],
-        grid: Grid,
-        wait_for: Sequence[cl.Event] | None = None,
-        plans: int = 1,
-    ) -> cl.Event:
-        kernel = self._kernels[isinstance(buffers[0], cl.SVMPointer), isinstance(buffers[1], cl.SVMPointer)]
-        group = self._group_size
-        shape = (-(-grid.work_items // group) * group, plans)
-        with self._lock:  # The arguments belong to the kernel object until it is enqueued.
-            kernel.set_arg(0, buffers[0])
-            kernel.set_arg(1, buffers[1])
-            kernel.set_arg(2, buffers[2])
-            kernel.set_arg(3, grid.argument)
-            return cl.enqueue_nd_range_kernel(queue, kernel, shape, (group, 1), None, wait_for)
 
     def _warm_up(self, queue: cl.CommandQueue, bits: int) -> None:
         """Some drivers finish compiling at the first launch. PoCL would do so again for a grid past 65,535 items."""
         source, out, table = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1024) for _ in range(3))
         nothing = make_grid(bits, Extent(range(0)), Extent(range(0)))
         work_items = 1 << 16 if _is_cpu(queue.device) else 1
-        self.enqueue(queue, (source, out, table), nothing._replace(work_items=work_items)).wait()
+        self.launch(queue, (source, out, table), nothing.argument, work_items).wait()
 
 
 class Programs:
@@ -79,6 +87,7 @@ class Programs:
         # On a CPU, a build would take the cores that the calls need.
         self._background = not device.type & cl.device_type.CPU if background is None else background
         self._general: dict[int, Program] = {}
+        self._letterboxes: dict[int, Build] = {}
         self._general_lock = threading.Lock()
         self._lock = threading.Lock()
         self._specialised: OrderedDict[Geometry, Program] = OrderedDict()
@@ -102,6 +111,12 @@ class Programs:
                 if bits not in self._general:
                     self._general[bits] = Program(self.context, self.device, bits)
         return self._general[bits]
+
+    def letterbox(self, bits: int) -> Build:
+        if bits not in self._letterboxes:
+            source = f"#define WIDE {int(bits == 64)}\n{_source(['letterbox.cl'])}"
+            self._letterboxes[bits] = Build(self.context, self.device, "letterbox", source)
+        return self._letterboxes[bits]
 
     def specialise(self, geometry: Geometry) -> Program:
         """Waits for the build, if there is none yet."""
@@ -150,6 +165,6 @@ def _is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
 
 
-def _source() -> str:
+def _source(names: Sequence[str] = ("locate.cl", "pad.cl")) -> str:
     folder = files("padserve") / "opencl_kernels"
-    return "".join((folder / name).read_text("utf-8") for name in ("locate.cl", "pad.cl"))
+    return "".join((folder / name).read_text("utf-8") for name in names)

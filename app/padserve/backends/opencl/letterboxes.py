@@ -1,0 +1,90 @@
+"""Letterboxes on a device: of pixels on the host, and of arrays that are there already."""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array as DeviceArray
+
+from padserve.backends.opencl.arrays import check_fits, programs_for, queue_for
+from padserve.backends.opencl.faults import guarded
+from padserve.backends.opencl.programs import Programs
+from padserve.core.descriptor import Descriptor
+from padserve.core.memory import Memory, as_bytes
+from padserve.core.resampling import LetterboxPlan, taps
+from padserve.errors import InvalidRequest, TooLarge
+
+_LARGEST_BYTES = (1 << 31) - (1 << 16)
+
+
+def letterbox_on_host(programs: Programs, plan: LetterboxPlan, source: Memory, out: Memory) -> None:
+    context, pixels, result = programs.context, as_bytes(source), as_bytes(out)
+    check_fits(programs.device, max(pixels.size, result.size))
+    table = _table(context, plan, (plan.source[1] * plan.channels, plan.channels, 1))
+    there = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=pixels)
+    canvas, queue = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.size), cl.CommandQueue(context)
+    programs.letterbox(32).launch(queue, (there, canvas, table), _offsets(32, 0, 0, 0), _pixels(plan))
+    cl.enqueue_copy(queue, result, canvas)
+
+
+def letterbox_on_device(
+    plans: Sequence[LetterboxPlan], pictures: Sequence[DeviceArray], output: Descriptor, out: DeviceArray | None
+) -> DeviceArray:
+    """Enqueues the work, and returns the output. A picture of rank 4 is many of one size, which take one launch."""
+    return guarded(_enqueue, plans, pictures, output, out)
+
+
+def _enqueue(
+    plans: Sequence[LetterboxPlan], pictures: Sequence[DeviceArray], output: Descriptor, out: DeviceArray | None
+) -> DeviceArray:
+    queue = queue_for(pictures[0], out, may_be_strided=True)
+    context = queue.context
+    for picture in pictures[1:]:
+        if picture.context != context:
+            raise InvalidRequest("the pictures belong to different OpenCL contexts", "picture")
+        if out is not None:
+            queue_for(picture, out, may_be_strided=True)
+    if out is None:
+        check_fits(queue.device, output.nbytes)
+        out = DeviceArray(queue, output.shape, output.element.numpy, allocator=pictures[0].allocator)
+    programs, out_offset = programs_for(context, queue.device), out.offset
+    events = list(out.events)
+    for plan, picture in zip(plans, pictures, strict=True):
+        count, step, *strides = (picture.shape[0], *picture.strides) if picture.ndim == 4 else (1, 0, *picture.strides)
+        if step < 0:
+            raise InvalidRequest("on a device, the pictures of a batch must lie in rising order", "picture")
+        end = out_offset + count * plan.output_bytes
+        bits = 32 if max(end, picture.offset + count * step) < _LARGEST_BYTES else 64
+        buffers: Any = (picture.base_data, out.base_data, _table(context, plan, (*strides, 0)[:3]))
+        arguments = _offsets(bits, picture.offset, step, out_offset)
+        events = [
+            programs.letterbox(bits).launch(queue, buffers, arguments, _pixels(plan), count, events + picture.events)
+        ]
+        out_offset = end
+    out.add_event(events[0])
+    return out
+
+
+def _pixels(plan: LetterboxPlan) -> int:
+    return plan.canvas[0] * plan.canvas[1]
+
+
+def _offsets(bits: int, *offsets: int) -> bytes:
+    return struct.pack("<4Q" if bits == 64 else "<4I", *offsets, 0)
+
+
+@lru_cache(64)
+def _table(context: cl.Context, plan: LetterboxPlan, strides: tuple[int, ...]) -> cl.Buffer:
+    """The struct `Letterbox` of letterbox.cl, and what lies behind it."""
+    span = sum(abs(stride) * length for stride, length in zip(strides, (*plan.source, plan.channels), strict=True))
+    if (size := max(span // 2, plan.input_bytes, plan.output_bytes)) > _LARGEST_BYTES // 2:
+        raise TooLarge(f"a picture or a canvas of {size} bytes is past the limit of 1 GiB for a letterbox on a device")
+    style = [plan.channels, plan.width, plan.planar, plan.reversed, *strides, *plan.border.ljust(4)]
+    each_tap = [np.stack(axis, axis=1).ravel() for axis in map(taps, plan.source, plan.scaled)]
+    fields = np.concatenate([[*plan.scaled, *plan.canvas, *plan.corner, *style], *each_tap]).astype(np.int32)
+    return cl.Buffer(
+        context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=fields.tobytes() + plan.table
+    )
