@@ -83,7 +83,8 @@ typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8
 
 /* Writes rows [first, end) of a letterbox's canvas, in every plane. */
 typedef struct pad_letterbox pad_letterbox;
-typedef void pad_rows_fn(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first, int64_t end);
+typedef void pad_rows_fn(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first,
+                         int64_t end);
 
 typedef struct {
     const char *name;

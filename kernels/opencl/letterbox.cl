@@ -2,8 +2,10 @@
 
 // The host defines WIDE, as 1 where a buffer needs offsets of 64 bits. One picture and one canvas never do.
 #if WIDE
+typedef ulong offset;
 typedef ulong4 offset4;
 #else
+typedef uint offset;
 typedef uint4 offset4;
 #endif
 
@@ -39,8 +41,9 @@ kernel void letterbox(global const uchar* restrict source, global uchar* restric
     uint pixel = get_global_id(0), pixels = plan->height * plan->width;
     if (pixel >= pixels) return;
     int channels = plan->channels, bytes = plan->element_bytes;
-    source += offsets.x + get_global_id(1) * offsets.y;
-    out += offsets.z + get_global_id(1) * (pixels * channels * bytes);
+    offset picture = get_global_id(1);
+    source += offsets.x + picture * offsets.y;
+    out += offsets.z + picture * (pixels * channels * bytes);
     global const Tap* taps = (global const Tap*)(plan + 1);
     global const uchar* table = (global const uchar*)(taps + plan->scaled_height + plan->scaled_width);
 
@@ -54,8 +57,10 @@ kernel void letterbox(global const uchar* restrict source, global uchar* restric
             global const uchar* corner = source + (row.index * plan->row_stride + column.index * plan->pixel_stride +
                                                    source_channel * plan->channel_stride);
             level = blend_along_row(corner, plan->pixel_stride, column.weight);
-            if (row.weight)
-                level = blend(level, blend_along_row(corner + plan->row_stride, plan->pixel_stride, column.weight), row.weight);
+            if (row.weight) {
+                int below = blend_along_row(corner + plan->row_stride, plan->pixel_stride, column.weight);
+                level = blend(level, below, row.weight);
+            }
             level = (level + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
         }
         uint at = plan->planar ? channel * pixels + pixel : pixel * channels + channel, entry = 256 * channel + level;

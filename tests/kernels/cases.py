@@ -80,26 +80,34 @@ def _encode(plan, source, generator):
 
 
 def build_driver(compiler, target, *flags):
-    sources = [ROOT / "tests/kernels/driver.c", *(ROOT / "kernels/cpu").glob("*.c")]
+    sources = [ROOT / "tests/kernels/driver.c", *ROOT.glob("kernels/cpu/*.c"), *ROOT.glob("kernels/cpu/letterbox/*.c")]
     warnings = ["-Wall", "-Wextra", "-Werror"]
     subprocess.run(
         [compiler, *warnings, *flags, f"-I{ROOT}/kernels/cpu", "-pthread", *sources, "-o", target], check=True
     )
 
 
-def compare_with_reference(command, plans):
-    """For each instruction set, the plans that it got wrong."""
+def run_driver(command, cases, *options):
+    """A case is a name, the driver's input and the right output. For each instruction set, the names of its misses."""
     names = subprocess.run([*command, "--list"], capture_output=True, check=True, text=True).stdout.split()
-    generator, sources = random.Random(2), [random_input(plan, seed) for seed, plan in enumerate(plans)]
-    cases = b"".join(_encode(plan, source, generator) for plan, source in zip(plans, sources, strict=True))
-    run = subprocess.run(command, input=cases, capture_output=True, check=False)
+    run = subprocess.run(
+        [*command, *options], input=b"".join(case[1] for case in cases), capture_output=True, check=False
+    )
     assert run.returncode == 0, f"the driver ended with {run.returncode}: {run.stderr.decode()[:4000]}"
     wrong, position = {name: [] for name in names}, 0
-    for plan, source in zip(plans, sources, strict=True):
-        expected = bytearray(plan.output_bytes)
-        ReferenceBackend().prepare([plan])(source, memoryview(expected))
+    for case, _, expected in cases:
         for name in names:
             if run.stdout[position : position + len(expected)] != expected:
-                wrong[name].append(plan)
+                wrong[name].append(case)
             position += len(expected)
     return wrong
+
+
+def compare_with_reference(command, plans):
+    """For each instruction set, the plans that it got wrong."""
+    generator, cases = random.Random(2), []
+    for seed, plan in enumerate(plans):
+        source, expected = random_input(plan, seed), bytearray(plan.output_bytes)
+        ReferenceBackend().prepare([plan])(source, memoryview(expected))
+        cases.append((plan, _encode(plan, source, generator), expected))
+    return run_driver(command, cases)

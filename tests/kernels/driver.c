@@ -1,12 +1,13 @@
-/* Runs the kernels with no Python, for sanitizers and emulators. Cases come on stdin, as cases.py writes them; each
- * instruction set's output goes to stdout. Buffers are exact, so that one byte too far is a crash. */
+/* Runs the kernels with no Python, for sanitizers and emulators. Cases come on stdin, as cases.py or letterboxes.py
+ * writes them; each instruction set's output goes to stdout. Buffers are exact, so one byte too far is a crash. */
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "pad.h"
+#include "letterbox/letterbox.h"
 
 typedef struct {
     uint8_t *base, *data;
@@ -36,11 +37,7 @@ static void read_exactly(void *to, int64_t bytes) {
     if (fread(to, 1, (size_t)bytes, stdin) != (size_t)bytes) abort();
 }
 
-int main(int count, char **arguments) {
-    if (count > 1 && !strcmp(arguments[1], "--list")) {
-        for (int index = 0; pad_isa_at(index); index++) puts(pad_isa_at(index)->name);
-        return 0;
-    }
+static void run_pads(void) {
     struct {
         int64_t width, mode, fill_bytes, rank, threads, streamed, shift, input_bytes, input_offset, after_channels;
     } head;
@@ -52,7 +49,6 @@ int main(int count, char **arguments) {
         read_exactly(fill.data, head.fill_bytes);
         read_exactly(input.data, head.input_bytes);
         pad_stream_bytes = head.streamed ? 1 : INT64_MAX;
-        pad_thread_bytes = 64;
 
         pad_program program;
         pad_compile(&program, &plan);
@@ -66,5 +62,43 @@ int main(int count, char **arguments) {
         pad_release(&program);
         release(fill), release(input);
     }
+}
+
+static void run_letterboxes(void) {
+    struct {
+        int64_t threads, shift, input_bytes, input_offset;
+    } head;
+    while (fread(&head, sizeof head, 1, stdin)) {
+        pad_letterbox_plan plan;
+        read_exactly(&plan, offsetof(pad_letterbox_plan, bias) + sizeof plan.bias);
+        const int64_t table_bytes = plan.channels * PAD_LEVELS * plan.width;
+        const int64_t output_bytes = plan.canvas[0] * plan.canvas[1] * plan.channels * plan.width;
+        buffer table = allocate(table_bytes, 1), input = allocate(head.input_bytes, head.shift);
+        read_exactly(table.data, table_bytes);
+        read_exactly(input.data, head.input_bytes);
+        plan.table = table.data;
+
+        pad_letterbox program;
+        if (!pad_compile_letterbox(&program, &plan)) abort();
+        const uint8_t *pixels = input.data + head.input_offset;
+        for (int index = 0; pad_isa_at(index); index++) {
+            buffer output = allocate(output_bytes, head.shift * 3 % 64);
+            memset(output.data, 0x5A, (size_t)output_bytes);
+            pad_run_letterbox(&program, pad_isa_at(index), pixels, output.data, (int)head.threads);
+            fwrite(output.data, 1, (size_t)output_bytes, stdout);
+            release(output);
+        }
+        pad_release_letterbox(&program);
+        release(table), release(input);
+    }
+}
+
+int main(int count, char **arguments) {
+    const char *option = count > 1 ? arguments[1] : "";
+    pad_thread_bytes = 64;
+    if (!strcmp(option, "--list"))
+        for (int index = 0; pad_isa_at(index); index++) puts(pad_isa_at(index)->name);
+    else if (!strcmp(option, "--letterbox")) run_letterboxes();
+    else run_pads();
     return 0;
 }

@@ -1,15 +1,33 @@
+"""The kernels under the address and undefined behaviour sanitizers."""
+
 import subprocess
 
+import pytest
+
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
+from tests.kernels.letterboxes import compare_letterboxes
+from tests.support.letterboxes import draw_letterboxes
 from tests.support.needs import missing, need_program
 
 
-def test_kernels_under_address_and_undefined_behaviour_sanitizers(tmp_path):
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitized")
     compiler, flags = need_program("gcc"), ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    probe = [compiler, *flags, "-xc", "-", "-o", tmp_path / "probe"]
+    probe = [compiler, *flags, "-xc", "-", "-o", folder / "probe"]
     if subprocess.run(probe, input=b"int main(void) { return 0; }", check=False).returncode:
         missing("gcc has no sanitizer libraries")
-    build_driver(compiler, tmp_path / "driver", *flags)
-    wrong = compare_with_reference([tmp_path / "driver"], all_plans(4000))
+    build_driver(compiler, folder / "driver", *flags)
+    return [folder / "driver"]
+
+
+def test_pads(driver):
+    wrong = compare_with_reference(driver, all_plans(4000))
+    assert "portable" in wrong
+    assert not any(wrong.values()), wrong
+
+
+def test_letterboxes(driver):
+    wrong = compare_letterboxes(driver, draw_letterboxes(1500, seed=4))
     assert "portable" in wrong
     assert not any(wrong.values()), wrong

@@ -23,17 +23,21 @@ INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, words 
 #pragma GCC unroll 4
     for (int j = 0; j < 4; j++) {
         const int32_t *from = columns->from + 2 * j;
-        const __m256i bytes = far ? load_half_lanes(row, from) : _mm256_set_m128i(load_lane(row + from[8]), load_lane(row + from[0]));
+        const __m256i bytes =
+            far ? load_half_lanes(row, from) : _mm256_set_m128i(load_lane(row + from[8]), load_lane(row + from[0]));
         picked[j] = _mm256_shuffle_epi8(bytes, load(columns->pick[j][0]));
     }
     const __m256i weight = load((const uint8_t *)columns->weight);
     const __m256i one = _mm256_set1_epi16(1 << PAD_FRACTION_BITS);
-    const __m256i right_less_left = _mm256_set1_epi16((1 << PAD_FRACTION_BITS) << 8 | (uint8_t)-(1 << PAD_FRACTION_BITS));
+    const __m256i right_less_left =
+        _mm256_set1_epi16((1 << PAD_FRACTION_BITS) << 8 | (uint8_t)-(1 << PAD_FRACTION_BITS));
 #pragma GCC unroll 4
     for (int channel = 0; channel < PAD_CHANNELS; channel++) {
         if (channel == channels) break;
-        const __m256i a = channel < 2 ? _mm256_unpacklo_epi32(picked[0], picked[1]) : _mm256_unpackhi_epi32(picked[0], picked[1]);
-        const __m256i b = channel < 2 ? _mm256_unpacklo_epi32(picked[2], picked[3]) : _mm256_unpackhi_epi32(picked[2], picked[3]);
+        const __m256i a =
+            channel < 2 ? _mm256_unpacklo_epi32(picked[0], picked[1]) : _mm256_unpackhi_epi32(picked[0], picked[1]);
+        const __m256i b =
+            channel < 2 ? _mm256_unpacklo_epi32(picked[2], picked[3]) : _mm256_unpackhi_epi32(picked[2], picked[3]);
         const __m256i pairs = channel % 2 ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b);
         const __m256i rise = _mm256_mulhrs_epi16(_mm256_maddubs_epi16(pairs, right_less_left), weight);
         out[channel] = _mm256_add_epi16(_mm256_maddubs_epi16(pairs, one), rise);
@@ -54,14 +58,17 @@ INLINE lane to_lane(words whole) {
 
 INLINE words to_words(lane levels) { return _mm256_cvtepu8_epi16((__m128i)levels); }
 
-INLINE lane pick_levels(lane levels, const uint8_t *pick) { return (lane)_mm_shuffle_epi8((__m128i)levels, load_lane(pick)); }
+INLINE lane pick_levels(lane levels, const uint8_t *pick) {
+    return (lane)_mm_shuffle_epi8((__m128i)levels, load_lane(pick));
+}
 
 typedef struct {
     __m256 scale[2], bias[2];
 } factors;
 
 INLINE factors load_factors(const float *scale, const float *bias) {
-    return (factors){{_mm256_loadu_ps(scale), _mm256_loadu_ps(scale + 8)}, {_mm256_loadu_ps(bias), _mm256_loadu_ps(bias + 8)}};
+    return (factors){{_mm256_loadu_ps(scale), _mm256_loadu_ps(scale + 8)},
+                     {_mm256_loadu_ps(bias), _mm256_loadu_ps(bias + 8)}};
 }
 
 INLINE void store_floats(uint8_t *to, words whole, factors affine) {

@@ -29,7 +29,8 @@ typedef enum { PAD_FLIPPED_BITS, PAD_AFFINE, PAD_TABLE } pad_conversion;
 typedef struct {
     uint8_t pick[4][2][PAD_LANE]; /* [j][half] is for the columns 8 * half + 2 * j and the next */
     int16_t weight[PAD_COLUMNS];
-    int32_t from[PAD_COLUMNS]; /* the load's offset in the row; if scattered, the left pixel's index */
+    int32_t from[PAD_COLUMNS]; /* the load's offset in the row, unless the fetch is scattered */
+    int32_t left[PAD_COLUMNS]; /* the left pixel's index, for fetching byte by byte */
 } pad_columns;
 
 /* Sixteen columns make one lane of levels for each channel, which are stored as planes or woven into pixels. */

@@ -19,7 +19,8 @@ INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, words 
 #pragma GCC unroll 4
         for (int j = 0; j < 4; j++) {
             const int32_t *from = columns->from + 8 * half + 2 * j;
-            const uint8x16_t bytes = far ? vcombine_u8(vld1_u8(row + from[0]), vld1_u8(row + from[1])) : vld1q_u8(row + from[0]);
+            const uint8x16_t bytes =
+                far ? vcombine_u8(vld1_u8(row + from[0]), vld1_u8(row + from[1])) : vld1q_u8(row + from[0]);
             picked[j] = vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vld1q_u8(columns->pick[j][half])));
         }
         const uint32x4x2_t a = vuzpq_u32(picked[0], picked[1]), b = vuzpq_u32(picked[2], picked[3]);
@@ -38,7 +39,8 @@ INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, words 
 
 INLINE words blend_words(words first, words second, int16_t weight) {
     const int16x8_t each = vdupq_n_s16(weight);
-    return (words){{blend_eight(first.half[0], second.half[0], each), blend_eight(first.half[1], second.half[1], each)}};
+    return (words){{blend_eight(first.half[0], second.half[0], each),
+                    blend_eight(first.half[1], second.half[1], each)}};
 }
 
 INLINE words round_words(words value) {
@@ -52,7 +54,9 @@ INLINE words to_words(lane levels) {
     return (words){{vreinterpretq_s16_u16(low), vreinterpretq_s16_u16(high)}};
 }
 
-INLINE lane pick_levels(lane levels, const uint8_t *pick) { return (lane)vqtbl1q_u8((uint8x16_t)levels, vld1q_u8(pick)); }
+INLINE lane pick_levels(lane levels, const uint8_t *pick) {
+    return (lane)vqtbl1q_u8((uint8x16_t)levels, vld1q_u8(pick));
+}
 
 typedef struct {
     float32x4_t scale[4], bias[4];

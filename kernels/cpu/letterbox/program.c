@@ -13,7 +13,7 @@ typedef struct {
 
 static reach reach_of(const pad_letterbox *program, const pad_columns *columns, int column) {
     const pad_letterbox_plan *plan = &program->plan;
-    const int64_t left = columns->from[column] * plan->strides[1] - program->row_first;
+    const int64_t left = columns->left[column] * plan->strides[1] - program->row_first;
     const int64_t right = left + (columns->weight[column] ? plan->strides[1] : 0);
     const int64_t last_channel = (plan->channels - 1) * plan->strides[2];
     return (reach){{left, right},
@@ -57,7 +57,7 @@ static bool plan_columns(pad_letterbox *program) {
     if (!program->columns) return false;
     for (int64_t column = 0; column < blocks * PAD_COLUMNS; column++) {
         const pad_tap tap = pad_tap_at(pad_min(column, width - 1), plan->source[1], width);
-        program->columns[column / PAD_COLUMNS].from[column % PAD_COLUMNS] = (int32_t)tap.index;
+        program->columns[column / PAD_COLUMNS].left[column % PAD_COLUMNS] = (int32_t)tap.index;
         program->columns[column / PAD_COLUMNS].weight[column % PAD_COLUMNS] = tap.weight;
     }
     program->fetch = choose_fetch(program, blocks);

@@ -23,7 +23,7 @@ KERNEL void fetch_scattered(const pad_letterbox *program, const uint8_t *row, co
     for (int channel = 0; channel < program->plan.channels; channel++) {
         int16_t blended[PAD_COLUMNS];
         for (int column = 0; column < PAD_COLUMNS; column++) {
-            const uint8_t *left = row + columns->from[column] * stride + program->channel_offset[channel];
+            const uint8_t *left = row + columns->left[column] * stride + program->channel_offset[channel];
             const int weight = columns->weight[column], right = left[weight ? stride : 0];
             blended[column] = pad_blend(*left << PAD_FRACTION_BITS, right << PAD_FRACTION_BITS, weight);
         }
@@ -73,7 +73,9 @@ typedef struct {
     int16_t weight;
 } row_pair;
 
-INLINE words levels_at(row_pair rows, int64_t at) { return round_words(blend_words(rows.top[at], rows.bottom[at], rows.weight)); }
+INLINE words levels_at(row_pair rows, int64_t at) {
+    return round_words(blend_words(rows.top[at], rows.bottom[at], rows.weight));
+}
 
 /* `blocks` lanes of one plane. */
 INLINE void store_plane(const pad_letterbox *program, row_pair rows, uint8_t *to, int64_t blocks, int channel,
@@ -125,7 +127,8 @@ KERNEL __attribute__((noinline)) void store_blocks(const pad_letterbox *program,
         for (int channel = 0; channel < channels; channel++, to += apart)
             if (conversion == PAD_AFFINE) store_plane(program, rows, to, blocks, channel, PAD_AFFINE);
             else store_plane(program, rows, to, blocks, channel, conversion);
-    } else if (channels == 3 && conversion == PAD_FLIPPED_BITS) store_pixels(program, rows, to, blocks, 3, PAD_FLIPPED_BITS);
+    } else if (channels == 3 && conversion == PAD_FLIPPED_BITS)
+        store_pixels(program, rows, to, blocks, 3, PAD_FLIPPED_BITS);
     else if (channels == 2) store_pixels(program, rows, to, blocks, 2, conversion);
     else if (channels == 3) store_pixels(program, rows, to, blocks, 3, conversion);
     else store_pixels(program, rows, to, blocks, 4, conversion);
@@ -155,13 +158,14 @@ KERNEL void fill_pixels(const pad_letterbox *program, uint8_t *output, int64_t f
 }
 
 /* The two source rows of a tap, of which those that are not in `kept` already are fetched. */
-INLINE row_pair find_rows(const pad_letterbox *program, const pad_columns *columns, int64_t blocks, const uint8_t *input,
-                          pad_tap tap, pad_tap next, blended_row *kept) {
+INLINE row_pair find_rows(const pad_letterbox *program, const pad_columns *columns, int64_t blocks,
+                          const uint8_t *input, pad_tap tap, pad_tap next, blended_row *kept) {
     const int64_t stride = program->plan.strides[0], last = tap.index + (tap.weight > 0);
     for (int64_t index = tap.index; index <= last; index++) {
         blended_row *slot = &kept[index % 2];
         const int64_t ahead = next.index + (index == last && next.weight);
-        if (slot->row != index) fetch_row(program, columns, blocks, input + index * stride, input + ahead * stride, slot->blocks);
+        if (slot->row != index)
+            fetch_row(program, columns, blocks, input + index * stride, input + ahead * stride, slot->blocks);
         slot->row = index;
     }
     return (row_pair){kept[tap.index % 2].blocks, kept[last % 2].blocks, tap.weight};

@@ -32,9 +32,9 @@ static PyObject *letterbox_new(PyTypeObject *type, PyObject *args, PyObject *key
     const char *affine, *border, *isa;
     Py_ssize_t affine_bytes, border_bytes;
     PyObject *table;
-    if (!PyArg_ParseTuple(args, "(LL)(LL)(LL)(LL)LLppSy#y#si", n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7, n + 8,
-                          n + 9, &planar, &reversed, &table, &affine, &affine_bytes, &border, &border_bytes, &isa,
-                          &threads))
+    if (!PyArg_ParseTuple(args, "(LL)(LL)(LL)(LL)LLppSy#y#si", n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7,
+                          n + 8, n + 9, &planar, &reversed, &table, &affine, &affine_bytes, &border, &border_bytes,
+                          &isa, &threads))
         return NULL;
     pad_letterbox_plan plan = {{n[0], n[1]}, {n[2], n[3]}, {n[4], n[5]}, {n[6], n[7]}, n[8], n[9], planar, reversed,
                                affine_bytes > 0, .table = (const uint8_t *)PyBytes_AS_STRING(table)};
@@ -82,7 +82,8 @@ static void run_letterbox(const LetterboxKernel *self, const memory *input, cons
         PyErr_NoMemory();
     } else {
         PyThreadState *state = output->bytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
-        pad_run_letterbox(input->array ? &strided : &self->program, self->isa, input->data, output->data, self->threads);
+        const pad_letterbox *program = input->array ? &strided : &self->program;
+        pad_run_letterbox(program, self->isa, input->data, output->data, self->threads);
         if (state) PyEval_RestoreThread(state);
         if (input->array) pad_release_letterbox(&strided);
     }

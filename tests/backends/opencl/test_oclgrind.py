@@ -11,6 +11,8 @@ import pyopencl.array
 from padserve.backends.opencl import OpenCLBackend, find_devices, launch, prepare_on_device
 from padserve.core.memory import as_bytes
 from tests.backends.opencl.cases import KINDS
+from tests.backends.opencl.test_letterboxes import check_batches, check_on_device, on_device
+from tests.support.letterboxes import draw_letterboxes
 from tests.support.needs import ROOT, need_program
 from tests.support.plans import check_plan, draw_plan, expected_output, random_input
 
@@ -27,6 +29,10 @@ def simulate(call, tmp_path):
 
 def test_no_reports(tmp_path):
     assert simulate("pad_rightly", tmp_path) == ""
+
+
+def test_no_reports_from_letterboxes(tmp_path):
+    assert simulate("letterbox_rightly", tmp_path) == ""
 
 
 def test_a_short_buffer_is_reported(tmp_path):
@@ -64,6 +70,13 @@ def check_in_exact_buffers(queue, plan, offset, specialise):
         on_device(source), on_device((~as_bytes(expected)).view(expected.dtype).reshape(expected.shape))
     )
     assert np.array_equal(out.get(), expected), plan
+
+
+def letterbox_rightly():
+    queue = simulated_queue()
+    for pixels, fields in draw_letterboxes(48, longest=(2, 9, 24), seed=6):
+        check_on_device(queue, pixels, on_device(queue, pixels), fields)
+    check_batches(queue)
 
 
 def pad_from_a_short_buffer():

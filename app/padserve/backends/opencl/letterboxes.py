@@ -17,7 +17,9 @@ from padserve.core.memory import Memory, as_bytes
 from padserve.core.resampling import LetterboxPlan, taps
 from padserve.errors import InvalidRequest, TooLarge
 
-_LARGEST_BYTES = (1 << 31) - (1 << 16)
+_NARROW_BYTES = (1 << 31) - (1 << 16)
+"""Offsets below this take 32 bits."""
+_LARGEST_BYTES = _NARROW_BYTES // 2
 
 
 def letterbox_on_host(programs: Programs, plan: LetterboxPlan, source: Memory, out: Memory) -> None:
@@ -54,10 +56,8 @@ def _enqueue(
     events = list(out.events)
     for plan, picture in zip(plans, pictures, strict=True):
         count, step, *strides = (picture.shape[0], *picture.strides) if picture.ndim == 4 else (1, 0, *picture.strides)
-        if step < 0:
-            raise InvalidRequest("on a device, the pictures of a batch must lie in rising order", "picture")
         end = out_offset + count * plan.output_bytes
-        bits = 32 if max(end, picture.offset + count * step) < _LARGEST_BYTES else 64
+        bits = 32 if max(end, picture.offset + count * max(step, 0)) < _NARROW_BYTES else 64
         buffers: Any = (picture.base_data, out.base_data, _table(context, plan, (*strides, 0)[:3]))
         arguments = _offsets(bits, picture.offset, step, out_offset)
         events = [
@@ -73,14 +73,15 @@ def _pixels(plan: LetterboxPlan) -> int:
 
 
 def _offsets(bits: int, *offsets: int) -> bytes:
-    return struct.pack("<4Q" if bits == 64 else "<4I", *offsets, 0)
+    """A negative step wraps around, as the kernel's sum then does."""
+    return struct.pack("<4Q" if bits == 64 else "<4I", *(offset % (1 << bits) for offset in offsets), 0)
 
 
 @lru_cache(64)
 def _table(context: cl.Context, plan: LetterboxPlan, strides: tuple[int, ...]) -> cl.Buffer:
     """The struct `Letterbox` of letterbox.cl, and what lies behind it."""
     span = sum(abs(stride) * length for stride, length in zip(strides, (*plan.source, plan.channels), strict=True))
-    if (size := max(span // 2, plan.input_bytes, plan.output_bytes)) > _LARGEST_BYTES // 2:
+    if (size := max(span // 2, plan.input_bytes, plan.output_bytes)) > _LARGEST_BYTES:
         raise TooLarge(f"a picture or a canvas of {size} bytes is past the limit of 1 GiB for a letterbox on a device")
     style = [plan.channels, plan.width, plan.planar, plan.reversed, *strides, *plan.border.ljust(4)]
     each_tap = [np.stack(axis, axis=1).ravel() for axis in map(taps, plan.source, plan.scaled)]

@@ -1,0 +1,80 @@
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pytest
+
+import padserve
+from padserve.backends.opencl import letterboxes
+from tests.support.letterboxes import draw_letterboxes, expected_bytes, noise, plan_letterbox, run_letterbox, storage_of
+
+FIELDS = {"size": [20, 33], "pad_value": 114, "reverse_channels": True, "layout": "chw", "dtype": "float32"}
+
+
+def on_device(queue, pixels):
+    """With the same strides, in a buffer that it spans exactly."""
+    storage, offset = storage_of(pixels)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=storage)
+    return cl.array.Array(queue, pixels.shape, np.uint8, strides=pixels.strides, data=buffer, offset=offset)
+
+
+def check_on_device(queue, given, there, fields):
+    expected, placed = padserve.letterbox(given, **fields, backend="reference")
+    result, placed_there = padserve.letterbox(there, **fields)
+    assert (result.shape, result.dtype, placed_there) == (expected.shape, expected.dtype, placed)
+    assert result.queue == queue
+    assert result.get().tobytes() == expected.tobytes(), fields
+
+
+def check_batches(queue):
+    stack, mixed = noise(5, 13, 17, 3), [noise(40, 9, 3), noise(1, 1, 3), noise(7, 50, 3)[::-1]]
+    for pictures in (stack, stack[::2, :, ::-1], stack[::-1], stack[:1], np.broadcast_to(stack[0], stack.shape)):
+        check_on_device(queue, pictures, on_device(queue, pictures), FIELDS)
+    for fields in (FIELDS, {"size": 21, "multiple": 4}):
+        check_on_device(queue, mixed, [on_device(queue, pixels) for pixels in mixed], fields)
+
+
+def test_host_arrays(mapped):
+    for pixels, fields in draw_letterboxes(300, seed=2):
+        plan = plan_letterbox(pixels, fields)
+        assert run_letterbox(mapped, plan, pixels) == expected_bytes(plan, pixels), (pixels.shape, fields)
+
+
+def test_arrays_on_the_device(queue):
+    for pixels, fields in draw_letterboxes(300, seed=3):
+        check_on_device(queue, pixels, on_device(queue, pixels), fields)
+
+
+def test_batches_on_the_device(queue):
+    check_batches(queue)
+
+
+def test_offsets_of_64_bits(queue, monkeypatch):
+    monkeypatch.setattr(letterboxes, "_NARROW_BYTES", 0)
+    check_batches(queue)
+
+
+def test_out_may_be_a_slot_of_a_batch(queue):
+    pixels, batch = noise(9, 14, 3), cl.array.zeros(queue, (3, 3, 20, 33), np.float32)
+    slot = batch[1]
+    assert padserve.letterbox(on_device(queue, pixels), **FIELDS, out=slot)[0] is slot
+    slot.finish()
+    assert np.array_equal(batch.get()[1], padserve.letterbox(pixels, **FIELDS)[0])
+    assert not batch.get()[::2].any()
+
+
+def test_refusals(queue):
+    pixels = noise(8, 8, 3)
+    there = on_device(queue, pixels)
+    elsewhere = on_device(cl.CommandQueue(cl.Context([queue.device])), pixels)
+    for picture, keywords, message in (
+        ([there, pixels], {}, "some are not"),
+        ([there, elsewhere], {}, "different OpenCL contexts"),
+        (there, {"out": there}, "overlaps"),
+        (there, {"out": pixels}, "pyopencl array"),
+        (there, {"out": elsewhere}, "another OpenCL context"),
+        (there, {"backend": "cpu"}, "needs backend opencl"),
+        (there.astype(np.float32), {}, "must be uint8"),
+        (cl.array.empty(queue, (0, 8, 8, 3), np.uint8), {}, "empty"),
+    ):
+        with pytest.raises(padserve.InvalidRequest, match=message):
+            padserve.letterbox(picture, 8, **keywords)
