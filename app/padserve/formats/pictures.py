@@ -1,7 +1,6 @@
 """JPEG, PNG and WebP files, read by Pillow as a viewer shows them. No other decoder ever sees a file."""
 
 import io
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,15 +10,17 @@ import numpy as np
 from padserve.backends.progress import StoppedError, step
 from padserve.core.dtypes import Array
 from padserve.core.letterbox import LetterboxFields, Picture
-from padserve.core.resampling import Size
 from padserve.errors import MalformedBody, PadError, TooLarge
+from padserve.formats.containers import Contents, read_jpeg, read_orientation, read_png, webp_size
 from padserve.loading import load
 
 MAX_PIXELS = 128_000_000
-_MAX_SCANS = 256
-"""Each scan of a JPEG is a pass over the whole picture, and may take only a few bytes. Encoders write about ten."""
 _BAND_PIXELS = 1 << 16
-_ORIENTATION_TAG = 0x0112
+_SPARE_BYTES = 2 << 20
+"""For a decoder's tables, and one band."""
+_STORAGE = {"1": ("L", 1), "L": ("L", 1), "P": ("P", 1), "I;16": ("I;16", 2)}
+"""For each of Pillow's modes, one with the same layout that can lie in an array, and its bytes in a pixel."""
+_FOUR_BYTES = ("RGBX", 4)
 _TURNS: dict[int, Callable[[Array], Array]] = {
     2: lambda pixels: pixels[:, ::-1],
     3: lambda pixels: pixels[::-1, ::-1],
@@ -42,40 +43,43 @@ def recognise(data: bytes | memoryview) -> str:
 
 
 class PictureFile:
-    """Making one reads only the header, which says what decoding will take."""
+    """Making one decodes no pixels. The header says what that will take."""
 
     def __init__(self, data: bytes | bytearray | memoryview, letterbox: LetterboxFields, field: str) -> None:
-        self._field, self._data = field, bytes(data)
-        self._kind = recognise(self._data)
+        data = bytes(data)
+        self._field, self._kind = field, recognise(data)
         if not self._kind:
             raise MalformedBody(f"{field} ({len(data)} bytes) is not a JPEG, PNG or WebP file", field)
         self._image: Any = None
         with self._reading():
-            # Pillow allocates a WebP's canvas as it opens the file, so that size is read here.
-            self._size = _webp_size(self._data) if self._kind == "WebP" else self._open().size[::-1]
+            if self._kind == "WebP":  # Pillow allocates a WebP's canvas as it opens the file, so that waits.
+                self._contents, self._size = Contents(data), webp_size(data)
+            else:
+                self._contents = (read_jpeg if self._kind == "Jpeg" else read_png)(memoryview(data))
+                self._image = self._open()
+                self._size = self._image.size[::-1]
             height, width = self._size
             if height * width > MAX_PIXELS:
                 raise TooLarge(f"{field} has {width} x {height} pixels, past the limit of {MAX_PIXELS}", field)
-            if self._kind == "Jpeg":
-                self._prepare_jpeg(letterbox)
+            if letterbox.draft and self._contents.can_shrink:
+                is_sideways = self._contents.orientation in _SIDEWAYS
+                scaled = letterbox.scaled_size((width, height) if is_sideways else (height, width))
+                self._image.draft(None, scaled if is_sideways else scaled[::-1])
+        self._decoding_bytes = _SPARE_BYTES + self._count_bytes()
 
     @property
     def decoding_bytes(self) -> int:
-        """A bound on the memory that `decode` takes: Pillow's pixels, ours, and what its decoder holds."""
-        full = self._size[0] * self._size[1]
-        if self._kind == "WebP":
-            return 3 * len(self._data) + 20 * full
-        width, height = self._image.size
-        coefficients = 2 * len(self._image.getbands()) * full if self._image.info.get("progressive") else 0
-        return int(2 * len(self._data) + 4 * width * height + max(3 * width * height, coefficients))
+        """A bound on the memory that `decode` takes: the file, the pixels, and what the decoder holds."""
+        return self._decoding_bytes
 
     def decode(self) -> tuple[Array, Picture]:
         """The pixels as RGB, perhaps as a strided view. It may be called once."""
         with self._reading():
-            image = self._image or self._open()
-            image.load()
-            orientation, pixels = self._orientation(), _to_array(image)
-        self._image, self._data = None, b""
+            image, orientation = self._image or self._open(), self._contents.orientation
+            if self._kind == "WebP":
+                orientation = read_orientation(image.info.get("exif"))
+            self._image, self._contents = None, Contents(b"")
+            pixels = _as_rgb(image, _decode_into_array(image))
         pixels = _TURNS[orientation](pixels) if orientation in _TURNS else pixels
         height, width = self._size
         return pixels, Picture(pixels.shape, (width, height) if orientation in _SIDEWAYS else (height, width))
@@ -83,30 +87,20 @@ class PictureFile:
     def _open(self) -> Any:
         """By the format's own class. `Image.open` would apply a limit on pixels that is a setting of the process."""
         plugin = load(f"PIL.{self._kind}ImagePlugin")
-        self._image = getattr(plugin, f"{self._kind}ImageFile")(io.BytesIO(self._data))
-        return self._image
+        return getattr(plugin, f"{self._kind}ImageFile")(_SteppingReader(self._contents.data))
 
-    def _prepare_jpeg(self, letterbox: LetterboxFields) -> None:
-        if self._image.info.get("progressive") and self._count_scans() > _MAX_SCANS:
-            raise TooLarge(f"{self._field} is a JPEG of more than {_MAX_SCANS} scans, which is the limit", self._field)
-        if letterbox.draft:
-            height, width = self._size
-            if self._orientation() in _SIDEWAYS:
-                self._image.draft(None, letterbox.scaled_size((width, height)))
-            else:
-                self._image.draft(None, letterbox.scaled_size((height, width))[::-1])
-
-    def _count_scans(self) -> int:
-        """Up to the first end of an image after the header. A video or a second picture may follow that."""
-        start = self._image.fp.tell()
-        end = self._data.find(b"\xff\xd9", start)
-        return self._data.count(b"\xff\xda", start, end if end >= 0 else None)
-
-    def _orientation(self) -> Any:
-        try:
-            return self._image.getexif().get(_ORIENTATION_TAG)
-        except (SyntaxError, ValueError, TypeError, OSError, struct.error):  # Viewers show such a picture as it is.
-            return None
+    def _count_bytes(self) -> int:
+        (height, width), file = self._size, len(self._contents.data)
+        if self._kind == "WebP":  # Two canvases, a frame and a copy of it, beside our pixels.
+            return 8 * file + 22 * height * width + 256 * width
+        mode, (columns, rows) = self._image.mode, self._image.size
+        pixel_bytes = _STORAGE.get(mode, _FOUR_BYTES)[1] + (3 if mode == "P" else 0)
+        total = 3 * file + (pixel_bytes * columns + 8) * rows  # Pillow keeps the address of each row.
+        if self._kind == "Png":
+            return int(total + 32 * width)
+        # libjpeg works on blocks of up to 32 pixels a side, with 2 bytes for a coefficient.
+        kept_rows = 128 + (height if self._contents.has_many_scans else 0)
+        return int(total + 2 * len(self._image.getbands()) * kept_rows * (width + 32))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -114,40 +108,52 @@ class PictureFile:
             yield
         except (PadError, MemoryError, StoppedError):
             raise
+        except OverflowError as error:
+            raise TooLarge(f"{self._field} is a {self._kind.upper()} file past a limit: {error}", self._field) from None
         except Exception as error:  # Pillow raises many kinds.
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             message = f"{self._field} is a damaged or cut {self._kind.upper()} file: {cause}"
             raise MalformedBody(message, self._field) from None
 
 
-def _webp_size(data: bytes) -> Size:
-    """From the first chunk, as the container's specification lays out its three kinds."""
-    kind, header = data[12:16], struct.unpack_from("10s", data, 20)[0]
-    if kind == b"VP8X":
-        return 1 + int.from_bytes(header[7:10], "little"), 1 + int.from_bytes(header[4:7], "little")
-    if kind == b"VP8L":
-        bits = int.from_bytes(header[1:5], "little")
-        return 1 + (bits >> 14 & 0x3FFF), 1 + (bits & 0x3FFF)
-    width, height = struct.unpack_from("<2H", header, 6)
-    return height & 0x3FFF, width & 0x3FFF
+class _SteppingReader(io.BytesIO):
+    """Lets a long decoding report its progress, and be stopped."""
 
-
-def _to_array(image: Any) -> Array:
-    """In bands, so that no conversion holds another whole picture. Grey is kept once, and seen as three channels."""
-    (width, height), is_grey = image.size, image.mode in ("1", "L", "LA", "I", "I;16")
-    pixels = np.empty((height, width, 1 if is_grey else 3), np.uint8)
-    rows = max(1, _BAND_PIXELS // width)
-    for top in range(0, height, rows):
-        band = image.crop((0, top, width, min(top + rows, height)))
-        band.info.pop("transparency", None)
-        if band.mode.startswith("I"):
-            levels = np.asarray(band) >> 8
-        else:
-            wanted = "L" if is_grey else "RGB"
-            levels = np.asarray(band if band.mode == wanted else band.convert(wanted))
-        pixels[top : top + rows] = levels.reshape(band.height, width, -1)
+    def read(self, size: int | None = -1, /) -> bytes:
         step()
-    return np.broadcast_to(pixels, (height, width, 3))
+        return super().read(size)
+
+
+def _decode_into_array(image: Any) -> Array:
+    """The bytes of each pixel, as Pillow lays them out. It decodes into the memory that an image has, if it has any."""
+    (width, height), (mode, pixel_bytes) = image.size, _STORAGE.get(image.mode, _FOUR_BYTES)
+    stored = np.zeros((height, width, pixel_bytes), np.uint8)  # A PNG's stream may end early, with no error.
+    image.im = load("PIL.Image").frombuffer(mode, image.size, stored, "raw", mode, 0, 1).im
+    image.load()
+    return stored
+
+
+def _as_rgb(image: Any, stored: Array) -> Array:
+    """A view where one will do. Conversions go in bands, so that none holds another whole picture."""
+    shape, each = (*stored.shape[:2], 3), stored.reshape(-1, stored.shape[2])
+    bands = (slice(first, first + _BAND_PIXELS) for first in range(0, len(each), _BAND_PIXELS))
+    if image.mode in ("1", "L", "LA", "I;16"):
+        return np.broadcast_to(stored[..., 1:] if image.mode == "I;16" else stored[..., :1], shape)
+    if image.mode == "P":
+        if not (colours := image.getpalette()):
+            raise ValueError("it has no palette")
+        palette = np.frombuffer(bytes(colours).ljust(3 * 256, b"\0"), np.uint8).reshape(256, 3)
+        pixels = np.empty((len(each), 3), np.uint8)
+        for band in bands:
+            palette.take(each[band, 0], 0, pixels[band], "clip")
+            step()
+        return pixels.reshape(shape)
+    if image.mode == "CMYK":
+        for band in bands:
+            inks = load("PIL.Image").frombytes("CMYK", (len(each[band]), 1), each[band])
+            each[band] = np.frombuffer(inks.convert("RGB").tobytes("raw", "RGBX"), np.uint8).reshape(-1, 4)
+            step()
+    return stored[..., :3]
 
 
 def encode_picture(pixels: Array, kind: str = "PNG") -> bytes:

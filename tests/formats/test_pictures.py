@@ -1,0 +1,114 @@
+"""Sound files come out as a viewer shows them."""
+
+import io
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import padserve
+from padserve.backends.progress import Progress, StoppedError
+from padserve.core.letterbox import Letterbox
+from padserve.formats.pictures import PictureFile, encode_picture
+from tests.support import picture_files as files
+from tests.support.letterboxes import noise
+from tests.support.picture_files import KINDS, chunk, exif, png, sample, save, segment
+
+
+def read(data):
+    return padserve.letterbox(data, 4096, upscale=False, multiple=1)[0]
+
+
+def as_shown(data):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA"))[..., :3]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind(name, backend):
+    for data in (sample(name), sample(name, 1, 1), sample(name, 260, 301)):
+        assert np.array_equal(read(data), as_shown(data))
+        scaled = padserve.letterbox(data, 23, backend=backend)[0]
+        assert np.array_equal(scaled, padserve.letterbox(as_shown(data), 23)[0])
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_samples_of_16_bits_keep_their_high_byte(channels):
+    samples = noise(9, 11, 2 * channels).view(np.uint16)
+    assert np.array_equal(read(files.deep_png(samples)), samples[..., [0, 1, 2] if channels > 2 else [0] * 3] >> 8)
+
+
+def test_inks_show_as_their_colours():
+    for inks, colour in (((255, 0, 0, 0), (0, 255, 255)), ((0, 0, 0, 255), (0, 0, 0)), ((0, 0, 0, 0), (255,) * 3)):
+        assert np.abs(read(save(Image.new("CMYK", (8, 8), inks), "JPEG")) - np.array(colour)).max() <= 2
+
+
+def test_rare_layouts():
+    assert read(png(2, 2, 8, 0, b"\0\1\0\2\0\3\4", is_interlaced=True))[..., 0].tolist() == [[1, 2], [3, 4]]
+    assert read(png(1, 4, 2, 0, b"\0\x1b"))[..., 1].tolist() == [[0, 85, 170, 255]]
+    assert np.array_equal(read(files.grey_jpeg_in_three_scans(20, 30)), np.full((20, 30, 3), 128))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "MPO"])
+def test_the_first_of_several_pictures(kind):
+    first, second = (Image.fromarray(noise(20, 30, 3, seed=seed)) for seed in (1, 2))
+    data = save(first, kind, save_all=True, append_images=[second])
+    assert np.array_equal(read(data), as_shown(data))
+
+
+@pytest.mark.parametrize("orientation", range(10))
+@pytest.mark.parametrize("name", ["JPEG RGB", "JPEG L", "PNG P", "WebP RGB"])
+def test_orientations(name, orientation):
+    for order in "<>":
+        data = sample(name, exif=exif(orientation, order))
+        assert np.array_equal(read(data), as_shown(data))
+        assert padserve.letterbox(data, 8)[1].source_shape == ([50, 37] if 5 <= orientation <= 8 else [37, 50])
+
+
+def test_orientation_after_the_pixels():
+    assert read(png(1, 2, 8, 0, b"\0\1\2", after=chunk(b"eXIf", exif(6)[6:])))[..., 0].tolist() == [[1], [2]]
+
+
+def test_what_surrounds_the_pixels_changes_nothing():
+    jpeg, plain = sample("JPEG RGB, progressive"), sample("PNG RGB")
+    extras = [segment(0xE1, exif(6)[:length]) for length in range(6, 26)]
+    extras += [segment(0xFE, b"\xff\xda" * 999 + b"\xff\xd9"), segment(0xE2, b"ICC_PROFILE\0"), b"\xff" * 9]
+    for data in (*(jpeg[:2] + extra + jpeg[2:] for extra in extras), jpeg + b"\xff\xda\0\2" * 999):
+        assert np.array_equal(read(data), as_shown(jpeg))
+    for extra in (
+        chunk(b"iCCP", b"large\0\0" + zlib.compress(bytes(3 << 20))),
+        chunk(b"tEXt", b"a\0b")[:-4] + bytes(4),
+    ):
+        assert np.array_equal(read(plain[:33] + extra + plain[33:] + b"more"), as_shown(plain))
+
+
+def test_files_in_any_buffer_and_beside_pixels():
+    data = sample("WebP RGB")
+    batch, _ = padserve.letterbox([data, bytearray(data), memoryview(b"ab" + data)[2:], as_shown(data)], 20)
+    assert (batch == batch[3]).all()
+
+
+@pytest.mark.parametrize(("orientation", "decoded"), [(1, (76, 101, 3)), (6, (51, 38, 3))])
+def test_a_draft_is_small_and_keeps_the_geometry(orientation, decoded):
+    data, fields = sample("JPEG RGB", 301, 403, exif=exif(orientation)), {"size": [48, 90]}
+    assert PictureFile(data, Letterbox.parse({**fields, "draft": True}), "picture").decode()[0].shape == decoded
+    (drafted, placed), (exact, placed_exactly) = (padserve.letterbox(data, **fields, draft=d) for d in (True, False))
+    assert placed == placed_exactly
+    assert np.abs(drafted.astype(int) - exact).mean() < 8
+
+
+def test_a_draft_of_what_cannot_shrink():
+    for data in (sample("PNG RGB"), sample("WebP RGB"), files.lossless_grey_jpeg(400, 4000)):
+        assert np.array_equal(padserve.letterbox(data, 9, draft=True)[0], padserve.letterbox(data, 9)[0])
+
+
+def test_decoding_can_be_stopped():
+    file, progress = PictureFile(sample("JPEG RGB"), Letterbox.parse({"size": 8}), "picture"), Progress()
+    with pytest.raises(StoppedError):
+        progress.follow(lambda: (progress.stop(), file.decode()))
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (5, 6, 1), (5, 6, 2), (5, 6, 3), (5, 6, 4)])
+def test_encoding(shape):
+    pixels = noise(*shape)
+    assert np.array_equal(np.asarray(Image.open(io.BytesIO(encode_picture(pixels)))).reshape(shape), pixels)
