@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Never, TypeVar, Unpack, overl
 import numpy as np
 
 from padserve import _native
-from padserve.api.arrays import allocate, check_device_call, check_out, is_on_device, to_array
+from padserve.api.arrays import allocate, check_device_call, check_out, is_on_device
 from padserve.api.keywords import BackendOptions, KeywordCache, take_options
 from padserve.api.types import Axes, DTypeName, File, LetterboxKeywords, PerChannel, Pictures, Pixels, QuantizationLike
 from padserve.backends.base import Kernels
@@ -138,7 +138,10 @@ def to_pixels(picture: Any, field: str) -> Array:
         raise InvalidRequest(
             f"{field} is a path or text; pass the file's bytes, such as Path(name).read_bytes()", field
         )
-    return to_array(picture, field=field)
+    try:
+        return np.asarray(picture)
+    except (ValueError, TypeError) as error:
+        raise InvalidRequest(f"{field} is not an array: {error}", field) from None
 
 
 def _describe(pixels: Array, field: str) -> Picture:

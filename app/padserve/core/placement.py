@@ -39,10 +39,18 @@ class Placement:
         """`[[top, bottom], [left, right]]`."""
         return list(map(list, self._paddings))
 
+    @property
+    def canvas(self) -> list[int]:
+        """`[height, width]` of the output."""
+        return [side + sum(pair) for side, pair in zip(self._scaled, self._paddings, strict=True)]
+
     def to_source(self, points: ArrayLike) -> Array:
         """The last axis holds x, y pairs, so 4 for boxes. The result is clipped to the picture."""
-        given = np.asarray(points)
-        if not given.ndim or given.shape[-1] % 2 or given.dtype.kind not in "iuf":
+        try:
+            given = np.asarray(points)
+        except (ValueError, TypeError) as error:
+            raise InvalidRequest(f"points is not an array: {error}", "points") from None
+        if not given.ndim or given.shape[-1] % 2 or given.dtype == bool or not np.can_cast(given.dtype, float):
             raise InvalidRequest(
                 "points must be numbers with x, y pairs on the last axis, "
                 f"not {given.dtype} of shape {list(given.shape)}",
