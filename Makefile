@@ -18,7 +18,7 @@ test: $(VENV)/.group-test
 test-neon: $(VENV)/.built
 	@$(BIN)/python -m tests.kernels.neon
 
-test-peers: $(VENV)/.group-test $(VENV)/.group-peers
+test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
 	$(BIN)/pytest -m peers tests/peers
 
 # Its tokenizers is newer than the peers' transformers allows, so it has a venv of its own.
@@ -59,6 +59,11 @@ $(BIN)/python:
 
 $(VENV)/.built: $(NATIVE) | $(BIN)/python
 	$(PIP) --editable ".[onnx]"
+	@touch $@
+
+# The tests use only its geometry. Its dependencies would add torchvision, and an OpenCV that needs a display.
+$(VENV)/.ultralytics: $(VENV)/.built
+	$(PIP) --no-deps ultralytics
 	@touch $@
 
 $(VENV)/.group-%: $(VENV)/.built
