@@ -33,13 +33,15 @@ def run(server, tmp_path):
     [((1280, 720), np.s_[140:500], [400, 120, 800, 520]), ((160, 320), np.s_[:, 160:480], [20, 100, 120, 200])],
 )
 def test_letterbox(run, tmp_path, size, content, box):
-    Image.new("RGB", size, (200, 30, 60)).save(tmp_path / "in.png")
-    [printed] = run(sys.executable, EXAMPLES / "letterbox.py", "in.png", "out.png", "200", "200", "400", "400")
-    expected = np.full((640, 640, 3), 114, np.uint8)
-    expected[content] = (200, 30, 60)
-    with Image.open(tmp_path / "out.png") as result:
-        np.testing.assert_array_equal(result, expected)
-    assert json.loads(printed) == box
+    Image.new("RGB", size, (255, 0, 51)).save(tmp_path / "in.png")
+    described, in_process = run(sys.executable, EXAMPLES / "letterbox.py", "in.png", "200", "200", "400", "400")
+    need_program("curl")
+    [by_curl] = run("sh", EXAMPLES / "letterbox.sh", "in.png", "200", "200", "400", "400")
+    assert described == "float32 [3, 640, 640]"
+    assert json.loads(in_process) == json.loads(by_curl) == box
+    expected = np.full((640, 640, 3), 114 / 255)
+    expected[content] = (1, 0, 0.2)
+    np.testing.assert_allclose(np.load(tmp_path / "input.npy"), expected.transpose(2, 0, 1), 1e-6)
 
 
 def test_collate_tokens(run):

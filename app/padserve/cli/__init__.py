@@ -8,6 +8,7 @@ from padserve import __version__
 from padserve.cli.bench import bench
 from padserve.cli.devices import devices
 from padserve.cli.inspect import inspect
+from padserve.cli.letterbox import letterbox
 from padserve.cli.pad import pad
 from padserve.cli.serve import serve
 from padserve.errors import PadError
@@ -31,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, pad, inspect, devices, bench],
+    commands=[serve, pad, letterbox, inspect, devices, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="padserve", message="%(prog)s %(version)s")
@@ -42,5 +43,6 @@ def main() -> None:
     Examples:
       padserve serve --port 8000
       padserve pad in.npy out.npy --paddings 1,1,2,2 --mode reflect
+      padserve letterbox photo.jpg box.png --size 640
       padserve inspect model.tflite
     """

@@ -1,12 +1,12 @@
 """`padserve pad`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from padserve.cli.files import saved_whole
-from padserve.errors import InvalidRequest, PadError
+from padserve.cli.options import local_model, options
+from padserve.errors import PadError
 
 _FLAGS = [
     ("paddings", "LIST", "Amounts, flat and in the dialect's order: 1,1,2,2. One number is for every side."),
@@ -35,19 +35,9 @@ _FLAGS = [
 ]
 
 
-def _option(name: str, metavar: str, text: str) -> click.Option:
-    alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if metavar == "true" else {}
-    return click.Option([f"--{name}"], metavar="[true]" if alone else metavar, help=text, **alone)
-
-
-@click.command(params=[_option(*flag) for flag in _FLAGS])
+@click.command(params=options(_FLAGS))
 @click.argument("source", metavar="IN.npy", type=click.Path(path_type=Path))
 @click.argument("target", metavar="OUT.npy", type=click.Path(path_type=Path))
-@click.option("--url", help="Pad on this server, not in process.")
-@click.option("--api-key", envvar="PADSERVE_API_KEY", metavar="KEY", help="The server's key.")
-@click.option(
-    "--models", envvar="PADSERVE_MODELS", type=click.Path(path_type=Path), help="Where --model is, in process."
-)
 def pad(
     source: Path, target: Path, url: str | None, api_key: str | None, models: Path | None, **flags: str | None
 ) -> None:
@@ -65,6 +55,7 @@ def pad(
     from padserve.formats.npy import NpyPayload
     from padserve.formats.query import read_query, to_request
     from padserve.formats.schemas.requests import ANY_TENSOR
+    from padserve.models.kinds import LayersModel
 
     try:
         payload = NpyPayload(memoryview(source.read_bytes()))
@@ -74,7 +65,7 @@ def pad(
     request = to_request(fields, payload)
     fixed = ANY_TENSOR
     if request.model is not None and url is None:
-        model = _find_model(models, fields.pop("model"))
+        model = local_model(models, fields.pop("model"), LayersModel)
         fixed, fields["layers"] = model.input, model.layers
     if request.model is None or url is None:
         fields["quantization"] = request.tensor.resolve(None, fixed).quantization
@@ -87,11 +78,3 @@ def pad(
             result = client.pad(payload.array(), **fields)
     with saved_whole(target) as file:
         np.save(file, result, allow_pickle=False)
-
-
-def _find_model(directory: Path | None, name: str) -> Any:
-    from padserve.models.named import find_model, load_models
-
-    if directory is None:
-        raise InvalidRequest("--model needs --models DIR, or --url")
-    return find_model(load_models(directory), name)

@@ -52,10 +52,10 @@ class Call(NamedTuple, Generic[_Result]):
 
 @dataclass(frozen=True)
 class Calls(Generic[_Result]):
-    """Several requests whose results make one."""
+    """Several requests whose results make one, or show that more requests are needed."""
 
     calls: Sequence[Call[Any]]
-    join: Callable[[list[Any]], _Result]
+    join: "Callable[[list[Any]], _Result | Calls[_Result]]"
 
 
 class Inspection(TypedDict):
@@ -110,10 +110,10 @@ def pad(
 ) -> Call[Array | tuple[Array, Pairs]]:
     """As `padserve.pad`; `model=` names one of the server's models in place of the layer."""
     fields = named_arguments(locals(), but=("tensor", "quantization", "dtype", "out", "return_paddings"))
-    document, content = _tensor(to_array(tensor, dtype), dtype, quantization)
+    document, content = send_tensor(to_array(tensor, dtype), dtype, quantization)
 
     def read(reply: Any) -> Array | tuple[Array, Pairs]:
-        result = _output(reply["tensor"], out)
+        result = read_output(reply["tensor"], out)
         return (result, reply["paddings"]) if return_paddings else result
 
     frame = MSGPACK.frame({**_layer_fields(fields), "tensor": document})
@@ -134,11 +134,11 @@ def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[A
     fields = given(keywords)
     dtype, quantization, out = (fields.pop(name, None) for name in ("dtype", "quantization", "out"))
     chosen, return_paddings = _backend(fields), fields.pop("return_paddings", False)
-    documents, contents = zip(*(_tensor(a, dtype, quantization) for a in to_arrays(items, dtype)), strict=True)
+    documents, contents = zip(*(send_tensor(a, dtype, quantization) for a in to_arrays(items, dtype)), strict=True)
 
     def read(reply: Any) -> Any:
-        results: list[Any] = [_output(reply["tensor"], out)]
-        results += [_array(reply["mask"])] if "mask" in reply else []
+        results: list[Any] = [read_output(reply["tensor"], out)]
+        results += [read_array(reply["mask"])] if "mask" in reply else []
         results += [reply["paddings"]] if return_paddings else []
         return tuple(results) if len(results) > 1 else results[0]
 
@@ -215,13 +215,13 @@ def _layer_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return document | LayerFields.parse(fields).to_json()
 
 
-def _tensor(array: Array, dtype: Any, quantization: Any) -> tuple[dict[str, Any], Content]:
+def send_tensor(array: Array, dtype: Any, quantization: Any) -> tuple[dict[str, Any], Content]:
     tensor = describe(array.dtype if dtype is None else dtype, array.shape, to_quantization(quantization))
     return tensor_document(tensor), Content(as_bytes(array).data, tensor.element, as_list=False)
 
 
-def _output(tensor: Mapping[str, Any], out: Array | None) -> Array:
-    result = _array(tensor)
+def read_output(tensor: Mapping[str, Any], out: Array | None) -> Array:
+    result = read_array(tensor)
     if out is None:
         return result
     check_out(out, Descriptor(tensor["dtype"], result.shape))
@@ -229,7 +229,7 @@ def _output(tensor: Mapping[str, Any], out: Array | None) -> Array:
     return out
 
 
-def _array(tensor: Mapping[str, Any]) -> Array:
+def read_array(tensor: Mapping[str, Any]) -> Array:
     """A view of the reply's body, unless it lies unaligned there."""
     array = np.frombuffer(tensor["data"].view, find_dtype(tensor["dtype"]).numpy).reshape(tensor["shape"])
     return array if array.flags.aligned else array.copy()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import httpx
 
-from padserve.client import calls
+from padserve.client import calls, letterboxing
 from padserve.client.attempts import Attempts, RefusedError
 from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
@@ -27,7 +27,7 @@ _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
 _Awaited = Coroutine[Any, Any, _Result]
 
 
-def _method(make_call: Callable[..., Call[Any]], is_awaited: bool = False) -> Any:
+def _method(make_call: Callable[..., Call[Any] | Calls[Any]], is_awaited: bool = False) -> Any:
     """A method that has the function's parameters, and sends its call."""
 
     @wraps(make_call)
@@ -36,7 +36,7 @@ def _method(make_call: Callable[..., Call[Any]], is_awaited: bool = False) -> An
 
     signature = inspect.signature(make_call)
     returned = signature.return_annotation
-    result = get_args(returned)[0] if get_origin(returned) is Call else returned
+    result = get_args(returned)[0] if get_origin(returned) in (Call, Calls) else returned
     result = _Awaited[result] if is_awaited else result  # type: ignore[valid-type]
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
     method.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
@@ -104,6 +104,7 @@ class Client(_Connected[httpx.Client]):
     health = _blocking(calls.health)
     models = _blocking(calls.models)
     collate: "signatures.Collate" = _method(calls.collate)
+    letterbox: "signatures.Letterbox" = _method(letterboxing.letterbox)
 
     def close(self) -> None:
         self._http.close()
@@ -116,7 +117,8 @@ class Client(_Connected[httpx.Client]):
 
     def _send(self, call: Call[_Result] | Calls[_Result]) -> _Result:
         if isinstance(call, Calls):
-            return call.join([self._send(each) for each in call.calls])
+            joined = call.join([self._send(each) for each in call.calls])
+            return self._send(joined) if isinstance(joined, Calls) else joined
         attempts = Attempts(call, *self._limits)
         while True:
             try:
@@ -145,6 +147,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     health = _awaited(calls.health)
     models = _awaited(calls.models)
     collate: "signatures.AsyncCollate" = _method(calls.collate, is_awaited=True)
+    letterbox: "signatures.AsyncLetterbox" = _method(letterboxing.letterbox, is_awaited=True)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -157,7 +160,8 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
 
     async def _send(self, call: Call[_Result] | Calls[_Result]) -> _Result:
         if isinstance(call, Calls):
-            return call.join([await self._send(each) for each in call.calls])
+            joined = call.join([await self._send(each) for each in call.calls])
+            return await self._send(joined) if isinstance(joined, Calls) else joined
         attempts = Attempts(call, *self._limits)
         while True:
             try:

@@ -7,16 +7,22 @@ from numpy.typing import ArrayLike
 
 from padserve.api.types import (
     Amounts,
+    Axes,
     CollateKeywords,
+    File,
     Items,
+    LetterboxKeywords,
     MappingKeywords,
     Mappings,
     Mask,
     NoMask,
     PadKeywords,
     Pairs,
+    Pictures,
+    Pixels,
 )
 from padserve.core.dtypes import Array
+from padserve.core.placement import Placement
 
 _T = TypeVar("_T")
 _Awaited: TypeAlias = Coroutine[Any, Any, _T]
@@ -146,3 +152,27 @@ class AsyncCollate(Protocol):
     def __call__(
         self, tensors: Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
     ) -> _Awaited[tuple[Array, Array, list[Pairs]]]: ...
+
+class _LetterboxKeywords(LetterboxKeywords, total=False):
+    model: str | None
+    out: Array | None
+
+class Letterbox(Protocol):
+    @overload
+    def __call__(
+        self, picture: Pixels | File, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+    ) -> tuple[Array, Placement]: ...
+    @overload
+    def __call__(
+        self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+    ) -> tuple[Array, list[Placement]]: ...
+
+class AsyncLetterbox(Protocol):
+    @overload
+    def __call__(
+        self, picture: Pixels | File, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+    ) -> _Awaited[tuple[Array, Placement]]: ...
+    @overload
+    def __call__(
+        self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+    ) -> _Awaited[tuple[Array, list[Placement]]]: ...

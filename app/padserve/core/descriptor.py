@@ -85,7 +85,7 @@ def infer_shape(shape: Sequence[int], count: int) -> tuple[int, ...]:
     return tuple(count // known if length == -1 else length for length in shape)
 
 
-def _read_dtype_name(value: Any) -> str:
+def read_dtype_name(value: Any) -> str:
     dtype = lookup_dtype(value)
     if dtype is None:
         raise ValueError(unsupported_dtype(value))
@@ -99,7 +99,7 @@ def _read_shape(value: Any) -> list[int]:
     return shape
 
 
-DTypeName = Annotated[str, read_as(_read_dtype_name, str)]
+DTypeName = Annotated[str, read_as(read_dtype_name, str)]
 Shape = Annotated[list[int], read_as(_read_shape, list[int])]
 
 

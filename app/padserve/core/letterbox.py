@@ -78,12 +78,31 @@ class Picture(NamedTuple):
         return cls(tuple(shape), (shape[0], shape[1]))
 
 
+ONE_RGB_PIXEL = Picture((1, 1, 3), (1, 1))
+"""Stands for a file that has not been decoded."""
+
+
+def check_same_channels(pictures: Sequence[Picture]) -> None:
+    for index, picture in enumerate(pictures):
+        if picture.shape[2:] != pictures[0].shape[2:]:
+            raise InvalidRequest(
+                f"the pictures must have the same channels, but picture {index} has shape {list(picture.shape)} "
+                f"and picture 0 {list(pictures[0].shape)}",
+                f"picture.{index}",
+            )
+
+
 class Boxed(NamedTuple):
     """A letterbox applied to one picture."""
 
     plan: LetterboxPlan
     output: Descriptor
     placement: Placement
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether a picture's file can hold the output."""
+        return self.output.dtype == "uint8" and not self.output.quantization and not self.plan.planar
 
 
 class LetterboxFields(Schema):
@@ -128,13 +147,7 @@ class LetterboxFields(Schema):
         for axis, multiple in enumerate(self.multiple or ()):
             longest = max(least_canvas[axis], *(size[axis] for size in scaled))
             canvas[axis] = min(longest + -longest % multiple, canvas[axis])
-        for index, picture in enumerate(pictures):
-            if picture.shape[2:] != pictures[0].shape[2:]:
-                raise InvalidRequest(
-                    f"the pictures must have the same channels, but picture {index} has shape {list(picture.shape)} "
-                    f"and picture 0 {list(pictures[0].shape)}",
-                    f"picture.{index}",
-                )
+        check_same_channels(pictures)
         return [
             self._place(picture, size, (canvas[0], canvas[1])) for picture, size in zip(pictures, scaled, strict=True)
         ]

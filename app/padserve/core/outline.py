@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from padserve.core.descriptor import Descriptor, TensorSpec, resolve_dtype
 from padserve.core.layer import Layer
+from padserve.core.letterbox import LetterboxFields, Picture
 from padserve.core.pipeline import apply_layers
 from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK
@@ -50,3 +51,20 @@ def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) 
         raise error.within("input") from None
     steps = apply_layers(layers, Descriptor(dtype.name, shape, spec.quantization), listed=True)
     return shape, steps[-1].output.shape
+
+
+def outline_letterbox(spec: TensorSpec, letterbox: LetterboxFields) -> Shapes:
+    """The same for a letterbox. Where nothing says how many channels there are, it is a file's three."""
+    per_channel = [len(v) for v in (letterbox.pad_value, letterbox.mean, letterbox.std) if isinstance(v, list)]
+    channels = per_channel[0] if per_channel else 3
+    shape = (OPEN, OPEN, channels) if spec.shape is None else tuple(spec.shape)
+    example = [length if length != OPEN else channels if axis == 2 else 1 for axis, length in enumerate(shape)]
+    picture = Picture.of(spec.dtype or "uint8", example, "input")
+    try:
+        output = list(letterbox.apply([picture])[0].output.shape)
+    except InvalidRequest as error:
+        raise error.within("letterbox") from None
+    if letterbox.multiple:
+        rows = letterbox.layout == "chw"
+        output[rows : rows + 2] = OPEN, OPEN
+    return shape, tuple(output)

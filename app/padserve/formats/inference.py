@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import StrictStr, model_validator
 
-from padserve.core.descriptor import Descriptor, DTypeName, Shape
+from padserve.core.descriptor import Descriptor, Shape
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
 from padserve.formats.codecs.json import JSON
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload
-from padserve.formats.schemas.requests import Data, Tensor, at_most
+from padserve.formats.schemas.requests import STRINGS, AnyDTypeName, Data, Tensor, at_most
 
 HEADER_LENGTH = b"inference-header-content-length"
 _MOST_TENSORS = 8
@@ -23,7 +23,7 @@ _UNSUPPORTED = {
 class InferInput(Schema):
     name: StrictStr
     shape: Shape
-    datatype: DTypeName
+    datatype: AnyDTypeName
     parameters: dict[str, Any] | None = None
     data: Data = None
 
@@ -104,6 +104,8 @@ def split_body(body: memoryview, header_length: bytes | None) -> tuple[InferRequ
 
 
 def datatype(dtype: str) -> str:
+    if dtype == STRINGS:
+        return dtype.upper()
     element = Descriptor(dtype, ()).element
     return element.inference_name or element.name.upper()
 

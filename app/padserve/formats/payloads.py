@@ -3,19 +3,21 @@
 import math
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from padserve.core.descriptor import Descriptor
-from padserve.core.dtypes import DType
+from padserve.core.dtypes import Array, DType
 from padserve.core.memory import Memory
 from padserve.core.numbers import store_numbers
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_LIST_ELEMENTS = 4_000_000
+MAX_STRINGS = 65_536
 MAX_TENSORS = 4096
+_STRING_LENGTH_BYTES = 4
 PIECE_ELEMENTS = 1 << 15
 """Lists are converted this many at a time: that bounds the Python objects alive, and lets other threads run."""
 
@@ -37,6 +39,8 @@ class Payload(ABC):
     is_list = False
     is_in_place = False
     """Whether `load` costs no time and no memory."""
+    held_bytes = 0
+    """What it takes already, outside the body."""
     field = "data"
     """Where the data stands in the request, which a refusal names."""
 
@@ -49,6 +53,25 @@ class Payload(ABC):
 
     @abstractmethod
     def load(self, tensor: Descriptor) -> Memory: ...
+
+    def strings(self) -> list[bytes]:
+        """The elements of a tensor of byte strings, in C order."""
+        raise not_strings(self.field)
+
+
+class ArrayPayload(Payload):
+    """Data that has been decoded already, such as a file's pixels."""
+
+    is_in_place = True
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.shape, self.held_bytes = array, array.shape, array.nbytes
+
+    def count(self, dtype: DType) -> int:
+        return self._array.size
+
+    def load(self, tensor: Descriptor) -> Memory:
+        return self._array
 
 
 class BytesPayload(Payload):
@@ -69,6 +92,27 @@ class BytesPayload(Payload):
 
     def load(self, tensor: Descriptor) -> Memory:
         return self.view
+
+    def strings(self) -> list[bytes]:
+        """Each follows its length, as Open Inference lays them out."""
+        strings: list[bytes] = []
+        view, end = self.view, 0
+        while end < len(view):
+            check_string_count(len(strings) + 1, self.field)
+            start = end + _STRING_LENGTH_BYTES
+            end = start + int.from_bytes(view[end:start], "little")
+            if end > len(view):
+                raise InvalidRequest(
+                    f"{self.field} ends within string {len(strings)}; each must follow its length in 4 bytes",
+                    self.field,
+                )
+            strings.append(view[start:end].tobytes())
+        return strings
+
+
+def join_strings(strings: Iterable[bytes]) -> bytes:
+    """What `BytesPayload.strings` reads."""
+    return b"".join([part for each in strings for part in (len(each).to_bytes(_STRING_LENGTH_BYTES, "little"), each)])
 
 
 class ListPayload(Payload):
@@ -104,6 +148,15 @@ class ListPayload(Payload):
 
 def ragged(field: str) -> InvalidRequest:
     return InvalidRequest(f"{field} must be a list of numbers, or lists of equal length nested at most 8 deep", field)
+
+
+def not_strings(field: str) -> InvalidRequest:
+    return InvalidRequest(f"{field} must be a list of byte strings", field)
+
+
+def check_string_count(count: int, field: str) -> None:
+    if count > MAX_STRINGS:
+        raise TooLarge(f"{field} has more byte strings than the limit of {MAX_STRINGS}", field)
 
 
 def check_list_length(count: int, field: str | None = None) -> None:

@@ -1,8 +1,9 @@
-"""A request's fields as flat text: the raw route's query, and the flags of `padserve pad`."""
+"""A request's fields as flat text: a route's query, and a command's flags."""
 
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import parse_qsl
 
 from padserve.core.dialects import from_flat
 from padserve.core.dtypes import find_dtype
@@ -14,6 +15,7 @@ from padserve.formats.npy import NpyPayload
 from padserve.formats.payloads import Payload
 from padserve.formats.schemas.requests import PadRequest, Tensor
 
+_Readers = dict[str, Callable[[str], Any]]
 _ENTRY = re.compile(r"[^,;\s()\[\]]+")
 _MISSING_ENTRY = re.compile(r"(^|,)\s*,")
 
@@ -39,6 +41,13 @@ def _number_or_list(text: str) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+def _sides(text: str) -> Any:
+    """`640x480` is refused, since people write it with the width first."""
+    if "x" in text.lower():
+        raise InvalidRequest(f"write {text[:40]!r} as HEIGHT,WIDTH, with a comma and the height first")
+    return _number_or_list(text)
+
+
 def _value(text: str) -> Any:
     """Two numbers are the parts of a complex one."""
     if "j" in text.lower():
@@ -54,7 +63,7 @@ def _boolean_or_name(text: str) -> Any:
     return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
 
 
-QUERY_FIELDS: dict[str, Callable[[str], Any]] = {
+QUERY_FIELDS: _Readers = {
     "dtype": str,
     "shape": lambda text: _numbers(text.lower().replace("x", ",")),
     "scale": _number,
@@ -81,25 +90,46 @@ QUERY_FIELDS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def read_text(key: str, text: str) -> Any:
+LETTERBOX_QUERY_FIELDS: _Readers = {
+    "size": _sides,
+    "upscale": _boolean_or_name,
+    "multiple": _sides,
+    "align": str,
+    "pad_value": _number_or_list,
+    "reverse_channels": _boolean_or_name,
+    "layout": str,
+    "mean": _number_or_list,
+    "std": _number_or_list,
+    "draft": _boolean_or_name,
+    **{key: QUERY_FIELDS[key] for key in ("dtype", "scale", "zero_point", "model", "backend")},
+}
+
+
+def read_text(key: str, text: str, readers: _Readers = QUERY_FIELDS) -> Any:
     try:
-        return QUERY_FIELDS[key](text)
+        return readers[key](text)
+    except InvalidRequest as error:
+        raise error.at(key) from None
     except ValueError:
-        kind = "one number" if QUERY_FIELDS[key] in (_number, _value) else "numbers with commas between them"
+        kind = "one number" if readers[key] in (_number, _value) else "numbers with commas between them"
         raise InvalidRequest(f"{key} must be {kind}, not {text[:60]!r}", key) from None
 
 
-def read_query(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """The fields as a `/v1/pad` request would hold them, but with `dtype`, `shape` and `quantization` at the top."""
+def query_pairs(query: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(query.decode("latin-1"), keep_blank_values=True)
+
+
+def read_query(pairs: Iterable[tuple[str, str]], readers: _Readers = QUERY_FIELDS) -> dict[str, Any]:
+    """The fields as a request would hold them, but with `dtype`, `shape` and `quantization` at the top."""
     texts: dict[str, str] = {}
     for key, text in pairs:
         key = key.strip().lower()
-        if key not in QUERY_FIELDS:
-            raise unknown_key(key, QUERY_FIELDS)
+        if key not in readers:
+            raise unknown_key(key, readers)
         texts[key] = f"{texts[key]},{text}" if key in texts else text  # HTTP libraries write a list as a repeated key
     fields: dict[str, Any] = {}
     for key, text in texts.items():
-        value = read_text(key, text)
+        value = read_text(key, text, readers)
         group = "fit" if key.startswith("fit_") else "quantization" if key in ("scale", "zero_point") else None
         (fields.setdefault(group, {}) if group else fields)[key.removeprefix("fit_")] = value
     if "paddings" in fields:

@@ -1,20 +1,20 @@
-"""Named models: layers kept in a folder, as TOML or as the pad operators of model files."""
+"""Reads the folder of named models: TOML files, and the pad operators of model files."""
 
 import logging
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import find_dtype
 from padserve.core.layer import Layer
-from padserve.core.outline import Shapes, outline
+from padserve.core.outline import outline, outline_letterbox
 from padserve.core.schema import Schema
-from padserve.errors import InvalidRequest, MalformedBody, NotFound, TooLarge
+from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.formats.schemas.requests import MAX_LAYERS
 from padserve.models.inspection import inspect_model
+from padserve.models.kinds import LayersModel, LetterboxModel, LetterboxTable, NamedModel
 from padserve.models.operators import blaming
 
 _RESERVED_NAME = "pad"
@@ -23,23 +23,8 @@ _log = logging.getLogger("padserve")
 
 class _Definition(Schema):
     input: TensorSpec | None = None
-    layers: list[Layer] | None = None  # Required, but a misspelling of it should be named first.
-
-
-@dataclass(frozen=True)
-class NamedModel:
-    name: str
-    input: TensorSpec
-    """With the type's plain name. Whatever is None is up to the request."""
-    layers: Sequence[Layer]
-    shapes: Shapes
-    """Of the input and the output, for metadata."""
-
-    def to_json(self) -> dict[str, Any]:
-        spec = self.input.to_json()
-        if self.input.quantization:
-            spec["quantization"] = self.input.quantization.to_json()
-        return {"name": self.name, "input": spec or None, "layers": [layer.to_json() for layer in self.layers]}
+    layers: list[Layer] | None = None
+    letterbox: LetterboxTable | None = None
 
 
 def load_models(directory: Path) -> dict[str, NamedModel]:
@@ -88,14 +73,18 @@ def parse_toml(name: str, data: bytes) -> NamedModel:
 def _build(name: str, fields: dict[str, Any]) -> NamedModel:
     definition = _Definition.parse(fields)
     spec, layers = definition.input or TensorSpec(), tuple(definition.layers or ())
+    if definition.letterbox:
+        if definition.layers is not None:
+            raise InvalidRequest("a model has [letterbox] or [[layers]], not both")
+        return LetterboxModel(name, spec, definition.letterbox, outline_letterbox(spec, definition.letterbox))
     if not layers:
-        raise InvalidRequest("a model needs at least one [[layers]] table")
+        raise InvalidRequest("a model needs at least one [[layers]] table, or [letterbox]")
     if len(layers) > MAX_LAYERS:
         raise TooLarge(f"the model has {len(layers)} layers, and the limit is {MAX_LAYERS}")
     shapes = outline(spec, layers)
     if spec.dtype:
         spec = spec.model_copy(update={"dtype": find_dtype(spec.dtype).name})
-    return NamedModel(name, spec, layers, shapes)
+    return LayersModel(name, spec, layers, shapes)
 
 
 def _from_operators(path: Path, data: bytes) -> Iterator[NamedModel]:
@@ -111,10 +100,3 @@ def _from_operators(path: Path, data: bytes) -> Iterator[NamedModel]:
             yield _build(name, {"input": spec, "layers": [operator["layer"]]})
         except (InvalidRequest, TooLarge) as error:  # The file is sound; this one operator cannot be served.
             _log.warning("%s: %s (%s %r) is left out: %s", path, name, operator["op"], operator["name"], error.message)
-
-
-def find_model(models: Mapping[str, NamedModel], name: str) -> NamedModel:
-    if name not in models:
-        known = ", ".join(list(models)[:20]) or "none"
-        raise NotFound(f"there is no model {name[:80]!r}; the models are: {known}", "model")
-    return models[name]

@@ -39,7 +39,7 @@ async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T]) ->
         return [payload.load(tensor) for payload, tensor in zip(payloads, job.inputs, strict=True)]
 
     if all(payload.is_in_place for payload in payloads):
-        return await _perform(ticket, job, encoder, load(), 0)
+        return await _perform(ticket, job, encoder, load(), sum([payload.held_bytes for payload in payloads]))
     held, loaded = len(ticket.body), sum(tensor.nbytes for tensor in job.inputs)
     await ticket.reserve(held + loaded + job.memory_bytes + encoder.encoding_bytes, held + loaded)
     ticket.service.buffers.make_room(loaded)

@@ -8,6 +8,7 @@ from padserve.backends.base import Backend, Kernels
 from padserve.backends.names import BackendName
 from padserve.core.batch import Batch
 from padserve.core.descriptor import Descriptor
+from padserve.core.letterbox import Boxed, Picture
 from padserve.core.memory import Memory
 from padserve.core.pipeline import Pipeline
 from padserve.core.plan import scratch_bytes
@@ -56,6 +57,18 @@ class CollateJob(Job):
         backend.run_batch(self._batch.tensor.plan, sources, outputs[0])
         if self._batch.mask is not None:
             backend.run_batch(self._batch.mask.plan, self._batch.mask_items(), outputs[1])
+
+
+class LetterboxJob(Job):
+    def __init__(self, picture: Picture, boxed: Boxed, backend: BackendName) -> None:
+        plan = boxed.plan
+        read = min(plan.input_bytes, 4 * plan.scaled[0] * plan.scaled[1] * plan.channels)
+        super().__init__([Descriptor("uint8", picture.shape)], [boxed.output], backend, 0, plan.output_bytes + read)
+        self.output, self.placement, self._kernels = boxed.output, boxed.placement, Kernels(plan)
+        self.is_picture = boxed.is_picture
+
+    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
+        self._kernels.on(backend)(sources[0], outputs[0])
 
 
 class Encoder(Protocol[_Reply_co]):

@@ -8,23 +8,26 @@ from padserve.core.layer import LayerFields
 from padserve.core.pipeline import Pipeline, plan_layers
 from padserve.errors import InvalidRequest
 from padserve.formats.schemas.requests import CollateRequest, PadRequest, Tensor
-from padserve.models.named import NamedModel
+from padserve.models.kinds import LayersModel, letterbox_hint
 from padserve.service.service import Service
 
 
 def plan_pad(service: Service, request: PadRequest, field: str | None = "tensor", needs_data: bool = True) -> Pipeline:
     """`field` is as for `Tensor.resolve`."""
     if request.model is not None:
-        return plan_model(service, service.model(request.model), request.tensor, field, needs_data)
+        return plan_model(service, service.model(request.model, LayersModel), request.tensor, field, needs_data)
     tensor = request.tensor.resolve(field, needs_data=needs_data)
     return plan_within_limits(service, request.layers or [request], tensor, listed=request.layers is not None)
 
 
 def plan_model(
-    service: Service, model: NamedModel, tensor: Tensor, field: str | None, needs_data: bool = True
+    service: Service, model: LayersModel, tensor: Tensor, field: str | None, needs_data: bool = True
 ) -> Pipeline:
     resolved = tensor.resolve(field, model.input, needs_data)
-    return plan_within_limits(service, model.layers, resolved, listed=len(model.layers) > 1)
+    try:
+        return plan_within_limits(service, model.layers, resolved, listed=len(model.layers) > 1)
+    except InvalidRequest as error:
+        raise letterbox_hint(service.models, model, error) from None
 
 
 def plan_within_limits(service: Service, layers: Sequence[LayerFields], tensor: Descriptor, listed: bool) -> Pipeline:

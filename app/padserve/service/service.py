@@ -13,7 +13,8 @@ from padserve.backends.registry import Registry, Status
 from padserve.backends.supervisor import Timeouts
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge, Unauthorized
-from padserve.models.named import NamedModel, find_model, load_models
+from padserve.models.kinds import Kind, find_model
+from padserve.models.named import load_models
 from padserve.service.budget import Budget
 from padserve.service.buffers import Buffers
 from padserve.service.metrics import Metrics
@@ -93,8 +94,8 @@ class Service:
                 f"past the limit of {limit}"
             )
 
-    def model(self, name: str) -> NamedModel:
-        return find_model(self.models, name)
+    def model(self, name: str, kind: type[Kind]) -> Kind:
+        return find_model(self.models, name, kind)
 
     def publish_gauges(self) -> None:
         gauges = {

@@ -1,4 +1,4 @@
-"""JSON. Each `data` is cut out before the rest is parsed, so that what becomes Python objects stays small."""
+"""JSON. Each `data` and `image` is cut out before the rest is parsed, so that few Python objects are made."""
 
 import base64
 import json
@@ -10,14 +10,24 @@ from pydantic_core import to_json
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge
 from padserve.formats.codecs.base import Codec
-from padserve.formats.codecs.json_data import PIECE_BYTES, Base64Payload, JsonList, parse_json, read_float
-from padserve.formats.payloads import MAX_TENSORS, PLACEHOLDER, Content, Part, Payload
+from padserve.formats.codecs.json_data import (
+    PIECE_BYTES,
+    STARTS_WITH_TEXT,
+    STRING,
+    Base64Payload,
+    JsonList,
+    parse_json,
+    read_float,
+)
+from padserve.formats.payloads import MAX_STRINGS, MAX_TENSORS, PLACEHOLDER, Content, Part, Payload
 
 MAX_ENVELOPE_BYTES = 4 << 20
 MAX_ENVELOPE_ITEMS = 1 << 18
 """These two limit everything but `data`."""
 
-_DATA = re.compile(rb'(?<!\\)"data"\s*:\s*(["\[])')
+_BULKY_KEYS = frozenset({"data", "image"})
+_DATA = re.compile(rb'(?<!\\)"(?:data|image)"\s*:\s*(["\[])')
+_TEXTS = re.compile(rb"(?:[\[\]\s,]*+%b(?=\s*[,\]])){1,%d}+" % (STRING, MAX_STRINGS + 1))
 _LONGEST_NUMBER = len("-1.2345678901234567e-100,")
 
 
@@ -50,11 +60,12 @@ class _Cutter:
         return bytes(text)
 
     def restore(self, fields: dict[str, Any]) -> dict[str, Any]:
-        data = fields.get("data")
-        if isinstance(data, str) and data.startswith(PLACEHOLDER):
-            fields["data"] = self.payloads[int(data.removeprefix(PLACEHOLDER))]
-        elif isinstance(data, str | list):  # The cutter missed it, as it does in a UTF-16 body.
-            fields["data"] = self._payload(memoryview(json.dumps(data, default=str).encode()))
+        for key in _BULKY_KEYS.intersection(fields):
+            data = fields[key]
+            if isinstance(data, str) and data.startswith(PLACEHOLDER):
+                fields[key] = self.payloads[int(data.removeprefix(PLACEHOLDER))]
+            elif isinstance(data, str | list):  # The cutter missed it, as it does in a UTF-16 body.
+                fields[key] = self._payload(memoryview(json.dumps(data, default=str).encode()))
         return fields
 
     def _payload(self, text: memoryview) -> Payload:
@@ -65,7 +76,9 @@ class _Cutter:
         return payload
 
     def _end_of_list(self, start: int) -> int:
-        """A list of numbers ends at the last bracket before its map goes on or closes. 0 if there is none."""
+        """A list of numbers or texts ends at the last bracket before its map goes on or closes. 0 if there is none."""
+        if STARTS_WITH_TEXT.match(self.body, start) and (texts := _TEXTS.match(self.body, start)):
+            start = texts.end()
         stop = self._find(b":{}", start)
         if stop == len(self.body) or self.body[stop] == ord("{"):
             return 0

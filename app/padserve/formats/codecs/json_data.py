@@ -15,12 +15,24 @@ from padserve.core.dtypes import DType
 from padserve.core.memory import Memory
 from padserve.core.schema import MAX_RANK
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
-from padserve.formats.payloads import BytesPayload, ListPayload, Payload, check_list_length, ragged
+from padserve.formats.payloads import (
+    MAX_STRINGS,
+    BytesPayload,
+    ListPayload,
+    Payload,
+    check_list_length,
+    check_string_count,
+    not_strings,
+    ragged,
+)
 
 PIECE_BYTES = 1 << 18
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[],")
 _STARTS_EMPTY = re.compile(rb"[\[\s]{1,4096}\]")
 _LONG_WHOLE_PART = re.compile(rb"\.(?<=\d{16}\.)")
+_DATA_URL = re.compile(rb"data:[^,]{0,100};base64,")
+STARTS_WITH_TEXT = re.compile(rb'[\[\s]{1,4096}"')
+STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -69,6 +81,11 @@ class Base64Payload(Payload):
             raise InvalidRequest("data is text, but not base64", "data") from None
         return BytesPayload(memoryview(data))
 
+    def as_file(self) -> memoryview:
+        """A file may also come as a data URL, which a tensor's bytes never do."""
+        data_url = _DATA_URL.match(self.text)
+        return Base64Payload(self.text[data_url.end() if data_url else 0 :])._decoded.view
+
     def _unescaped(self) -> Iterator[bytes]:
         start = 0
         while start < len(self.text):
@@ -92,6 +109,8 @@ class JsonList(ListPayload):
         self.text = text
         self.entries = 1
         skeleton = bytearray()
+        if STARTS_WITH_TEXT.match(text):  # Brackets and commas within text are no structure.
+            text = memoryview(re.sub(STRING, b"", text, count=MAX_STRINGS + 1))
         for start in range(0, len(text), PIECE_BYTES):
             part = text[start : start + PIECE_BYTES].tobytes().translate(None, _NOT_STRUCTURE)
             self.entries += part.count(b",")
@@ -133,6 +152,14 @@ class JsonList(ListPayload):
             if math.inf in values or -math.inf in values or _LONG_WHOLE_PART.search(text):
                 values = self._flatten(parse_json(text, parse_float=read_float))
             yield values
+
+    def strings(self) -> list[bytes]:
+        """As UTF-8."""
+        check_string_count(self.entries, self.field)
+        try:
+            return [str.encode(text) for text in self._flatten(parse_json(self.text.tobytes()))]
+        except (TypeError, UnicodeEncodeError):
+            raise not_strings(self.field) from None
 
     def _flatten(self, values: Any) -> list[Any]:
         try:

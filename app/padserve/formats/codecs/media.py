@@ -9,6 +9,7 @@ from padserve.formats.codecs.msgpack import MSGPACK
 
 NPY = b"application/x-npy"
 BYTES = b"application/octet-stream"
+PNG = b"image/png"
 _CODECS: dict[bytes, Codec] = {
     JSON.media_type: JSON,
     MSGPACK.media_type: MSGPACK,
@@ -32,6 +33,11 @@ def negotiate(content_type: bytes, accept: bytes) -> tuple[Codec, Codec, bytes]:
     ]
     wanted = max(offers)[-1] if offers else sent
     return _CODECS[sent], _CODECS[wanted], wanted
+
+
+def accepted(accept: bytes) -> list[bytes]:
+    """The media types of an `Accept` header, with the most wanted first."""
+    return [media_type(offer) for offer in sorted(accept.split(b","), key=_weight, reverse=True) if _weight(offer) > 0]
 
 
 def _weight(offer: bytes) -> float:

@@ -44,6 +44,15 @@ class CollateReply(Schema):
     device: str
 
 
+class LetterboxReply(Schema):
+    tensor: OutputTensor
+    source_shape: list[int] = Field(description="[height, width], once the picture is turned")
+    scale: list[float] = Field(description="[y, x]: the scaled side over the source's")
+    paddings: _Pairs = Field(description="[[top, bottom], [left, right]]")
+    backend: RealBackend
+    device: str
+
+
 class PlannedLayer(Schema):
     shape: list[int]
     pad_value: _Stored | list[_Stored]
@@ -84,7 +93,8 @@ class InspectReply(Schema):
 class Model(Schema):
     name: str
     input: TensorSpec | None = None
-    layers: list[dict[str, Any]]
+    layers: list[dict[str, Any]] = Field(description="Empty for a model of another kind")
+    letterbox: dict[str, Any] | None = None
 
 
 class ModelsReply(Schema):

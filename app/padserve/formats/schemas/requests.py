@@ -3,24 +3,34 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, StrictStr, model_validator
 
 from padserve.backends.names import BackendChoice
 from padserve.core.batch import Collation
-from padserve.core.descriptor import Descriptor, TensorSpec, describe, infer_shape, resolve_dtype
-from padserve.core.dtypes import DType
+from padserve.core.descriptor import Descriptor, TensorSpec, describe, infer_shape, read_dtype_name, resolve_dtype
+from padserve.core.dtypes import Array, DType
 from padserve.core.layer import Layer, LayerFields
+from padserve.core.letterbox import LetterboxFields, Sides
 from padserve.core.schema import Integer, at_least, read_as
 from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.payloads import MAX_TENSORS, Payload
 
 MAX_LAYERS = 16
+STRINGS = "bytes"
+"""The dtype of a tensor of byte strings, which a model may take although nothing can pad it."""
 ANY_TENSOR = TensorSpec.model_construct()
 
 
 def _read_payload(value: Any) -> Payload:
     if not isinstance(value, Payload):
         raise ValueError("must be bytes (bin in msgpack, base64 in JSON) or a list of numbers")
+    return value
+
+
+def _read_file(value: Any) -> Payload:
+    if not isinstance(value, Payload) or value.is_list:
+        raise ValueError("must be a file's bytes: bin in msgpack, base64 in JSON")
     return value
 
 
@@ -63,6 +73,17 @@ class Tensor(TensorSpec):
             raise (error.within(field) if field else error) from None
         return tensor
 
+    def strings(self, field: str) -> Array:
+        """For the dtype `bytes`: an array of objects."""
+        if self.data is None:
+            raise InvalidRequest(f"{field}: data is required", f"{field}.data")
+        self.data.field = f"{field}.data"
+        strings = np.array(self.data.strings(), object)
+        try:
+            return strings.reshape(infer_shape([-1] if self.shape is None else self.shape, len(strings)))
+        except InvalidRequest as error:
+            raise error.within(field) from None
+
     def _shape(self, dtype: DType, fixed: list[int] | None) -> Sequence[int]:
         shape: Sequence[int] | None = self.shape
         own: tuple[int, ...] | None = None if self.data is None else self.data.layout(dtype)
@@ -84,6 +105,13 @@ class Tensor(TensorSpec):
         if own is not None and not is_flat and own != (shape[: len(own)] if 0 in own[-1:] else shape):
             raise InvalidRequest(f"data is laid out as {list(own)}, but shape is {list(shape)}", "data")
         return shape
+
+
+def _read_any_dtype(value: Any) -> str:
+    return STRINGS if isinstance(value, str) and value.strip().lower() == STRINGS else read_dtype_name(value)
+
+
+AnyDTypeName = Annotated[str, read_as(_read_any_dtype, str)]
 
 
 def _check_agreement(tensor: Descriptor, fixed: TensorSpec) -> None:
@@ -129,6 +157,26 @@ class CollateRequest(Collation):
 
     tensors: Annotated[list[Tensor], Field(fail_fast=True), at_most(MAX_TENSORS, "tensors")]
     backend: BackendChoice = "auto"
+
+
+class LetterboxRequest(LetterboxFields):
+    """A picture, as `tensor` (pixels) or `image` (a JPEG, PNG or WebP file), and a letterbox's fields or `model`."""
+
+    tensor: Tensor | None = None
+    image: Annotated[Any, read_as(_read_file, str)] = None
+    model: StrictStr | None = None
+    min_size: Sides | None = Field(None, description="With `multiple`: the least canvas, to match another picture's")
+    backend: BackendChoice | None = None
+
+    @model_validator(mode="after")
+    def _be_complete(self) -> Self:
+        if (self.tensor is None) == (self.image is None):
+            raise InvalidRequest("give one of tensor (pixels) and image (a file's bytes)", "image")
+        if self.model is None:
+            self.check_complete()
+        elif given := sorted(self.model_fields_set.intersection(LetterboxFields.model_fields)):
+            raise InvalidRequest(f"give model or {given[0]}, not both", given[0])
+        return self
 
 
 class BenchmarkRequest(LayerFields, TensorSpec):

@@ -9,8 +9,9 @@ from starlette.types import Scope
 from padserve.errors import PadError, Unauthorized
 from padserve.formats.codecs.base import Codec
 from padserve.formats.codecs.json import JSON
-from padserve.formats.codecs.media import negotiate
+from padserve.formats.codecs.media import media_type, negotiate
 from padserve.formats.payloads import Part
+from padserve.formats.pictures import recognise
 from padserve.server.http.channel import Headers
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
@@ -51,9 +52,14 @@ class Exchange(Ticket):
     def codecs(self) -> tuple[Codec, Codec, bytes]:
         return negotiate(self.headers.get(b"content-type", b""), self.headers.get(b"accept", b""))
 
+    @property
+    def is_picture(self) -> bool:
+        """Whether the body is a picture's file. No document begins as one does, and curl calls any file a form."""
+        return media_type(self.headers.get(b"content-type", b"")).startswith(b"image/") or bool(recognise(self.body))
+
     def reply(self, document: Any) -> Reply:
-        _, codec, media_type = self.codecs
-        return Reply([codec.encode(document)], [(b"content-type", media_type)])
+        _, codec, content_type = self.codecs
+        return Reply([codec.encode(document)], [(b"content-type", content_type)])
 
     async def parse(self, validate: Callable[[Any], _T]) -> _T:
         """Decode a msgpack or JSON body, and hand its document to `validate`."""

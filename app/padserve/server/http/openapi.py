@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic.json_schema import models_json_schema
@@ -16,6 +16,19 @@ from padserve.formats.schemas.replies import Error
 from padserve.server.http.endpoint import Endpoint
 
 _PATH_EXAMPLES = {"name": "pad", "version": "1"}
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+
+def query_of(names: Iterable[str], example: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": "query", "schema": {"type": "string"}}
+        | ({"example": example[name]} if name in example else {})
+        for name in names
+    ]
+
+
+def headers_of(*names: str) -> dict[str, Any]:
+    return {f"Padserve-{name}": {"schema": {"type": "string"}} for name in names}
 
 
 def build_document(endpoints: Sequence[Endpoint], has_key: bool) -> dict[str, Any]:
@@ -67,8 +80,14 @@ def _operation(endpoint: Endpoint, has_key: bool) -> dict[str, Any]:
         content = _content(endpoint.request, media_types)
         content[JSON.media_type.decode()]["example"] = endpoint.example
         operation["requestBody"] = {"required": True, "content": content}
+    is_document = endpoint.reply or "200" not in endpoint.openapi.get("responses", {})
     responses = {
-        "200": {"description": "Success", "content": _content(endpoint.reply, media_types)},
+        "200": {"description": "Success", "content": _content(endpoint.reply, media_types) if is_document else {}},
         **{s: {"description": " or ".join(c), "content": _content(Error, [JSON.media_type])} for s, c in codes.items()},
     }
-    return operation | endpoint.openapi | {"responses": responses | endpoint.openapi.get("responses", {})}
+    return _merged(operation | {"responses": responses}, endpoint.openapi)
+
+
+def _merged(base: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    both = {key: _merged(base[key], more[key]) for key in more if isinstance(base.get(key), dict)}
+    return base | more | both

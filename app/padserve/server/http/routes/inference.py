@@ -1,26 +1,26 @@
 """/v2: the Open Inference Protocol."""
 
 from collections.abc import Awaitable, Sequence
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from padserve import __version__
 from padserve.core.descriptor import Descriptor
-from padserve.core.pipeline import Pipeline
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.compression import compress, pick_encoding
 from padserve.formats.inference import HEADER_LENGTH, InferRequest, output_document, split_body
 from padserve.formats.payloads import BytesPayload, Content, Part, check_list_length
 from padserve.formats.schemas.requests import Tensor
-from padserve.models.named import NamedModel
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply
 from padserve.server.http.routes.operations import readiness
 from padserve.service.execution import answer
 from padserve.service.inference import (
     VERSION,
+    InferCall,
+    Inference,
+    LocalModel,
     Signature,
     find_model,
     input_names,
@@ -28,30 +28,32 @@ from padserve.service.inference import (
     plan_inference,
     signatures,
 )
-from padserve.service.jobs import Decoded, PadJob
+from padserve.service.jobs import Decoded
 
 
-def _model(exchange: Exchange) -> tuple[str, NamedModel | None]:
+def _model(exchange: Exchange) -> tuple[str, LocalModel]:
     path = exchange.scope["path_params"]
     return path["name"], find_model(exchange.service, path["name"], path.get("version", VERSION))
 
 
 class _InferEncoder:
-    def __init__(self, head: dict[str, Any], pipeline: Pipeline, wanted: dict[str, bool], encoding: str | None) -> None:
-        self._wanted, self._encoding = wanted, encoding
-        self._paddings = np.array(pipeline.paddings, np.int64).tobytes()
-        self._tensors = {"output": pipeline.output, "paddings": Descriptor("int64", (len(pipeline.output.shape), 2))}
-        outputs = [output_document(name, self._tensors[name], is_binary) for name, is_binary in wanted.items()]
+    def __init__(self, name: str, call: InferCall, inference: Inference, encoding: str | None) -> None:
+        self._wanted, self._encoding, output = call.wanted, encoding, inference.output
+        self._facts = {name: memoryview(fact.tobytes()) for name, fact in inference.facts.items()}
+        self._tensors = {name: Descriptor(fact.dtype.name, fact.shape) for name, fact in inference.facts.items()}
+        self._tensors["output"] = output
+        head = {"model_name": name, "model_version": VERSION} | ({} if call.id is None else {"id": call.id})
+        outputs = [output_document(name, self._tensors[name], is_binary) for name, is_binary in call.wanted.items()]
         self._frame = JSON.frame({**head, "outputs": outputs})
         self.encoding_bytes = 0
-        if wanted.get("output") is False:
-            check_list_length(pipeline.output.size)
-            self.encoding_bytes = JSON.encoding_bytes(pipeline.output, as_list=True)
+        if call.wanted.get("output") is False:
+            check_list_length(output.size)
+            self.encoding_bytes = JSON.encoding_bytes(output, as_list=True)
         if encoding:
-            self.encoding_bytes += self.encoding_bytes or pipeline.output.nbytes
+            self.encoding_bytes += self.encoding_bytes or output.nbytes
 
     def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
-        views = {"output": outputs[0], "paddings": memoryview(self._paddings)}
+        views = {"output": outputs[0], **self._facts}
         listed = [Content(views[n], self._tensors[n].element, True) for n, binary in self._wanted.items() if not binary]
         parts: list[Part] = JSON.assemble(self._frame, listed)
         headers = [(b"content-type", JSON.media_type)]
@@ -64,18 +66,19 @@ class _InferEncoder:
         return Reply(parts, [*headers, (b"padserve-backend", backend.encode())])
 
 
-def _read(exchange: Exchange, name: str, model: NamedModel | None, encoding: str | None) -> Decoded[Reply]:
+def _read(exchange: Exchange, model: LocalModel) -> InferCall:
     body, header_length = exchange.body, exchange.headers.get(HEADER_LENGTH)
     if header_length == b"0" and model:  # This is Triton's raw request, whose body is the one input.
-        request = InferRequest.model_construct(inputs=[], parameters={"binary_data_output": True})
-        tensors = {"data": Tensor.model_construct(data=BytesPayload(body))}
-    else:
-        request, offset = split_body(body, header_length)
-        tensors = request.tensors(body[offset:], offset, input_names(model))
-    pipeline, backend = plan_inference(exchange.service, model, tensors, request.parameters or {})
-    head = {"model_name": name, "model_version": VERSION} | ({} if request.id is None else {"id": request.id})
-    encoder = _InferEncoder(head, pipeline, request.wanted(output_names(model)), encoding)
-    return Decoded(PadJob(pipeline, backend), encoder, [tensors["data"].data])
+        data = Tensor.model_construct(data=BytesPayload(body))
+        return InferCall(None, {"data": data}, {}, dict.fromkeys(output_names(model), True))
+    request, offset = split_body(body, header_length)
+    tensors = request.tensors(body[offset:], offset, input_names(model))
+    return InferCall(request.id, tensors, request.parameters or {}, request.wanted(output_names(model)))
+
+
+async def _decode(exchange: Exchange, name: str, model: LocalModel, encoding: str | None) -> Decoded[Reply]:
+    call, inference = await plan_inference(exchange, model, partial(_read, exchange, model))
+    return Decoded(inference.job, _InferEncoder(name, call, inference, encoding), [inference.payload])
 
 
 def infer(exchange: Exchange) -> Awaitable[Reply]:
@@ -85,7 +88,7 @@ def infer(exchange: Exchange) -> Awaitable[Reply]:
     may_compress = exchange.service.settings.compress_replies
     encoding = pick_encoding(exchange.headers.get(b"accept-encoding", b"")) if may_compress else None
     context = ("infer", name, exchange.headers.get(HEADER_LENGTH), encoding)
-    return answer(exchange, context, lambda: exchange.decode(lambda: _read(exchange, name, model, encoding)))
+    return answer(exchange, context, lambda: _decode(exchange, name, model, encoding))
 
 
 async def model_metadata(exchange: Exchange) -> Reply:

@@ -1,49 +1,17 @@
 """/v1/pad, /v1/plan and /v1/collate."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from padserve.core.descriptor import Descriptor
-from padserve.formats.codecs.base import tensor_document
-from padserve.formats.payloads import Content, check_list_length
 from padserve.formats.schemas import replies
 from padserve.formats.schemas.requests import CollateRequest, PadRequest
+from padserve.server.http.encoders import DocumentEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
 from padserve.service.jobs import CollateJob, Decoded, PadJob
 from padserve.service.planning import plan_collate, plan_pad
-
-
-class _DocumentEncoder:
-    """The tensors come last, so that a reply in bytes is a short head and then the output as it lies."""
-
-    def __init__(
-        self, exchange: Exchange, fields: dict[str, Any], tensors: dict[str, Descriptor], as_list: bool
-    ) -> None:
-        _, self._codec, self._media_type = exchange.codecs
-        self._fields, self._tensors, self._as_list = fields, tensors, as_list
-        self._heads: dict[str, bytes] = {}
-        """All of the reply that comes before the data, by device. It is kept for when the request is repeated."""
-        self.encoding_bytes = 0
-        for tensor in tensors.values():
-            if as_list:
-                check_list_length(tensor.size)
-            self.encoding_bytes += self._codec.encoding_bytes(tensor, as_list)
-
-    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
-        headers = [(b"content-type", self._media_type)]
-        if head := self._heads.get(device):
-            return Reply([head, outputs[0]], headers)
-        document = {"backend": backend, "device": device, **self._fields}
-        document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
-        pairs = zip(outputs, self._tensors.values(), strict=True)
-        contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
-        parts = self._codec.assemble(self._codec.frame(document), contents)
-        if parts[-1] is outputs[0]:
-            self._heads[device] = b"".join(parts[:-1])
-        return Reply(parts, headers)
 
 
 def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:
@@ -54,7 +22,7 @@ def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Deco
 def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
     request = PadRequest.parse(document)
     pipeline, payload = plan_pad(exchange.service, request), request.tensor.data
-    encoder = _DocumentEncoder(exchange, {"paddings": pipeline.paddings}, {"tensor": pipeline.output}, payload.is_list)
+    encoder = DocumentEncoder(exchange, {"paddings": pipeline.paddings}, {"tensor": pipeline.output}, payload.is_list)
     return Decoded(PadJob(pipeline, request.backend), encoder, [payload])
 
 
@@ -62,7 +30,7 @@ def _read_collate(exchange: Exchange, document: Any) -> Decoded[Reply]:
     request = CollateRequest.parse(document)
     (items, batch), payloads = plan_collate(exchange.service, request), [tensor.data for tensor in request.tensors]
     tensors = dict(zip(("tensor", "mask"), batch.outputs, strict=False))
-    encoder = _DocumentEncoder(exchange, {"paddings": batch.paddings}, tensors, payloads[0].is_list)
+    encoder = DocumentEncoder(exchange, {"paddings": batch.paddings}, tensors, payloads[0].is_list)
     return Decoded(CollateJob(items, batch, request.backend), encoder, payloads)
 
 

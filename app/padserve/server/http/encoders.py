@@ -1,0 +1,68 @@
+"""The ways in which /v1 sends a job's outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from padserve.core.descriptor import Descriptor
+from padserve.formats.codecs.base import tensor_document
+from padserve.formats.codecs.media import NPY, PNG
+from padserve.formats.npy import npy_header
+from padserve.formats.payloads import Content, Part, check_list_length
+from padserve.formats.pictures import encode_picture
+from padserve.server.http.exchange import Exchange, Reply
+
+_PNG_COPIES = 5
+"""Pillow's pixels, and a file that may be no smaller than they are, in a buffer that grows and is then copied."""
+
+
+class DocumentEncoder:
+    """The tensors come last, so that a reply in bytes is a short head and then the output as it lies."""
+
+    def __init__(
+        self, exchange: Exchange, fields: dict[str, Any], tensors: dict[str, Descriptor], as_list: bool
+    ) -> None:
+        _, self._codec, self._media_type = exchange.codecs
+        self._fields, self._tensors, self._as_list = fields, tensors, as_list
+        self._heads: dict[str, bytes] = {}
+        """All of the reply that comes before the data, by device. It is kept for when the request is repeated."""
+        self.encoding_bytes = 0
+        for tensor in tensors.values():
+            if as_list:
+                check_list_length(tensor.size)
+            self.encoding_bytes += self._codec.encoding_bytes(tensor, as_list)
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
+        headers = [(b"content-type", self._media_type)]
+        if head := self._heads.get(device):
+            return Reply([head, outputs[0]], headers)
+        document = {"backend": backend, "device": device, **self._fields}
+        document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
+        pairs = zip(outputs, self._tensors.values(), strict=True)
+        contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
+        parts = self._codec.assemble(self._codec.frame(document), contents)
+        if parts[-1] is outputs[0]:
+            self._heads[device] = b"".join(parts[:-1])
+        return Reply(parts, headers)
+
+
+class RawEncoder:
+    """The output alone, as bare bytes or a file, with what else there is to say in headers."""
+
+    def __init__(
+        self, output: Descriptor, paddings: Sequence[Sequence[int]], media_type: bytes, **more: Sequence[float]
+    ) -> None:
+        self._head = npy_header(output) if media_type == NPY else b""
+        self._png_shape = output.shape if media_type == PNG else None
+        self.encoding_bytes = _PNG_COPIES * output.nbytes if self._png_shape else 0
+        lists = {"shape": output.shape, "paddings": [amount for pair in paddings for amount in pair], **more}
+        self._headers = [(b"content-type", media_type), (b"padserve-dtype", output.dtype.encode())]
+        for name, numbers in lists.items():
+            self._headers.append((f"padserve-{name.replace('_', '-')}".encode(), ",".join(map(str, numbers)).encode()))
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
+        body: Part = outputs[0]
+        if self._png_shape:
+            body = encode_picture(np.frombuffer(body, np.uint8).reshape(self._png_shape))
+        return Reply([self._head, body], [*self._headers, (b"padserve-backend", backend.encode())])
