@@ -17,6 +17,8 @@ from padserve.errors import (
     TooLarge,
     Unauthorized,
     Unreachable,
+    UpstreamFailed,
+    UpstreamTimeout,
 )
 from padserve.loading import load as _load
 
@@ -51,6 +53,8 @@ __all__ = [
     "TooLarge",
     "Unauthorized",
     "Unreachable",
+    "UpstreamFailed",
+    "UpstreamTimeout",
     "collate",
     "conv_padding",
     "letterbox",

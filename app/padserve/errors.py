@@ -84,6 +84,18 @@ class BackendFailed(PadError):
     status, code = 503, "backend_failed"
 
 
+class UpstreamFailed(PadError):
+    """A gateway's model server cannot be reached, fails, or gives a reply that does not match its batch."""
+
+    status, code = 502, "upstream_failed"
+
+
+class UpstreamTimeout(PadError):
+    """A gateway's model server did not reply in time."""
+
+    status, code = 504, "upstream_timeout"
+
+
 SERVER_ERRORS: tuple[type[PadError], ...] = tuple(PadError.__subclasses__())
 """Those above: the ones that a server replies with."""
 

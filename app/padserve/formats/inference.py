@@ -1,7 +1,7 @@
 """Requests and replies of the Open Inference Protocol, with Triton's binary tensor extension."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import StrictStr, model_validator
 
@@ -18,6 +18,15 @@ _UNSUPPORTED = {
     "shared_memory_region": "padserve has no shared memory extension; send and receive tensors in the body",
     "classification": "padserve has no classification extension",
 }
+
+
+class Signature(NamedTuple):
+    """A model's input or output, as its metadata gives it."""
+
+    name: str
+    datatype: str
+    shape: list[int]
+    is_optional: bool = False
 
 
 class InferInput(Schema):

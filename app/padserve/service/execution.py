@@ -33,6 +33,11 @@ def answer(ticket: Ticket, context: Context, decode: _Decode[_T]) -> Awaitable[_
 async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T]) -> _T:
     decoded = await decode()
     ticket.service.requests.offer(context, ticket.body, decoded)
+    return await run_decoded(ticket, decoded)
+
+
+async def run_decoded(ticket: Ticket, decoded: Decoded[_T]) -> _T:
+    """For a door whose requests cannot be recognised by their bytes."""
     job, encoder, payloads = decoded
 
     def load() -> list[Memory]:

@@ -20,7 +20,7 @@ from padserve.core.outline import USUAL_RANK
 from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK, Schema
 from padserve.errors import InvalidRequest, NotFound
-from padserve.formats.inference import datatype
+from padserve.formats.inference import Signature, datatype
 from padserve.formats.payloads import Payload
 from padserve.formats.pictures import recognise
 from padserve.formats.query import QUERY_FIELDS, read_text
@@ -42,15 +42,6 @@ _LAYER_PARAMETERS = frozenset(
 _LETTERBOX_PARAMETERS = _LAYER_PARAMETERS | LetterboxFields.model_fields.keys()
 LocalModel = LayersModel | LetterboxModel | None
 """None stands for the built-in `pad`."""
-
-
-class Signature(NamedTuple):
-    """A model's input or output, as its metadata gives it."""
-
-    name: str
-    datatype: str
-    shape: list[int]
-    is_optional: bool = False
 
 
 class _Parameters(Schema):

@@ -65,7 +65,7 @@ class Service:
         self.loop = asyncio.get_running_loop()
         self._keep_up(self.loop)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.loop = None
         self.pool.close()
         self.registry.close()

@@ -15,6 +15,7 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.openapi import build_document
 from padserve.server.http.routes import ENDPOINTS
+from padserve.service.inference import VERSION
 from padserve.service.metrics import UNMATCHED
 from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
@@ -36,7 +37,12 @@ class PadServe(FastAPI):
             title="padserve", version=__version__, openapi_url=None, redirect_slashes=False, lifespan=_lifespan
         )
         self.service = Service(settings, [endpoint.path for endpoint in ENDPOINTS], find_devices)
-        self._posts = {e.path: e for e in ENDPOINTS if e.method == "POST" and "{" not in e.path}
+        self._posts = {
+            endpoint.path.format(**parameters): (endpoint, parameters)
+            for parameters in ({"name": name, "version": VERSION} for name in ("pad", *self.service.models))
+            for endpoint in ENDPOINTS
+            if endpoint.method == "POST"
+        }
         for endpoint in ENDPOINTS:
             self.router.add_route(endpoint.path, _Route(self.service, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
         for status in (404, 405):
@@ -44,8 +50,9 @@ class PadServe(FastAPI):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The router and the stock middleware cost more than a small pad, and would only arrive at the same call.
-        endpoint = self._posts.get(scope.get("path", ""))
-        if endpoint and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
+        known = self._posts.get(scope.get("path", ""))
+        if known and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
+            endpoint, scope["path_params"] = known
             await dispatch(self.service, endpoint, scope, receive, send)
         else:
             await super().__call__(_without_final_slash(scope), receive, send)
@@ -79,7 +86,7 @@ def _without_final_slash(scope: Scope) -> Scope:
 async def _lifespan(app: PadServe) -> AsyncIterator[None]:
     app.service.start()
     yield
-    app.service.close()
+    await app.service.close()
 
 
 def create_app(settings: Settings | None = None, find_devices: FindDevices | None = None) -> PadServe:

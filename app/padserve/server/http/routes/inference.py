@@ -9,7 +9,7 @@ from padserve.core.descriptor import Descriptor
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.compression import compress, pick_encoding
-from padserve.formats.inference import HEADER_LENGTH, InferRequest, output_document, split_body
+from padserve.formats.inference import HEADER_LENGTH, InferRequest, Signature, output_document, split_body
 from padserve.formats.payloads import BytesPayload, Content, Part, check_list_length
 from padserve.formats.schemas.requests import Tensor
 from padserve.server.http.endpoint import Endpoint
@@ -21,7 +21,6 @@ from padserve.service.inference import (
     InferCall,
     Inference,
     LocalModel,
-    Signature,
     find_model,
     input_names,
     output_names,
