@@ -58,7 +58,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 
 $(VENV)/.built: $(NATIVE) | $(BIN)/python
-	$(PIP) --editable ".[onnx]"
+	$(PIP) --editable ".[onnx,grpc]"
 	@touch $@
 
 # The tests use only its geometry. Its dependencies would add torchvision, and an OpenCV that needs a display.
