@@ -7,6 +7,7 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-letterbox bench-http bench-overload load clean
+.PHONY: demo-gateway test-upstreams bench-gateway
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -26,6 +27,12 @@ test-pipeline:
 	$(MAKE) VENV=$(VENV)-pipeline $(VENV)-pipeline/.group-test $(VENV)-pipeline/.group-pipeline
 	$(VENV)-pipeline/bin/pytest -m pipeline tests/examples
 
+test-upstreams: $(VENV)/.group-test $(VENV)/.group-demo .venv-triton/.installed .venv-mlserver/.installed
+	$(BIN)/pytest -m upstreams tests/upstreams $(ARGS)
+
+demo-gateway: $(VENV)/.group-demo .venv-triton/.installed
+	$(BIN)/python examples/gateway/demo.py
+
 lint: $(VENV)/.group-lint $(VENV)/.group-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,6 +50,9 @@ bench-letterbox: $(VENV)/.group-peers
 
 bench-http: $(VENV)/.built
 	$(BIN)/python benchmarks/wire.py $(ARGS)
+
+bench-gateway: $(VENV)/.built .venv-triton/.installed
+	$(BIN)/python benchmarks/gateway.py $(ARGS)
 
 bench-overload: $(VENV)/.built
 	$(BIN)/python benchmarks/overload.py
@@ -68,4 +78,10 @@ $(VENV)/.ultralytics: $(VENV)/.built
 
 $(VENV)/.group-%: $(VENV)/.built
 	$(PIP) --group $*
+	@touch $@
+
+# A model server, apart from padserve and its constraints.
+.venv-%/.installed:
+	$(MAKE) VENV=$(@D) $(@D)/bin/python
+	$(@D)/bin/python -m pip install --quiet --group $*
 	@touch $@
