@@ -12,6 +12,7 @@ from padserve.errors import InvalidRequest
 _FLAGS = [
     ("host", "ADDRESS", "Where to listen. [127.0.0.1]"),
     ("port", "PORT", "[8000]"),
+    ("grpc-port", "PORT", "Serve Open Inference over gRPC too, on --host. Needs padserve[grpc]."),
     ("uds", "PATH", "Listen on a Unix socket instead."),
     ("workers", "N", "Processes. [1]"),
     ("threads", "N", "Kernel threads in each process. [the CPUs on offer, shared among the workers]"),
@@ -24,7 +25,7 @@ _FLAGS = [
     ("api-key", "KEY", "Require Authorization: Bearer KEY. The variable keeps it out of the process list."),
     ("models", "DIR", "Load the .toml, .tflite and .onnx files there as named models."),
     ("opencl-device", "NAME", "Use only this OpenCL device: an index, or part of its name. [all]"),
-    ("tls-cert", "FILE", "Serve HTTPS with this PEM certificate."),
+    ("tls-cert", "FILE", "Serve HTTPS, and gRPC over TLS, with this PEM certificate."),
     ("tls-key", "FILE", "Its key, unless the certificate's file holds it."),
     ("log-level", "LEVEL", "debug, info, warning or error. [info]"),
 ]

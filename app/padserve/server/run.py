@@ -22,6 +22,7 @@ import uvicorn
 
 from padserve.errors import InvalidRequest
 from padserve.models.named import load_models
+from padserve.server.grpc.listening import check_grpc_port
 from padserve.server.http.app import PadServe, create_app
 from padserve.server.logs import log_config
 from padserve.server.unix_socket import listening_at
@@ -97,7 +98,7 @@ def warn_if_exposed(settings: Settings) -> None:
     is_loopback = settings.host.lower() == "localhost"
     with suppress(ValueError):
         is_loopback = ipaddress.ip_address(settings.host).is_loopback
-    if not (settings.api_key or settings.uds or is_loopback):
+    if not (settings.api_key or (settings.uds and not settings.grpc_port) or is_loopback):
         log.warning("serving on %s with no key: anyone who reaches it can use it; set --api-key", settings.host)
 
 
@@ -114,6 +115,8 @@ def _check_tls(settings: Settings) -> None:
 def run(settings: Settings) -> int:
     """Serve until told to stop. Returns the exit code."""
     _check_tls(settings)
+    if settings.grpc_port:
+        check_grpc_port(settings)
     _raise_descriptor_limit()
     logging.config.dictConfig(log_config(settings.log_level))
     warn_if_exposed(settings)

@@ -19,6 +19,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=1, le=65535)
     uds: str | None = None
     workers: int = Field(1, ge=1)
     threads: int | None = Field(None, ge=1, le=1024)

@@ -10,6 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from padserve import __version__
 from padserve.errors import NotFound
+from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
+from padserve.server.grpc.listening import grpc_door
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
@@ -36,7 +38,8 @@ class PadServe(FastAPI):
         super().__init__(
             title="padserve", version=__version__, openapi_url=None, redirect_slashes=False, lifespan=_lifespan
         )
-        self.service = Service(settings, [endpoint.path for endpoint in ENDPOINTS], find_devices)
+        routes = [*(endpoint.path for endpoint in ENDPOINTS), *(GRPC_ROUTES.values() if settings.grpc_port else ())]
+        self.service = Service(settings, routes, find_devices)
         self._posts = {
             endpoint.path.format(**parameters): (endpoint, parameters)
             for parameters in ({"name": name, "version": VERSION} for name in ("pad", *self.service.models))
@@ -85,7 +88,8 @@ def _without_final_slash(scope: Scope) -> Scope:
 @asynccontextmanager
 async def _lifespan(app: PadServe) -> AsyncIterator[None]:
     app.service.start()
-    yield
+    async with grpc_door(app.service):
+        yield
     await app.service.close()
 
 

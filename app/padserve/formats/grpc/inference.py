@@ -1,0 +1,138 @@
+"""ModelInfer's request and reply. In both, tensors are described in field 5, and raw contents follow at the end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from padserve.core.dtypes import Array, find_dtype
+from padserve.core.memory import as_bytes
+from padserve.errors import InvalidRequest, TooLarge
+from padserve.formats.grpc import contents, messages, wire
+from padserve.formats.inference import InferInput, InferRequest, datatype
+from padserve.formats.payloads import BytesPayload, Part, Payload, join_strings
+from padserve.formats.schemas.requests import STRINGS
+
+MAX_HEAD_BYTES = 1 << 18
+"""Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
+_MOST_FIELDS = 1024
+_TENSORS = _CONTENTS = 5
+_SIZE = "binary_data_size"
+_RAW = {"InferRequest": 7, "InferResponse": 6}
+
+
+class Envelope(NamedTuple):
+    """A message that is parsed but for its tensors' elements, which stay where they lie."""
+
+    view: memoryview
+    head: Any
+    tensors: Sequence[Any]
+    typed: Sequence[Sequence[contents.Span]]
+    """For each tensor."""
+    raw: Sequence[contents.Span]
+
+    def describe(self) -> list[dict[str, Any]]:
+        """The tensors as REST spells them."""
+        return [
+            {"name": each.name, "datatype": each.datatype, "shape": each.shape[:], **_parameters_of(each)}
+            for each in self.tensors
+        ]
+
+    def reading_bytes(self, tensors: Sequence[InferInput]) -> int:
+        sizes = [sum([end - start for start, end in spans]) for spans in self.typed]
+        return sum([contents.reading_bytes(t.datatype, size) for t, size in zip(tensors, sizes, strict=True) if size])
+
+    def fill(self, tensors: Sequence[InferInput], group: str) -> list[InferInput]:
+        """`tensors` are those of `describe`, validated. They come back with their data."""
+        if self.raw and (len(self.raw) != len(tensors) or any(end > at for spans in self.typed for at, end in spans)):
+            raise InvalidRequest(
+                f"there are {len(self.raw)} raw contents for {len(tensors)} {group}; all must be raw, or all typed",
+                group,
+            )
+        payloads: Sequence[Payload] = [BytesPayload(self.view[start:end], start) for start, end in self.raw] or [
+            contents.read_contents(self.view, spans, tensor.datatype, f"{group}.{index}.contents")
+            for index, (tensor, spans) in enumerate(zip(tensors, self.typed, strict=True))
+        ]
+        return [tensor.model_copy(update={"data": data}) for tensor, data in zip(tensors, payloads, strict=True)]
+
+
+def open_envelope(kind: str, view: memoryview) -> Envelope:
+    rest: list[Part] = []
+    raw, typed = [], []
+    for number, framing, start, value, end in wire.fields(view, 0, len(view), _MOST_FIELDS):
+        if framing == wire.SIZED and number == _RAW[kind]:
+            raw.append((value, end))
+        elif framing == wire.SIZED and number == _TENSORS:
+            kept, spans = _without_contents(view, value, end)
+            rest += wire.sized_field(_TENSORS, kept) if spans else [view[start:end]]
+            typed.append(spans)
+        else:
+            rest.append(view[start:end])
+    check_head(sum(map(len, rest)))
+    head = messages.read(kind, b"".join(rest))
+    return Envelope(view, head, head.inputs if kind == "InferRequest" else head.outputs, typed, raw)
+
+
+def check_head(size: int) -> None:
+    if size > MAX_HEAD_BYTES:
+        raise TooLarge(f"the message's names, shapes and parameters are past the limit of {MAX_HEAD_BYTES} bytes")
+
+
+def _without_contents(view: memoryview, start: int, end: int) -> tuple[list[Part], list[contents.Span]]:
+    kept: list[Part] = []
+    spans = []
+    for number, framing, begin, value, stop in wire.fields(view, start, end, _MOST_FIELDS // 16):
+        if framing == wire.SIZED and number == _CONTENTS:
+            spans.append((value, stop))
+        else:
+            kept.append(view[begin:stop])
+    return kept, spans
+
+
+def _parameters_of(holder: Any) -> dict[str, Any]:
+    """REST's `binary_data_size` means nothing here."""
+    if not holder.parameters:
+        return {}
+    return {"parameters": {k: v for k, v in messages.read_parameters(holder.parameters).items() if k != _SIZE}}
+
+
+def read_request(envelope: Envelope) -> InferRequest:
+    """Under the rules of a REST request. Its inputs have no data yet."""
+    head = envelope.head
+    outputs = [{"name": each.name, **_parameters_of(each)} for each in head.outputs]
+    document = {"id": head.id or None, "inputs": envelope.describe(), "outputs": outputs, **_parameters_of(head)}
+    return InferRequest.parse(document)
+
+
+def dtype_of(array: Array) -> str:
+    return STRINGS if array.dtype == object else find_dtype(array.dtype).name
+
+
+def describe(name: str, dtype: str, shape: Sequence[int]) -> dict[str, Any]:
+    return {"name": name, "datatype": datatype(dtype), "shape": shape}
+
+
+def raw_size(array: Array) -> int:
+    return sum([len(string) + 8 for string in array.flat]) if array.dtype == object else array.nbytes
+
+
+def with_raw(kind: str, head: bytes, arrays: Sequence[Array | memoryview]) -> bytes:
+    """`head` is the message so far."""
+    parts: list[Part] = [head]
+    for array in arrays:
+        parts += wire.sized_field(_RAW[kind], [array if isinstance(array, memoryview) else _raw(array)])
+    return b"".join(parts)
+
+
+def _raw(array: Array) -> Part:
+    return join_strings(array.flat) if array.dtype == object else as_bytes(np.ascontiguousarray(array)).data
+
+
+def with_typed(head: bytes, arrays: Mapping[str, Array]) -> bytes:
+    """`head` is the reply so far, with no tensor in it."""
+    parts: list[Part] = [head]
+    for name, array in arrays.items():
+        about = messages.write("Tensor", **describe(name, dtype := dtype_of(array), array.shape))
+        elements = contents.write_contents(dtype, np.ascontiguousarray(array))
+        parts += wire.sized_field(_TENSORS, [about, *wire.sized_field(_CONTENTS, elements)])
+    return b"".join(parts)

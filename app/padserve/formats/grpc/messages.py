@@ -1,0 +1,108 @@
+"""The messages of `inference.GRPCInferenceService`, as far as padserve reads or writes them.
+
+They are built at import, in a pool of their own. So they suit any version of protobuf, and do not clash with the
+same names from tritonclient, KServe or MLServer. Only numbers and types travel, so a map is a list of its entries, an
+enum is an integer, and a tensor's `contents` stay bytes until contents.py reads them.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from padserve.errors import InvalidRequest, MalformedBody
+from padserve.formats.payloads import Part
+
+SERVICE = "inference.GRPCInferenceService"
+MAX_MESSAGE_BYTES = 2**31 - 1
+"""Protobuf's own limit."""
+FIELDS = {
+    "Model": "1 string name, 2 string version",
+    "Answer": "1 bool is_so",
+    "ServerMetadata": "1 string name, 2 string version, 3 string[] extensions",
+    "Signature": "1 string name, 2 string datatype, 3 int64[] shape",
+    "ModelMetadata": "1 string name, 2 string[] versions, 3 string platform, 4 Signature[] inputs, "
+    "5 Signature[] outputs",
+    "ConfiguredInput": "1 string name, 2 int32 data_type, 4 int64[] dims, 8 bool optional",
+    "ConfiguredOutput": "1 string name, 2 int32 data_type, 3 int64[] dims",
+    "Config": "1 string name, 2 string platform, 4 int32 max_batch_size, 5 ConfiguredInput[] input, "
+    "6 ConfiguredOutput[] output, 17 string backend",
+    "ModelConfig": "1 Config config",
+    "Value": "1 bool bool_param, 2 int64 int64_param, 3 string string_param, 4 double double_param, "
+    "5 uint64 uint64_param",
+    "Parameter": "1 string key, 2 Value value",
+    "Integers": "1 bool[] bool_contents, 2 int32[] int_contents, 3 int64[] int64_contents, 4 uint32[] uint_contents, "
+    "5 uint64[] uint64_contents",
+    "Tensor": "1 string name, 2 string datatype, 3 int64[] shape, 4 Parameter[] parameters, 5 bytes contents",
+    "Wanted": "1 string name, 2 Parameter[] parameters",
+    "InferRequest": "1 string model_name, 2 string model_version, 3 string id, 4 Parameter[] parameters, "
+    "5 Tensor[] inputs, 6 Wanted[] outputs, 7 bytes[] raw_input_contents",
+    "InferResponse": "1 string model_name, 2 string model_version, 3 string id, 5 Tensor[] outputs, "
+    "6 bytes[] raw_output_contents",
+}
+CONFIG_TYPES = {
+    f"TYPE_{name}": number
+    for number, name in enumerate(
+        "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING BF16".split(),  # noqa: SIM905
+        start=1,
+    )
+}
+
+
+def _build() -> dict[str, Any]:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="inference.proto", package="inference", syntax="proto3")
+    for name, fields in FIELDS.items():
+        message = file.message_type.add(name=name)
+        for number, kind, field_name in map(str.split, fields.split(",")):
+            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
+            field, kind = message.field.add(name=field_name, number=int(number), label=label), kind.removesuffix("[]")
+            if kind in FIELDS:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".inference.{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+        if name == "Value":
+            message.oneof_decl.add(name="choice")
+            for field in message.field:
+                field.oneof_index = 0
+    built = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
+    return {name: message_factory.GetMessageClass(kind) for name, kind in built.message_types_by_name.items()}
+
+
+MESSAGES = _build()
+
+
+def write(kind: str, /, **fields: Any) -> bytes:
+    """A field that is itself a message is given as a dict."""
+    return MESSAGES[kind](**fields).SerializeToString()  # type: ignore[no-any-return]
+
+
+def read(kind: str, data: Part) -> Any:
+    try:
+        return MESSAGES[kind].FromString(bytes(data))
+    except (DecodeError, UnicodeDecodeError):
+        raise not_protobuf() from None
+
+
+def not_protobuf() -> MalformedBody:
+    return MalformedBody("the message is not the protobuf that Open Inference defines for this call")
+
+
+def read_parameters(entries: Iterable[Any]) -> dict[str, Any]:
+    return {entry.key: value for entry in entries for _, value in entry.value.ListFields()}
+
+
+def parameter_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"key": key, "value": {_choice(key, v): v}} for key, v in parameters.items() if v is not None]
+
+
+def _choice(key: str, value: Any) -> str:
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return "int64_param" if value < 2**63 else "uint64_param"
+    if choice := {bool: "bool_param", str: "string_param", float: "double_param"}.get(type(value)):
+        return choice
+    raise InvalidRequest(
+        f"the parameter {key[:40]!r} must be text, a boolean or a 64-bit number, since gRPC carries no other",
+        "parameters",
+    )

@@ -1,0 +1,109 @@
+"""Takes a gRPC call to its method under a ticket of the service. The server runs in the service's event loop."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import grpc
+
+from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
+from padserve.server.grpc.intake import Intake
+from padserve.server.grpc.listening import ROUTES, cannot_listen
+from padserve.server.grpc.methods import METHODS, Method
+from padserve.service.metrics import CLIENT_GONE
+from padserve.service.service import Service
+from padserve.service.ticket import NO_BODY, Ticket
+
+_Code = grpc.StatusCode
+_CODES = {
+    **dict.fromkeys([400, 422], _Code.INVALID_ARGUMENT),
+    401: _Code.UNAUTHENTICATED,
+    404: _Code.NOT_FOUND,
+    413: _Code.RESOURCE_EXHAUSTED,
+    500: _Code.INTERNAL,
+    **dict.fromkeys([502, 503], _Code.UNAVAILABLE),
+    **dict.fromkeys([408, 504], _Code.DEADLINE_EXCEEDED),
+}
+_LONGEST_DETAILS = 2000
+"""In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
+_STOP_SECONDS = 1.0
+"""The drain is over by then."""
+
+
+class Door:
+    def __init__(self, service: Service) -> None:
+        self._service, self._intake = service, Intake(service)
+        # As a stream's, the handler runs before its message is read, and so can refuse it or let it wait.
+        handlers = {
+            name: grpc.stream_unary_rpc_method_handler(partial(self._serve, ROUTES[name], method))
+            for name, method in METHODS.items()
+        }
+        self._server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)], options=list(self._options().items())
+        )
+
+    def _options(self) -> dict[str, int]:
+        settings = self._service.settings
+        half_a_stall = min(max(int(500 * settings.stall_timeout), 500), 2**30)
+        return {
+            "grpc.so_reuseport": int(settings.workers > 1),
+            "grpc.max_receive_message_length": min(settings.max_body_bytes, MAX_MESSAGE_BYTES),
+            # Left to itself, gRPC widens the windows until it holds whole messages that nobody has asked for.
+            "grpc.http2.bdp_probe": 0,
+            "grpc.http2.lookahead_bytes": self._intake.window,
+            # Pings find a client that has frozen with a reply unread.
+            "grpc.keepalive_time_ms": half_a_stall,
+            "grpc.keepalive_timeout_ms": half_a_stall,
+            "grpc.http2.ping_timeout_ms": half_a_stall,
+            "grpc.http2.max_pings_without_data": 0,
+            "grpc.http2.max_ping_strikes": 0,
+            # By default gRPC cancels some calls once a thousand wait for Python to take them up.
+            "grpc.server.max_pending_requests": 4096,
+            "grpc.server.max_pending_requests_hard_limit": 8192,
+        }
+
+    async def open(self) -> None:
+        settings = self._service.settings
+        address = f"{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.grpc_port}"
+        try:
+            if settings.tls_cert:
+                pair = (settings.tls_key or settings.tls_cert).read_bytes(), settings.tls_cert.read_bytes()
+                self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise cannot_listen(settings, "it is taken, or gRPC cannot use the certificate") from None
+        await self._server.start()
+
+    async def close(self) -> None:
+        await self._server.stop(_STOP_SECONDS)
+
+    async def _serve(self, route: str, method: Method, _: object, context: Any) -> bytes:
+        """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
+        headers, service = dict(context.invocation_metadata()), self._service
+        ticket = Ticket(service, headers.get("x-request-id", "").encode())
+        trailers = [("x-request-id", ticket.request_id.decode())]
+        status, reply = CLIENT_GONE, b""
+
+        def close(task: asyncio.Task[Any]) -> None:
+            ticket.close(route, CLIENT_GONE if task.cancelling() else status, len(reply), "POST", route)
+
+        asyncio.current_task().add_done_callback(close)  # type: ignore[union-attr]
+        try:
+            if service.has_key and not method.is_open:
+                service.check_key(headers.get("authorization", "").encode())
+            if method.is_work:
+                ticket.admit_work()
+            if method.has_request:
+                await self._intake.read(ticket, context)
+            reply, status = await method.handle(ticket), 200
+            ticket.claim.try_resize(min(2 * len(reply), ticket.claim.size))  # gRPC sends from a copy.
+        except Exception as caught:
+            error = ticket.refuse(caught)
+            status = error.status
+            context.set_code(_CODES[status])
+            context.set_details(error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore"))
+            trailers.append(("padserve-code", error.code))
+        ticket.body = NO_BODY
+        context.set_trailing_metadata(trailers)
+        return reply
