@@ -2,7 +2,8 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: padserve
+  # KServe takes this for the model's name too: a graph's step calls /v2/models/pad/infer.
+  name: pad
   annotations:
     # A plain Deployment: Knative would refuse the preStop hook.
     serving.kserve.io/deploymentMode: RawDeployment

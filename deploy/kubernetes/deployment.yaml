@@ -15,10 +15,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: padserve
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
-        prometheus.io/path: /metrics
     spec:
       # The preStop pause, the 30 s drain, and a margin.
       terminationGracePeriodSeconds: 45
