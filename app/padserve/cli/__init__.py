@@ -11,6 +11,7 @@ from padserve.cli.inspect import inspect
 from padserve.cli.letterbox import letterbox
 from padserve.cli.pad import pad
 from padserve.cli.serve import serve
+from padserve.cli.verify import verify
 from padserve.errors import PadError
 
 
@@ -32,7 +33,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, pad, letterbox, inspect, devices, bench],
+    commands=[serve, pad, letterbox, inspect, verify, devices, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="padserve", message="%(prog)s %(version)s")

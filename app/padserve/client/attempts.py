@@ -76,7 +76,8 @@ class Attempts(Generic[_Result]):
     def pause_after(self, failure: Exception, url: httpx.URL) -> float:
         """Seconds to wait before the next try. Raises the failure if there is to be none.
 
-        A pad changes nothing on the server, so any call may be sent again.
+        A pad changes nothing on the server, so any call may be sent again. An upstream's fault is final, since the
+        gateway has done what it could.
         """
         pause = float(_FIRST_PAUSE_SECONDS * 2**self._failures)
         error: PadError
@@ -87,7 +88,8 @@ class Attempts(Generic[_Result]):
         else:
             error = Unreachable(f"{url} cannot be reached: {failure or type(failure).__name__}")
         self._failures += 1
-        if error.status not in (502, 503) or self._failures > self._retries or pause > (self._timeout or pause):
+        is_passing = error.status == 503 or isinstance(error, Unreachable)
+        if not is_passing or self._failures > self._retries or pause > (self._timeout or pause):
             raise error from None
         return pause
 

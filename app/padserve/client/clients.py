@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import httpx
 
-from padserve.client import calls, letterboxing
+from padserve.client import calls, inference, letterboxing
 from padserve.client.attempts import Attempts, RefusedError
 from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
@@ -103,6 +103,7 @@ class Client(_Connected[httpx.Client]):
     conv_padding = _blocking(calls.conv_padding)
     health = _blocking(calls.health)
     models = _blocking(calls.models)
+    infer = _blocking(inference.infer)
     collate: "signatures.Collate" = _method(calls.collate)
     letterbox: "signatures.Letterbox" = _method(letterboxing.letterbox)
 
@@ -146,6 +147,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     conv_padding = _awaited(calls.conv_padding)
     health = _awaited(calls.health)
     models = _awaited(calls.models)
+    infer = _awaited(inference.infer)
     collate: "signatures.AsyncCollate" = _method(calls.collate, is_awaited=True)
     letterbox: "signatures.AsyncLetterbox" = _method(letterboxing.letterbox, is_awaited=True)
 

@@ -41,9 +41,7 @@ class Batch(NamedTuple):
 
     @property
     def paddings(self) -> list[list[list[int]]]:
-        length, start, _, before, size = self.tensor.plan.axes
-        shift = before - start
-        return np.stack([shift, size - length - shift], axis=-1).tolist()  # type: ignore[no-any-return]
+        return self.tensor.plan.paddings.tolist()  # type: ignore[no-any-return]
 
     def mask_items(self) -> list[Array]:
         """The mask is a batch too: of blocks of ones, padded with zeros."""

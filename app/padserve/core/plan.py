@@ -96,6 +96,13 @@ class BatchPlan(NamedTuple):
     """The fields of `Axis`, as `[field, item, axis]` in C order."""
     channel_axis: int = -1
 
+    @property
+    def paddings(self) -> Array:
+        """`[item, axis, side]`. A crop is negative."""
+        length, start, _, before, size = self.axes
+        shift = before - start
+        return np.stack([shift, size - length - shift], axis=-1)
+
     def plans(self) -> list[Plan]:
         table: Array = self.axes.transpose(1, 2, 0)
         each = (tuple(Axis(*row) for row in item) for item in table.tolist())

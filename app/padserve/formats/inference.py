@@ -1,19 +1,21 @@
 """Requests and replies of the Open Inference Protocol, with Triton's binary tensor extension."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import StrictStr, model_validator
 
 from padserve.core.descriptor import Descriptor, Shape
+from padserve.core.dtypes import Array
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
+from padserve.formats.arrays import content_of, dtype_name, encoding_bytes
 from padserve.formats.codecs.json import JSON
-from padserve.formats.payloads import PLACEHOLDER, BytesPayload
+from padserve.formats.payloads import PLACEHOLDER, BytesPayload, Part, Strings, join_strings
 from padserve.formats.schemas.requests import STRINGS, AnyDTypeName, Data, Tensor, at_most
 
 HEADER_LENGTH = b"inference-header-content-length"
-_MOST_TENSORS = 8
+_MOST_TENSORS = 256
 _UNSUPPORTED = {
     "shared_memory_region": "padserve has no shared memory extension; send and receive tensors in the body",
     "classification": "padserve has no classification extension",
@@ -64,43 +66,76 @@ class InferRequest(Schema):
                     raise InvalidRequest(f"{field} is refused: {_UNSUPPORTED[key]}", field)
         return self
 
-    def tensors(self, binary: memoryview, offset: int, names: Sequence[str]) -> dict[str, Tensor]:
+    def tensors(self, binary: memoryview, offset: int, names: Sequence[str] | None) -> dict[str, Tensor]:
         """The inputs by name. `binary` is what follows the JSON, at `offset` in the body.
 
-        A model with one input takes it under any name.
+        A model with one input takes it under any name. With None for `names`, any are taken.
         """
-        tensors, position = {}, 0
+        tensors = dict(zip([given.name for given in self.inputs], _with_data(self.inputs, binary, offset), strict=True))
+        if names is not None and len(names) == len(self.inputs) == 1:
+            return {names[0]: tensors.popitem()[1]}
+        seen = set()
         for index, given in enumerate(self.inputs):
-            field, data = f"inputs.{index}", given.data
-            name = names[0] if len(names) == len(self.inputs) == 1 else given.name
-            if name not in names or name in tensors:
+            if given.name in seen or (names is not None and given.name not in names):
+                taken = f"; the model takes {', '.join(names)}" if names else ""
                 raise InvalidRequest(
-                    f"input {given.name[:40]!r} is unknown or given twice; the model takes {', '.join(names)}",
-                    f"{field}.name",
+                    f"input {given.name[:40]!r} is unknown or given twice{taken}", f"inputs.{index}.name"
                 )
-            size = (given.parameters or {}).get("binary_data_size")
-            if size is not None:
-                if type(size) is not int or size < 0 or data is not None:
-                    raise InvalidRequest(
-                        f"{field} takes data, or a binary_data_size of 0 or more", f"{field}.parameters"
-                    )
-                data = BytesPayload(binary[position : position + size], offset + position)
-                position += size
-            tensors[name] = Tensor.model_construct(dtype=given.datatype, shape=given.shape, data=data)
-        if position != len(binary):
-            raise MalformedBody(f"{len(binary)} bytes follow the JSON, which is not the sum of binary_data_size")
+            seen.add(given.name)
         return tensors
 
-    def wanted(self, names: Sequence[str]) -> dict[str, bool]:
-        """The outputs to send, and whether each is binary."""
-        default = (self.parameters or {}).get("binary_data_output", False)
-        wanted = {output.name: (output.parameters or {}).get("binary_data", default) for output in self.outputs or []}
-        for name in wanted.keys() - set(names):
+    @property
+    def is_binary_default(self) -> bool:
+        return _read_binary((self.parameters or {}).get("binary_data_output", False))
+
+    def wanted(self, names: Sequence[str] | None) -> dict[str, bool]:
+        """The outputs to send, and whether each is binary. With None for `names`, it is empty if all are wanted."""
+        default = self.is_binary_default
+        wanted = {o.name: _read_binary((o.parameters or {}).get("binary_data", default)) for o in self.outputs or []}
+        if names is not None:
+            check_outputs(wanted, names)
+        return wanted or dict.fromkeys(names or (), default)
+
+
+def check_outputs(wanted: Iterable[str], names: Collection[str]) -> None:
+    for name in wanted:
+        if name not in names:
             raise InvalidRequest(f"there is no output {name[:40]!r}; the model gives {', '.join(names)}", "outputs")
-        wanted = wanted or dict.fromkeys(names, default)
-        if not all(isinstance(is_binary, bool) for is_binary in wanted.values()):
-            raise InvalidRequest("binary_data and binary_data_output must be true or false", "parameters")
-        return wanted
+
+
+def _read_binary(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidRequest("binary_data and binary_data_output must be true or false", "parameters")
+    return value
+
+
+def _with_data(listed: Sequence[InferInput], binary: memoryview, offset: int) -> list[Tensor]:
+    tensors, position = [], 0
+    for index, given in enumerate(listed):
+        data, size = given.data, (given.parameters or {}).get("binary_data_size")
+        if size is not None:
+            if type(size) is not int or size < 0 or data is not None:
+                field = f"inputs.{index}"
+                raise InvalidRequest(f"{field} takes data, or a binary_data_size of 0 or more", f"{field}.parameters")
+            data = BytesPayload(binary[position : position + size], offset + position)
+            position += size
+        tensors.append(Tensor.model_construct(dtype=given.datatype, shape=given.shape, data=data))
+    if position != len(binary):
+        raise MalformedBody(f"{len(binary)} bytes follow the JSON, which is not the sum of binary_data_size")
+    return tensors
+
+
+def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
+    """Of another server's reply, whose keys beyond the protocol's are passed over."""
+    document = JSON.decode(body[:text_bytes])
+    outputs = document.get("outputs") if isinstance(document, dict) else None
+    if not outputs or not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
+        raise MalformedBody("it has no list of outputs")
+    listed = [InferInput.parse({key: output.get(key) for key in InferInput.model_fields}) for output in outputs]
+    if any(-1 in output.shape for output in listed):
+        raise MalformedBody("an output's shape has an open length")
+    tensors = _with_data(listed, body[text_bytes:], text_bytes)
+    return {output.name: tensor.array(output.name) for output, tensor in zip(listed, tensors, strict=True)}
 
 
 def split_body(body: memoryview, header_length: bytes | None) -> tuple[InferRequest, int]:
@@ -123,3 +158,46 @@ def output_document(name: str, tensor: Descriptor, is_binary: bool) -> dict[str,
     """Triton's C++ client fails on `parameters` without a size, so a JSON output has none."""
     content = {"parameters": {"binary_data_size": tensor.nbytes}} if is_binary else {"data": PLACEHOLDER}
     return {"name": name, "datatype": datatype(tensor.dtype), "shape": list(tensor.shape), **content}
+
+
+class InferBody:
+    """A request or a reply made of arrays, which go under `key` of the document."""
+
+    def __init__(
+        self,
+        document: Mapping[str, Any],
+        key: str,
+        arrays: Mapping[str, Array],
+        is_binary: Mapping[str, bool],
+        parameters: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self._document, self._key, self._arrays, self._is_binary, self._parameters = (
+            document,
+            key,
+            arrays,
+            is_binary,
+            parameters,
+        )
+        self.encoding_bytes = sum(
+            [
+                encoding_bytes(JSON, a, not is_binary[n])
+                for n, a in arrays.items()
+                if not is_binary[n] or a.dtype.hasobject
+            ]
+        )
+
+    def encode(self) -> tuple[list[Part], int | None]:
+        """The parts, and the length of the JSON if binary data follows it."""
+        tensors, listed, binary = [], [], list[Part]()
+        for name, array in self._arrays.items():
+            tensor: dict[str, Any] = {"name": name, "datatype": datatype(dtype_name(array)), "shape": array.shape}
+            parameters, content = self._parameters.get(name), content_of(array, as_list=True, as_text=True)
+            if self._is_binary[name]:
+                binary.append(join_strings(content.values) if isinstance(content, Strings) else content.view)
+                parameters = {**(parameters or {}), "binary_data_size": len(binary[-1])}
+            else:
+                tensor["data"] = PLACEHOLDER
+                listed.append(content)
+            tensors.append(tensor | {"parameters": parameters} if parameters else tensor)
+        parts = JSON.assemble(JSON.frame({**self._document, self._key: tensors}), listed)
+        return parts + binary, sum(map(len, parts)) if binary else None

@@ -110,6 +110,22 @@ class BytesPayload(Payload):
         return strings
 
 
+class StringsPayload(Payload):
+    """Byte strings that have been decoded already, or that lie in the body."""
+
+    def __init__(self, strings: Sequence[bytes | memoryview]) -> None:
+        self._strings = strings
+
+    def count(self, dtype: DType) -> int:
+        raise InvalidRequest(f"data holds byte strings, and not {dtype.name}", "data")
+
+    def load(self, tensor: Descriptor) -> Memory:
+        raise InvalidRequest(f"data holds byte strings, and not {tensor.dtype}", "data")
+
+    def strings(self) -> list[bytes]:
+        return list(map(bytes, self._strings))
+
+
 def join_strings(strings: Iterable[bytes]) -> bytes:
     """What `BytesPayload.strings` reads."""
     return b"".join([part for each in strings for part in (len(each).to_bytes(_STRING_LENGTH_BYTES, "little"), each)])
@@ -150,6 +166,11 @@ def ragged(field: str) -> InvalidRequest:
     return InvalidRequest(f"{field} must be a list of numbers, or lists of equal length nested at most 8 deep", field)
 
 
+def loading_bytes(body_bytes: int) -> int:
+    """The most that the tensors of a body this long can take once they are loaded, outside the body itself."""
+    return 2 * body_bytes + 8 * min(body_bytes, MAX_LIST_ELEMENTS)
+
+
 def not_strings(field: str) -> InvalidRequest:
     return InvalidRequest(f"{field} must be a list of byte strings", field)
 
@@ -164,6 +185,14 @@ def check_list_length(count: int, field: str | None = None) -> None:
         raise TooLarge(
             f"a list of {count} or more elements is past the limit of {MAX_LIST_ELEMENTS}; send data as bytes", field
         )
+
+
+class Strings(NamedTuple):
+    """A tensor of byte strings, to be written."""
+
+    values: list[bytes]
+    as_text: bool = False
+    """In JSON they are then UTF-8, and otherwise base64."""
 
 
 class Content(NamedTuple):

@@ -13,6 +13,7 @@ from padserve.core.outline import outline, outline_letterbox
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.formats.schemas.requests import MAX_LAYERS
+from padserve.models.gateway import GatewayDefinition, GatewayModel
 from padserve.models.inspection import inspect_model
 from padserve.models.kinds import LayersModel, LetterboxModel, LetterboxTable, NamedModel
 from padserve.models.operators import blaming
@@ -55,10 +56,14 @@ def _load_file(path: Path) -> list[NamedModel]:
         data = path.read_bytes()
     except OSError as error:
         raise InvalidRequest(f"the file cannot be read: {error.strerror}") from None
-    return [parse_toml(path.stem, data)] if path.suffix.lower() == ".toml" else list(_from_operators(path, data))
+    return (
+        [parse_toml(path.stem, data, path.name)]
+        if path.suffix.lower() == ".toml"
+        else list(_from_operators(path, data))
+    )
 
 
-def parse_toml(name: str, data: bytes) -> NamedModel:
+def parse_toml(name: str, data: bytes, file: str = "") -> NamedModel:
     try:
         fields = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -67,6 +72,10 @@ def parse_toml(name: str, data: bytes) -> NamedModel:
         raise MalformedBody(f"the file is not valid TOML: {error}") from None
     if isinstance(fields.get("layers"), dict):
         raise InvalidRequest("write [[layers]] above each layer, with double brackets")
+    if fields.keys() & GatewayDefinition.model_fields and not fields.keys() & {"layers", "letterbox"}:
+        return GatewayModel(name, TensorSpec(), file, GatewayDefinition.parse(fields))
+    if "upstream" in fields:
+        raise InvalidRequest("a model with [upstream] has [inputs.NAME] tables, in place of [[layers]] or [letterbox]")
     return _build(name, fields)
 
 
@@ -78,7 +87,7 @@ def _build(name: str, fields: dict[str, Any]) -> NamedModel:
             raise InvalidRequest("a model has [letterbox] or [[layers]], not both")
         return LetterboxModel(name, spec, definition.letterbox, outline_letterbox(spec, definition.letterbox))
     if not layers:
-        raise InvalidRequest("a model needs at least one [[layers]] table, or [letterbox]")
+        raise InvalidRequest("a model needs at least one [[layers]] table, or [letterbox], or [upstream]")
     if len(layers) > MAX_LAYERS:
         raise TooLarge(f"the model has {len(layers)} layers, and the limit is {MAX_LAYERS}")
     shapes = outline(spec, layers)

@@ -36,6 +36,8 @@ class Budget:
         self.limit, self.timeout = limit, timeout
         self.small = max(limit // _SMALL_SHARE, _ALWAYS_SMALL_BYTES)
         self._largest_guess = limit - limit // 4
+        self.overdraft = limit // 4
+        """For a gateway's batches. Their requests may hold the whole budget, and only a batch lets them go."""
         self.held = 0
         self.arriving: dict[Claim, _Wait] = {}
         self.growing: dict[Claim, _Wait] = {}
@@ -60,6 +62,8 @@ class Budget:
         return spare - others >= min(_ROOM_FACTOR * goal, self.limit // _ROOM_SHARE, max(spare // 2, 0))
 
     def allows(self, claim: "Claim", goal: int, is_behind: bool) -> bool:
+        if claim.may_overdraw:
+            return self.held - claim.size + goal <= self.limit + self.overdraft
         is_large_demand = goal > self.small and goal > claim.goal
         if is_large_demand and is_behind:
             return False
@@ -120,10 +124,10 @@ def _largest_first(claims: Iterable["Claim"]) -> list["Claim"]:
 class Claim:
     """One request's share of the budget."""
 
-    __slots__ = ("_budget", "goal", "size")
+    __slots__ = ("_budget", "goal", "may_overdraw", "size")
 
     def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+        self._budget, self.may_overdraw = budget, False
         self.size = self.goal = 0
 
     def try_resize(self, size: int, goal: int = 0) -> bool:
@@ -162,6 +166,11 @@ class Claim:
                 budget.wake_soon()
         if self.size < size:
             raise Overloaded(f"the server is full: {size} more bytes do not fit its {budget.limit} in flight")
+
+    def hand_over(self, other: "Claim", size: int) -> None:
+        """The memory stays in use, and `other` now answers for it."""
+        self.size -= size
+        other.size += size
 
     def charge_as_it_arrives(self, declared_bytes: int) -> None:
         """The request is an upload that will grow step by step. It declared this length, or 0 for none."""

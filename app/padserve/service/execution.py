@@ -12,15 +12,13 @@ from padserve.service.buffers import POOLED_FROM
 from padserve.service.jobs import Decoded, Encoder, Job
 from padserve.service.pool import Lane
 from padserve.service.request_cache import Context
-from padserve.service.ticket import Ticket
+from padserve.service.ticket import ENCODED_BYTES_PER_DECODED, Ticket
 
 _T = TypeVar("_T")
 _Decode = Callable[[], Awaitable[Decoded[_T]]]
 _INLINE_BYTES = 2 << 20
 """Up to here a pad takes about as long as the hop to a thread and back."""
 _SHORT_KERNEL_BYTES = 64 << 20
-_ENCODED_BYTES_PER_DECODED = 4
-"""Encoding is about this many times as quick as decoding."""
 
 
 def answer(ticket: Ticket, context: Context, decode: _Decode[_T]) -> Awaitable[_T]:
@@ -49,6 +47,18 @@ async def run_decoded(ticket: Ticket, decoded: Decoded[_T]) -> _T:
     await ticket.reserve(held + loaded + job.memory_bytes + encoder.encoding_bytes, held + loaded)
     ticket.service.buffers.make_room(loaded)
     return await _perform(ticket, job, encoder, await ticket.decode(load), loaded)
+
+
+class _AsTheyLie:
+    encoding_bytes = 0
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Sequence[memoryview]:
+        return outputs
+
+
+def run_job(ticket: Ticket, job: Job, sources: Sequence[Memory], held_bytes: int) -> Awaitable[Sequence[memoryview]]:
+    """For a job that is one step of a request. `held_bytes` is what earlier steps keep, apart from the body."""
+    return _perform(ticket, job, _AsTheyLie(), sources, held_bytes)
 
 
 async def run_on(ticket: Ticket, name: BackendName, nbytes: int, moved_bytes: int, work: Callable[[Backend], _T]) -> _T:
@@ -82,7 +92,7 @@ async def _perform(ticket: Ticket, job: Job, encoder: Encoder[_T], sources: Sequ
     if not encoder.encoding_bytes:
         return encoder.encode(backend.name, backend.device, outputs)
     return await ticket.compute(
-        encoder.encoding_bytes // _ENCODED_BYTES_PER_DECODED,
+        encoder.encoding_bytes // ENCODED_BYTES_PER_DECODED,
         partial(encoder.encode, backend.name, backend.device, outputs),
     )
 

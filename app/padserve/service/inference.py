@@ -1,11 +1,8 @@
 """The models of the Open Inference Protocol, whichever transport carries it."""
 
-import base64
-import binascii
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,15 +19,17 @@ from padserve.core.schema import MAX_RANK, Schema
 from padserve.errors import InvalidRequest, NotFound
 from padserve.formats.inference import Signature, datatype
 from padserve.formats.payloads import Payload
-from padserve.formats.pictures import recognise
 from padserve.formats.query import QUERY_FIELDS, read_text
 from padserve.formats.schemas.requests import STRINGS, Tensor
 from padserve.models.kinds import LayersModel, LetterboxModel, NamedModel
 from padserve.service.jobs import Job, PadJob
-from padserve.service.letterboxing import Boxing
+from padserve.service.letterboxing import Boxing, picture_bytes
 from padserve.service.planning import plan_model, plan_within_limits
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
+
+if TYPE_CHECKING:
+    from padserve.service.gateway import Gateway
 
 VERSION = "1"
 _PAD_INPUTS = ("data", "pads", "constant_value", "axes")
@@ -55,7 +54,9 @@ class InferCall(NamedTuple):
     tensors: Mapping[str, Tensor]
     parameters: Mapping[str, Any]
     wanted: Mapping[str, bool]
-    """The outputs to send, and whether each is binary."""
+    """The outputs to send, and whether each is binary. For a gateway it may be empty, which stands for all."""
+    input_parameters: Mapping[str, Mapping[str, Any]] = {}
+    is_binary_default: bool = False
 
 
 class Inference(NamedTuple):
@@ -66,9 +67,19 @@ class Inference(NamedTuple):
     """The other outputs, which the plan alone decides."""
 
 
-def find_model(service: Service, name: str, version: str = VERSION) -> LocalModel:
+def find_gateway(service: Service, name: str, version: str = VERSION) -> "Gateway | None":
+    _check_version(version)
+    return service.gateways.get(name)
+
+
+def _check_version(version: str) -> None:
     if version != VERSION:
         raise NotFound(f"every model has the one version {VERSION}")
+
+
+def find_model(service: Service, name: str, version: str = VERSION) -> LocalModel:
+    """For a name that is not a gateway's."""
+    _check_version(version)
     return None if name == "pad" else service.model(name, NamedModel)  # type: ignore[return-value]
 
 
@@ -120,14 +131,6 @@ def _one_file(tensor: Tensor) -> bytes:
     if (files := tensor.strings("data")).size != 1:
         raise InvalidRequest(f"data holds {files.size} files, and a letterbox model takes one", "data")
     return picture_bytes(files.item())
-
-
-def picture_bytes(string: bytes) -> bytes:
-    """JSON cannot hold a file as it is, so clients send base64 there."""
-    if not recognise(string):
-        with suppress(binascii.Error):
-            return base64.b64decode(string)
-    return string
 
 
 def _read_parameters(model: LocalModel, call: InferCall) -> tuple[BackendName | None, dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from padserve.backends.base import Backend, Kernels
 from padserve.backends.names import BackendName
-from padserve.core.batch import Batch
+from padserve.core.batch import Batch, Stack
 from padserve.core.descriptor import Descriptor
 from padserve.core.letterbox import Boxed, Picture
 from padserve.core.memory import Memory
@@ -57,6 +57,17 @@ class CollateJob(Job):
         backend.run_batch(self._batch.tensor.plan, sources, outputs[0])
         if self._batch.mask is not None:
             backend.run_batch(self._batch.mask.plan, self._batch.mask_items(), outputs[1])
+
+
+class StackJob(Job):
+    """Rows of any lengths to one tensor."""
+
+    def __init__(self, stack: Stack) -> None:
+        super().__init__([], [stack.output], "auto", 0, stack.output.nbytes)
+        self._plan = stack.plan
+
+    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
+        backend.run_batch(self._plan, sources, outputs[0])
 
 
 class LetterboxJob(Job):

@@ -1,19 +1,14 @@
-"""Counters at fixed places in an array, which is a mapped file when several workers must be summed.
+"""What the server counts of its requests."""
 
-prometheus_client's own metrics would cost a small request a fifth of its time, so it only writes the text.
-"""
-
-import mmap
-import os
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padserve.backends.names import REAL_BACKENDS
 from padserve.errors import SERVER_ERRORS, PadError
+from padserve.service.counters import SECONDS, Counters, add_histogram
+from padserve.service.gateway_metrics import GatewayMetrics, collect_gateways
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -32,8 +27,7 @@ GAUGES = {
     "requests_in_progress": "Requests under way",
     "workers": "Server processes",
 }
-_BOUNDS = (1e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
-_HISTOGRAM = len(_BOUNDS) + 2  # The buckets and +Inf, then the sum, which lies just before the next histogram.
+_HISTOGRAM = len(SECONDS) + 2  # The buckets and +Inf, then the sum, which lies just before the next histogram.
 _STATUS_INDEX = {status: index for index, status in enumerate(STATUSES)}
 
 _RECEIVED, _SENT, _GAUGES = 0, 1, 2
@@ -48,35 +42,30 @@ _PADS_BY_BACKEND: dict[str, int] = {name: _PADS + index for index, name in enume
 class Metrics:
     """Every label is one of a fixed list, so no client can add a series."""
 
-    def __init__(self, routes: Sequence[str], directory: Path | None) -> None:
+    def __init__(self, routes: Sequence[str], directory: Path | None, gateways: Sequence[str] = ()) -> None:
         routes = [*routes, UNMATCHED]
         self._routes = {route: _REQUESTS + index * len(STATUSES) for index, route in enumerate(routes)}
-        self._directory = directory
-        size = 8 * (_REQUESTS + len(routes) * len(STATUSES))
-        if directory is None:
-            self._values = memoryview(bytearray(size)).cast("d")
-            return
-        with (directory / str(os.getpid())).open("a+b") as file:
-            file.truncate(size)
-            self._values = memoryview(mmap.mmap(file.fileno(), size)).cast("d")
+        self._counters = Counters("service", _REQUESTS + len(routes) * len(STATUSES), range(_GAUGES, _PADS), directory)
+        self._values = self._counters.values
+        self.gateways = {name: GatewayMetrics(index, directory) for index, name in enumerate(gateways)}
 
     def count_request(self, route: str, status: int, received: int, sent: int, seconds: float) -> None:
         values = self._values
         values[self._routes[route] + _STATUS_INDEX[status]] += 1
         values[_RECEIVED] += received
         values[_SENT] += sent
-        values[_TOTAL + bisect_left(_BOUNDS, seconds)] += 1
+        values[_TOTAL + bisect_left(SECONDS, seconds)] += 1
         values[_REQUESTS - 1] += seconds
 
     def count_pad(self, backend: str, stage_seconds: tuple[float, float, float]) -> None:
         values = self._values
         values[_PADS_BY_BACKEND[backend]] += 1
         decode, queue, kernel = stage_seconds
-        values[_DECODE + bisect_left(_BOUNDS, decode)] += 1
+        values[_DECODE + bisect_left(SECONDS, decode)] += 1
         values[_QUEUE - 1] += decode
-        values[_QUEUE + bisect_left(_BOUNDS, queue)] += 1
+        values[_QUEUE + bisect_left(SECONDS, queue)] += 1
         values[_KERNEL - 1] += queue
-        values[_KERNEL + bisect_left(_BOUNDS, kernel)] += 1
+        values[_KERNEL + bisect_left(SECONDS, kernel)] += 1
         values[_TOTAL - 1] += kernel
 
     def count_error(self, code: str) -> None:
@@ -90,7 +79,7 @@ class Metrics:
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        values = self._summed()
+        values = self._counters.summed()
         requests = CounterMetricFamily("padserve_requests", "Requests answered", labels=["route", "status"])
         for route, at in self._routes.items():
             for status, count in zip(STATUSES, values[at:], strict=False):
@@ -107,29 +96,10 @@ class Metrics:
             up.add_metric([backend], values[_BACKENDS_UP + index] == workers)
         stages = HistogramMetricFamily("padserve_stage_seconds", "Time by stage of a request", labels=["stage"])
         for index, stage in enumerate(STAGES):
-            *counts, total = values[_STAGES + index * _HISTOGRAM :][:_HISTOGRAM]
-            stages.add_metric([stage], list(zip([*map(str, _BOUNDS), "+Inf"], accumulate(counts), strict=True)), total)
+            add_histogram(stages, stage, SECONDS, values[_STAGES + index * _HISTOGRAM :])
         yield from (requests, errors, pads, up, stages)
         yield CounterMetricFamily("padserve_received_bytes", "Bytes of request bodies", values[_RECEIVED])
         yield CounterMetricFamily("padserve_sent_bytes", "Bytes of reply bodies", values[_SENT])
         for index, (name, meaning) in enumerate(GAUGES.items()):
             yield GaugeMetricFamily(f"padserve_{name}", meaning, values[_GAUGES + index])
-
-    def _summed(self) -> list[float]:
-        """A worker that died still counts in the counters, and no longer in the gauges."""
-        if self._directory is None:
-            return list(self._values)
-        totals = [0.0] * len(self._values)
-        for path in self._directory.iterdir():
-            is_alive = _is_alive(int(path.name))
-            for index, value in enumerate(memoryview(path.read_bytes()).cast("d")):
-                if is_alive or not _GAUGES <= index < _PADS:
-                    totals[index] += value
-        return totals
-
-
-def _is_alive(pid: int) -> bool:
-    with suppress(ProcessLookupError):
-        os.kill(pid, 0)
-        return True
-    return False
+        yield from collect_gateways(self.gateways, workers)

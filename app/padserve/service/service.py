@@ -6,6 +6,7 @@ import hmac
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from padserve.backends.discovery import Device
 from padserve.backends.probe import list_safe_devices
@@ -13,6 +14,8 @@ from padserve.backends.registry import Registry, Status
 from padserve.backends.supervisor import Timeouts
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge, Unauthorized
+from padserve.loading import load
+from padserve.models.gateway import GatewayModel
 from padserve.models.kinds import Kind, find_model
 from padserve.models.named import load_models
 from padserve.service.budget import Budget
@@ -21,6 +24,9 @@ from padserve.service.metrics import Metrics
 from padserve.service.pool import Pool
 from padserve.service.request_cache import RequestCache
 from padserve.service.settings import Settings
+
+if TYPE_CHECKING:
+    from padserve.service.gateway import Gateway
 
 FindDevices = Callable[[], list[Device]]
 _UPKEEP_SECONDS = 0.25
@@ -33,7 +39,10 @@ class Service:
         self.models = {} if settings.models is None else load_models(settings.models)
         self.budget = Budget(settings.max_inflight_bytes, settings.queue_timeout)
         self.buffers = Buffers(settings.max_inflight_bytes)
-        self.metrics = Metrics(routes, settings.metrics_dir)
+        self._gateway_models = {name: m for name, m in self.models.items() if isinstance(m, GatewayModel)}
+        self.gateways: dict[str, Gateway] = {}
+        """Made anew at each start, since their connections belong to one event loop."""
+        self.metrics = Metrics(routes, settings.metrics_dir, list(self._gateway_models))
         self.requests = RequestCache()
         self.in_progress = 0
         self.is_draining = False
@@ -63,9 +72,13 @@ class Service:
     def start(self) -> None:
         """Called at start-up, or else at the first request, since a mounted app hears of no start-up."""
         self.loop = asyncio.get_running_loop()
+        for name, model in self._gateway_models.items():
+            self.gateways[name] = load("padserve.service.gateway").Gateway(self, model)
         self._keep_up(self.loop)
 
     async def close(self) -> None:
+        for gateway in self.gateways.values():
+            await gateway.close()
         self.loop = None
         self.pool.close()
         self.registry.close()
@@ -105,6 +118,8 @@ class Service:
             "requests_in_progress": self.in_progress,
             "workers": 1,
         }
+        for gateway in self.gateways.values():
+            gateway.publish_gauges()
         self.metrics.set_gauges(gauges, {status.name for status in self.backends() if status.available})
 
     def _keep_up(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from padserve.backends.progress import Progress
 from padserve.errors import Overloaded, PadError
 from padserve.service.budget import Claim
+from padserve.service.buffers import POOLED_FROM
 from padserve.service.metrics import CLIENT_GONE
 from padserve.service.pool import Lane
 from padserve.service.service import Service
@@ -26,11 +27,24 @@ log = logging.getLogger("padserve")
 LIGHT_BYTES = 1 << 15
 """Decoding or encoding this much does not hold up the event loop."""
 _SHORT_CODEC_BYTES = 16 << 20
+ENCODED_BYTES_PER_DECODED = 4
+"""Encoding is about this many times as quick as decoding."""
 NO_BODY = memoryview(b"")
 _PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 _ID_PREFIX = os.urandom(4).hex().encode()
 _serials = itertools.count(1)
 _SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.ENFILE: "file descriptors"}
+
+
+def describe_fault(caught: Exception, request_id: bytes) -> PadError:
+    """An exception as a client may hear of it. One that is the server's own fault is logged."""
+    if isinstance(caught, PadError):
+        return caught.fresh()
+    if short := "memory" if isinstance(caught, MemoryError) else _SHORTAGES.get(getattr(caught, "errno", 0)):
+        return Overloaded(f"the server is out of {short}")
+    logged_as = request_id.decode()
+    log.error("a request met a fault in the server", exc_info=caught, extra={"fields": {"request_id": logged_as}})
+    return PadError(f"the server met a fault of its own; its log has it under request id {logged_as}")
 
 
 class Ticket:
@@ -105,33 +119,36 @@ class Ticket:
             await self.reserve(size + extra_bytes, size)
         return await self.compute(size, read)
 
+    async def encode(self, nbytes: int, write: Callable[[], _T]) -> _T:
+        """Make a reply of what the request holds, with `write` taking `nbytes` more of memory for it."""
+        if nbytes and not self.claim.try_resize(self.claim.size + nbytes):
+            await self.reserve(self.claim.size + nbytes, self.claim.size)
+        if nbytes >= POOLED_FROM:
+            self.service.buffers.make_room(nbytes)
+        return await self.compute(nbytes // ENCODED_BYTES_PER_DECODED, write)
+
     def refuse(self, caught: Exception) -> PadError:
         """What to tell the client of an exception. It is counted here, and logged when the ticket is closed."""
-        if isinstance(caught, PadError):
-            self.error = caught.fresh()
-        elif short := "memory" if isinstance(caught, MemoryError) else _SHORTAGES.get(getattr(caught, "errno", 0)):
-            self.error = Overloaded(f"the server is out of {short}")
-        else:
-            request_id = self.request_id.decode()
-            log.error(
-                "a request met a fault in the server", exc_info=caught, extra={"fields": {"request_id": request_id}}
-            )
-            self.error = PadError(f"the server met a fault of its own; its log has it under request id {request_id}")
+        self.error = describe_fault(caught, self.request_id)
         self.service.metrics.count_error(self.error.code)
         return self.error
 
     def close(self, route: str, status: int, sent: int, method: str, path: str) -> None:
         """`route` is the label in the metrics. `method` and `path` are for the log."""
         service, seconds = self.service, time.perf_counter() - self._opened
+        self.release()
+        service.in_progress -= self._is_work
+        service.metrics.count_request(route, status, self.received, sent * (status != CLIENT_GONE), seconds)
+        if status != 200 or service.settings.access_log:
+            self._log(method, path, status, seconds)
+
+    def release(self) -> None:
+        """Gives its memory back. For work of the server's own, which is not counted, this stands in for `close`."""
         self.body = NO_BODY
         if self._running is None:
             self.claim.release()
         else:
             self._release_once_stopped(self._running)
-        service.in_progress -= self._is_work
-        service.metrics.count_request(route, status, self.received, sent * (status != CLIENT_GONE), seconds)
-        if status != 200 or service.settings.access_log:
-            self._log(method, path, status, seconds)
 
     def _release_once_stopped(self, running: Future[Any]) -> None:
         """A worker holds the request's memory until it notices that it should stop."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from padserve.core.descriptor import Descriptor
-from padserve.formats.payloads import PLACEHOLDER, Content, Part
+from padserve.formats.payloads import PLACEHOLDER, Content, Part, Strings
 
 
 class Codec(ABC):
@@ -26,6 +26,9 @@ class Codec(ABC):
     def encode_content(self, content: Content) -> list[Part]: ...
 
     @abstractmethod
+    def encode_strings(self, strings: Strings) -> bytes: ...
+
+    @abstractmethod
     def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
         """The most memory that `encode_content` takes. 0 where it passes the bytes on as they lie."""
 
@@ -37,10 +40,10 @@ class Codec(ABC):
         """The encoded document, cut at each `PLACEHOLDER`."""
         return self.encode(document).split(self._placeholder)
 
-    def assemble(self, frame: Sequence[bytes], contents: Sequence[Content]) -> list[Part]:
+    def assemble(self, frame: Sequence[bytes], contents: Sequence[Content | Strings]) -> list[Part]:
         parts: list[Part] = [frame[0]]
         for content, after in zip(contents, frame[1:], strict=True):
-            parts += self.encode_content(content)
+            parts += [self.encode_strings(content)] if isinstance(content, Strings) else self.encode_content(content)
             if after:
                 parts.append(after)
         return parts

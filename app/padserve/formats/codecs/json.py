@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from padserve.core.descriptor import Descriptor
-from padserve.errors import TooLarge
+from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.codecs.base import Codec
 from padserve.formats.codecs.json_data import (
     PIECE_BYTES,
@@ -19,7 +19,7 @@ from padserve.formats.codecs.json_data import (
     parse_json,
     read_float,
 )
-from padserve.formats.payloads import MAX_STRINGS, MAX_TENSORS, PLACEHOLDER, Content, Part, Payload
+from padserve.formats.payloads import MAX_STRINGS, MAX_TENSORS, PLACEHOLDER, Content, Part, Payload, Strings
 
 MAX_ENVELOPE_BYTES = 4 << 20
 MAX_ENVELOPE_ITEMS = 1 << 18
@@ -121,6 +121,14 @@ class JsonCodec(Codec):
         pieces = (self.encode(piece)[1:-1] for piece in content.pieces())
         return [b"[", *(b"," + piece if index else piece for index, piece in enumerate(pieces)), b"]"]
 
+    def encode_strings(self, strings: Strings) -> bytes:
+        try:
+            return self.encode(
+                [(each if strings.as_text else base64.b64encode(each)).decode() for each in strings.values]
+            )
+        except UnicodeDecodeError:
+            raise InvalidRequest("JSON cannot hold a BYTES element that is not UTF-8; use binary data") from None
+
     def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
         if not as_list:
             return (tensor.nbytes // 3 + 1) * 4
@@ -131,3 +139,12 @@ class JsonCodec(Codec):
 
 
 JSON = JsonCodec()
+
+
+def plain(value: Any) -> Any:
+    """A part of a decoded document that holds no tensor, with whatever was taken for one put back."""
+    if isinstance(value, Base64Payload | JsonList):
+        return parse_json(b'"%b"' % value.text.tobytes() if isinstance(value, Base64Payload) else value.text.tobytes())
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    return list(map(plain, value)) if isinstance(value, list) else value

@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import msgpack
@@ -13,13 +14,17 @@ from padserve.core.schema import MAX_RANK
 from padserve.errors import InvalidRequest, MalformedBody, PadError, TooLarge
 from padserve.formats.codecs.base import Codec
 from padserve.formats.payloads import (
+    MAX_STRINGS,
     MAX_TENSORS,
     PIECE_ELEMENTS,
     BytesPayload,
     Content,
     ListPayload,
     Part,
+    Strings,
     check_list_length,
+    check_string_count,
+    not_strings,
     ragged,
 )
 
@@ -28,8 +33,9 @@ MAX_ENVELOPE_BYTES = 1 << 20
 
 _MAX_KEYS = 64
 _MAPS = {*range(0x80, 0x90), 0xDE, 0xDF}
-_ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
+_ARRAY_LENGTH_BYTES = dict.fromkeys(range(0x90, 0xA0), 0) | {0xDC: 2, 0xDD: 4}
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
+_STRING_LENGTH_BYTES = _BIN_LENGTH_BYTES | dict.fromkeys(range(0xA0, 0xC0), 0) | {0xD9: 1, 0xDA: 2, 0xDB: 4}
 _LONGEST_NUMBER = 26  # a 64-bit integer as text
 _LONGEST_HEADER = 5
 _NUMPY_FIRST_KEYS = (msgpack.packb(b"nd"), msgpack.packb("nd"))
@@ -80,6 +86,18 @@ class _List(ListPayload):
             raise ragged(self.field) from None
         yield values
 
+    def strings(self) -> list[bytes]:
+        check_string_count(math.prod(self.shape), self.field)
+        try:
+            values = msgpack.unpackb(self.view, raw=True, max_array_len=MAX_STRINGS, max_map_len=0)
+            for _ in self.shape[1:]:
+                values = list(chain.from_iterable(values))
+        except (TypeError, ValueError):
+            raise not_strings(self.field) from None
+        if not all(type(value) is bytes for value in values):
+            raise not_strings(self.field)
+        return values  # type: ignore[no-any-return]
+
     def _rows(self, unpacker: Any, shape: tuple[int, ...]) -> Iterator[int]:
         """Stops at the first number of each innermost list."""
         if unpacker.read_array_header() != shape[0]:
@@ -108,11 +126,11 @@ class _Walk:
         return self.base + self.unpacker.tell()  # type: ignore[no-any-return]
 
     def value(self, key: str | None, depth: int) -> Any:
-        """`key` is None for the document itself and for an entry of `tensors`."""
+        """`key` is None for the document itself and for an entry of `tensors`, `inputs` or `outputs`."""
         unpacker = self.unpacker
         start = self.base + unpacker.tell()
         kind = self.body[start]
-        if kind in _ARRAYS:
+        if kind in _ARRAY_LENGTH_BYTES:
             if key == "data":
                 return self.numbers(start)
             if key == "tensors":
@@ -125,17 +143,19 @@ class _Walk:
             raise InvalidRequest(_NOT_MSGPACK_NUMPY, self.field or None)
         elif depth < 2 and key in (None, "tensor", "mask"):
             return self.fields(depth)
+        elif depth == 1 and key in ("inputs", "outputs"):
+            return self.fields(0, holds_tensors=True)
         unpacker.skip()
         return msgpack.unpackb(self.body[start : self.base + unpacker.tell()])
 
-    def fields(self, depth: int) -> dict[str, Any]:
+    def fields(self, depth: int, holds_tensors: bool = False) -> dict[str, Any]:
         fields, path = {}, self.path
         for _ in self.entries(self.unpacker.read_map_header(), _MAX_KEYS):
             key = self.unpacker.unpack()
             if type(key) is not str:
                 raise ValueError("a key is not text")
             self.path = (*path, key)
-            fields[key] = self.value(key, depth + 1)
+            fields[key] = self.value(None if holds_tensors else key, depth + 1)
         self.path = path
         return fields
 
@@ -169,7 +189,7 @@ class _Walk:
     def numbers(self, start: int) -> _List:
         """The shape is read off the first entries; `pieces` holds the others to it."""
         shape: list[int] = []
-        while not shape or (shape[-1] and self.body[self.position] in _ARRAYS):
+        while not shape or (shape[-1] and self.body[self.position] in _ARRAY_LENGTH_BYTES):
             if len(shape) == MAX_RANK:
                 raise ragged(self.field)
             shape.append(self.unpacker.read_array_header())
@@ -178,6 +198,9 @@ class _Walk:
             raise msgpack.OutOfData
         self.listed += count
         check_list_length(self.listed, self.field)
+        if 0 < math.prod(shape) <= MAX_STRINGS and self.body[self.position] in _STRING_LENGTH_BYTES:
+            with suppress(KeyError):  # Numbers may follow one that is given as text.
+                return self.list_until(start, self.end_of_strings(start, shape), shape)
         lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
         longest = count * _LONGEST_NUMBER + lists * _LONGEST_HEADER
         unpacker = _Source(self.body, start, start + longest).unpacker(min(longest, 1 << 16))
@@ -185,7 +208,22 @@ class _Walk:
             unpacker.skip()
         except _OverrunError:
             raise ragged(self.field) from None
-        end = start + unpacker.tell()
+        return self.list_until(start, start + unpacker.tell(), shape)
+
+    def end_of_strings(self, position: int, shape: Sequence[int]) -> int:
+        """By their headers alone, since they may be whole files. Raises `KeyError` at anything else."""
+        kind = self.body[position]
+        if not shape:
+            start = position + 1 + _STRING_LENGTH_BYTES[kind]
+            return start + (
+                int.from_bytes(self.body[position + 1 : start], "big") if start > position + 1 else kind & 31
+            )
+        position += 1 + _ARRAY_LENGTH_BYTES[kind]
+        for _ in range(shape[0]):
+            position = self.end_of_strings(position, shape[1:])
+        return position
+
+    def list_until(self, start: int, end: int, shape: Sequence[int]) -> _List:
         self.pass_over(start, end)
         return _List(self.body[start:end], tuple(shape))
 
@@ -224,6 +262,9 @@ class MsgpackCodec(Codec):
         packer = msgpack.Packer()
         parts = [packer.pack_array_header(len(content.view) // content.dtype.numpy.itemsize)]
         return parts + [packer.pack(piece)[len(packer.pack_array_header(len(piece))) :] for piece in content.pieces()]
+
+    def encode_strings(self, strings: Strings) -> bytes:
+        return self.encode(strings.values)
 
     def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
         if not as_list and tensor.nbytes >> 32:

@@ -53,6 +53,10 @@ class LetterboxReply(Schema):
     device: str
 
 
+class OutputsReply(Schema):
+    outputs: dict[str, OutputTensor]
+
+
 class PlannedLayer(Schema):
     shape: list[int]
     pad_value: _Stored | list[_Stored]
@@ -95,6 +99,10 @@ class Model(Schema):
     input: TensorSpec | None = None
     layers: list[dict[str, Any]] = Field(description="Empty for a model of another kind")
     letterbox: dict[str, Any] | None = None
+    upstream: dict[str, Any] | None = None
+    batch: dict[str, Any] | None = None
+    inputs: dict[str, Any] | None = None
+    outputs: dict[str, Any] | None = None
 
 
 class ModelsReply(Schema):

@@ -12,7 +12,8 @@ from padserve.core.descriptor import Descriptor, TensorSpec, describe, infer_sha
 from padserve.core.dtypes import Array, DType
 from padserve.core.layer import Layer, LayerFields
 from padserve.core.letterbox import LetterboxFields, Sides
-from padserve.core.schema import Integer, at_least, read_as
+from padserve.core.memory import as_bytes
+from padserve.core.schema import Integer, Schema, at_least, read_as
 from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.payloads import MAX_TENSORS, Payload
 
@@ -72,6 +73,16 @@ class Tensor(TensorSpec):
         except InvalidRequest as error:
             raise (error.within(field) if field else error) from None
         return tensor
+
+    def array(self, field: str) -> Array:
+        """A view of the body, where the data lies there as bytes."""
+        if self.dtype == STRINGS:
+            return self.strings(field)
+        tensor = self.resolve(field)
+        loaded = self.data.load(tensor)
+        return np.ndarray(
+            tensor.shape, tensor.element.numpy, as_bytes(loaded) if isinstance(loaded, np.ndarray) else loaded
+        )
 
     def strings(self, field: str) -> Array:
         """For the dtype `bytes`: an array of objects."""
@@ -177,6 +188,20 @@ class LetterboxRequest(LetterboxFields):
         elif given := sorted(self.model_fields_set.intersection(LetterboxFields.model_fields)):
             raise InvalidRequest(f"give model or {given[0]}, not both", given[0])
         return self
+
+
+class AnyTensor(Tensor):
+    """Its dtype may also be `bytes`, whose `data` is a list of byte strings (base64 in JSON)."""
+
+    dtype: AnyDTypeName | None = None
+
+
+class InputsRequest(Schema):
+    """Axis 0 of every input is the batch."""
+
+    inputs: dict[str, AnyTensor]
+    outputs: list[StrictStr] | None = Field(None, description="The names of those that are wanted; else all")
+    parameters: dict[str, Any] | None = Field(None, description="Sent on to the upstream")
 
 
 class BenchmarkRequest(LayerFields, TensorSpec):

@@ -1,31 +1,24 @@
 """Takes a gRPC call to its method under a ticket of the service. The server runs in the service's event loop."""
 
 import asyncio
+import logging
 from functools import partial
 from typing import Any
 
 import grpc
 
+from padserve.errors import MalformedBody
 from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
-from padserve.server.grpc.intake import Intake
+from padserve.server.grpc.intake import Intake, NoMessageError
 from padserve.server.grpc.listening import ROUTES, cannot_listen
 from padserve.server.grpc.methods import METHODS, Method
+from padserve.server.grpc.statuses import set_refusal
 from padserve.service.metrics import CLIENT_GONE
 from padserve.service.service import Service
 from padserve.service.ticket import NO_BODY, Ticket
 
-_Code = grpc.StatusCode
-_CODES = {
-    **dict.fromkeys([400, 422], _Code.INVALID_ARGUMENT),
-    401: _Code.UNAUTHENTICATED,
-    404: _Code.NOT_FOUND,
-    413: _Code.RESOURCE_EXHAUSTED,
-    500: _Code.INTERNAL,
-    **dict.fromkeys([502, 503], _Code.UNAVAILABLE),
-    **dict.fromkeys([408, 504], _Code.DEADLINE_EXCEEDED),
-}
-_LONGEST_DETAILS = 2000
-"""In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
+_SPARE_BYTES = 4 << 20
+"""A message this little past the limit is read, so that its refusal has a sentence and is counted."""
 _STOP_SECONDS = 1.0
 """The drain is over by then."""
 
@@ -44,10 +37,11 @@ class Door:
 
     def _options(self) -> dict[str, int]:
         settings = self._service.settings
+        largest = min(settings.max_body_bytes, settings.max_inflight_bytes)
         half_a_stall = min(max(int(500 * settings.stall_timeout), 500), 2**30)
         return {
             "grpc.so_reuseport": int(settings.workers > 1),
-            "grpc.max_receive_message_length": min(settings.max_body_bytes, MAX_MESSAGE_BYTES),
+            "grpc.max_receive_message_length": min(largest + _SPARE_BYTES, MAX_MESSAGE_BYTES),
             # Left to itself, gRPC widens the windows until it holds whole messages that nobody has asked for.
             "grpc.http2.bdp_probe": 0,
             "grpc.http2.lookahead_bytes": self._intake.window,
@@ -82,7 +76,6 @@ class Door:
         """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
         headers, service = dict(context.invocation_metadata()), self._service
         ticket = Ticket(service, headers.get("x-request-id", "").encode())
-        trailers = [("x-request-id", ticket.request_id.decode())]
         status, reply = CLIENT_GONE, b""
 
         def close(task: asyncio.Task[Any]) -> None:
@@ -98,12 +91,19 @@ class Door:
                 await self._intake.read(ticket, context)
             reply, status = await method.handle(ticket), 200
             ticket.claim.try_resize(min(2 * len(reply), ticket.claim.size))  # gRPC sends from a copy.
+            context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()),))
+        except NoMessageError:
+            set_refusal(context, ticket, MalformedBody("the call ended without a message"))
         except Exception as caught:
-            error = ticket.refuse(caught)
+            set_refusal(context, ticket, error := ticket.refuse(caught))
             status = error.status
-            context.set_code(_CODES[status])
-            context.set_details(error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore"))
-            trailers.append(("padserve-code", error.code))
         ticket.body = NO_BODY
-        context.set_trailing_metadata(trailers)
         return reply
+
+
+def _is_not_a_client_leaving(record: logging.LogRecord) -> bool:
+    """gRPC logs an error, with a traceback, for each reply that it can no longer send."""
+    return not record.getMessage().startswith("ExecuteBatchError")
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_client_leaving)

@@ -11,32 +11,50 @@ start of a read. Until then, flow control keeps all but a window of the message 
 
 import asyncio
 import time
-from collections import deque
+from contextlib import suppress
 from typing import Any
 
+import grpc
 import psutil
 
-from padserve.errors import MalformedBody, Overloaded, PadError, Timeout
+from padserve.errors import Overloaded, PadError, Timeout
+from padserve.server.grpc.statuses import set_refusal
+from padserve.server.grpc.turns import Turns
 from padserve.service.budget import MAX_WAITING
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
 
-_FEWEST_TURNS, _MOST_TURNS = 2, 128
+_FEWEST_TURNS, _MOST_TURNS = 2, int(__import__("os").environ.get("MT", 16))
 _PACE_SECONDS = 0.02
 _SMALL_BYTES = 1 << 16
+_LARGE_SHARE = 256
+"""A message is large from this share of the budget on."""
 _MEMORY_SECONDS = 2.0
 """For how long a large message makes the next ones count as large."""
 _COPIES = 3
 """As a message is handed over it exists in gRPC's buffers, in pieces, and whole."""
 
 
-class _Read:
-    __slots__ = ("began", "error", "has_turn", "task")
+class NoMessageError(Exception):
+    """The client left or sent nothing, or gRPC itself has refused the message."""
 
-    def __init__(self) -> None:
-        self.task: Any = asyncio.current_task()
-        self.began, self.has_turn = 0.0, True
+
+class _Read:
+    __slots__ = ("began", "context", "ending", "error", "has_turn", "ticket")
+
+    def __init__(self, ticket: Ticket, context: Any) -> None:
+        self.ticket, self.context, self.began, self.has_turn = ticket, context, 0.0, True
         self.error: PadError | None = None
+
+    def refuse(self, error: PadError) -> None:
+        """The status ends the read. Were it cancelled instead, gRPC would leak a message that had just arrived."""
+        self.error = error
+        set_refusal(self.context, self.ticket, error)
+        self.ending = asyncio.create_task(self._send_status())
+
+    async def _send_status(self) -> None:
+        with suppress(grpc.aio.BaseError):
+            await self.context.abort(self.context.code(), self.context.details())
 
 
 class Intake:
@@ -44,88 +62,66 @@ class Intake:
         self._service, limit = service, service.budget.limit
         self.window = min(max(limit // 4 // MAX_WAITING, _SMALL_BYTES), 1 << 20)
         """What a sender may send of a message that is not being read."""
-        self._most_waiting = min(max(limit // 4 // self.window, 4 * _MOST_TURNS), MAX_WAITING)
-        self._line: deque[asyncio.Future[None]] = deque()
+        most_waiting = min(max(limit // 4 // self.window, MAX_WAITING // 4), MAX_WAITING)
+        self._turns = Turns(_FEWEST_TURNS, most_waiting, max(service.settings.queue_timeout, 0.25))
         self._reads: dict[_Read, None] = {}
-        self._turns, self._taken = _FEWEST_TURNS, 0
         self._expected, self._expected_until = 0, 0.0
         self._process, self._is_watching = psutil.Process(), False
-        self._usual_unclaimed = self._unclaimed_bytes()
+        self._usual_unclaimed = 0
 
     async def read(self, ticket: Ticket, context: Any) -> None:
         """Gives the ticket its body, and a claim for it."""
-        if self._line or self._taken >= self._turns:
-            await self._wait_for_turn(ticket)
-        else:
-            self._taken += 1
-        read, budget = _Read(), self._service.budget
+        if not self._turns.try_take():
+            start = time.perf_counter()
+            await self._turns.wait(context.peer())
+            ticket.queued += time.perf_counter() - start
+        read, budget = _Read(ticket, context), self._service.budget
         try:
             if self._expected and time.monotonic() > self._expected_until:
                 self._expected = 0
-            guess = min(_COPIES * self._expected, budget.limit // 2) or min(self.window, budget.limit // 64)
+            guess = min(_COPIES * self._expected, budget.limit // 2) or budget.limit // _LARGE_SHARE // 16
             if not ticket.claim.try_resize(guess):
                 await ticket.reserve(guess, 0)
-            ticket.take_body(await self._receive(read, context))
+            if self._expected:
+                self._service.buffers.make_room(guess)
+            ticket.take_body(await self._receive(read))
             self._learn(size := len(ticket.body))
+            self._service.check_body(size)
             if not ticket.claim.try_resize(first := budget.first_claim(size)):
                 await ticket.reserve(first, size)
         finally:
             self._end_turn(read)
 
-    async def _wait_for_turn(self, ticket: Ticket) -> None:
-        if len(self._line) >= self._most_waiting:
-            raise Overloaded(f"the server is full, and {self._most_waiting} requests are waiting already")
-        start, patience = time.perf_counter(), max(self._service.settings.queue_timeout, 10 * _PACE_SECONDS)
-        self._line.append(turn := asyncio.get_running_loop().create_future())
-        try:
-            async with asyncio.timeout(patience):
-                await turn
-        except BaseException as error:
-            if not turn.cancelled():
-                self._taken -= 1
-                self._call_next()
-            elif turn in self._line:
-                self._line.remove(turn)
-            if isinstance(error, TimeoutError):
-                raise Overloaded(f"the server is full: the request's turn did not come in {patience:g} s") from None
-            raise
-        finally:
-            ticket.queued += time.perf_counter() - start
-
-    async def _receive(self, read: _Read, context: Any) -> memoryview:
+    async def _receive(self, read: _Read) -> memoryview:
         read.began, self._reads[read] = time.monotonic(), None
         if not self._is_watching:
-            self._is_watching = True
+            self._is_watching, self._usual_unclaimed = True, self._unclaimed_bytes()
             asyncio.get_running_loop().call_later(_PACE_SECONDS, self._watch)
         try:
-            message = await context.read()
-        except asyncio.CancelledError:
-            if read.error is None or read.task.uncancel():
-                raise
-            raise read.error from None
+            message = await read.context.read()
+        except grpc.aio.AbortError:
+            message = None
         finally:
             del self._reads[read]
+        if read.error:
+            del message
+            await read.ending
+            raise read.error.fresh()
         if not isinstance(message, bytes):
-            raise MalformedBody("the call ended without a whole message")
+            raise NoMessageError
         return memoryview(message)
 
     def _learn(self, size: int) -> None:
-        if size > max(_SMALL_BYTES, self._expected // 2):
-            self._turns, self._expected, self._expected_until = _FEWEST_TURNS, size, time.monotonic() + _MEMORY_SECONDS
-        elif not self._expected and self._turns < _MOST_TURNS:
-            self._turns += 1
+        if size > max(self._service.budget.limit // _LARGE_SHARE, self._expected // 2):
+            self._expected, self._expected_until = size, time.monotonic() + _MEMORY_SECONDS
+            self._turns.count = _FEWEST_TURNS
+        elif not self._expected and self._turns.count < _MOST_TURNS:
+            self._turns.count += 1
 
     def _end_turn(self, read: _Read) -> None:
         if read.has_turn:
             read.has_turn = False
-            self._taken -= 1
-            self._call_next()
-
-    def _call_next(self) -> None:
-        while self._line and self._taken < self._turns:
-            if not (turn := self._line.popleft()).cancelled():
-                self._taken += 1
-                turn.set_result(None)
+            self._turns.give_back()
 
     def _unclaimed_bytes(self) -> int:
         service = self._service
@@ -140,13 +136,11 @@ class Intake:
         excess = unclaimed - self._usual_unclaimed
         for place, read in enumerate(slow):
             if now - read.began > stall:
-                read.error = Timeout(f"the message did not arrive within {stall:g} s")
-            elif excess > limit // 4 and place >= _FEWEST_TURNS:
-                read.error = Overloaded("the server is full of messages that are still arriving")
-            elif excess < limit // 8:
+                read.refuse(Timeout(f"the message did not arrive within {stall:g} s"))
+            elif excess > limit // 2 and place >= _FEWEST_TURNS:
+                read.refuse(Overloaded("the server is full of messages that are still arriving"))
+            elif excess < limit // 16:
                 self._end_turn(read)
-            if read.error:
-                read.task.cancel()
         self._is_watching = bool(self._reads)
         if self._is_watching:
             asyncio.get_running_loop().call_later(_PACE_SECONDS, self._watch)

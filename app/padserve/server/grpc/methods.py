@@ -1,14 +1,14 @@
 """The service's methods. Each takes a ticket whose body is the request, and gives the reply's bytes."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from padserve import __version__
 from padserve.formats.grpc import messages
 from padserve.formats.grpc.inference import check_head
-from padserve.formats.inference import Signature
 from padserve.server.grpc.infer import infer
-from padserve.service.inference import VERSION, LocalModel, find_model, signatures
+from padserve.service.descriptions import describe_model, is_model_ready
+from padserve.service.inference import VERSION
 from padserve.service.ticket import Ticket
 
 
@@ -22,10 +22,11 @@ class Method(NamedTuple):
     """A drain refuses it, or waits for it."""
 
 
-def _model(ticket: Ticket) -> tuple[str, LocalModel]:
+def _named(ticket: Ticket) -> tuple[str, str]:
+    """The model's name and version."""
     check_head(len(ticket.body))
     asked = messages.read("Model", ticket.body)
-    return asked.name, find_model(ticket.service, asked.name, asked.version or VERSION)
+    return asked.name, asked.version or VERSION
 
 
 async def live(ticket: Ticket) -> bytes:
@@ -42,32 +43,19 @@ async def server_metadata(ticket: Ticket) -> bytes:
 
 
 async def model_ready(ticket: Ticket) -> bytes:
-    _model(ticket)
-    return await ready(ticket)
+    is_ready = await is_model_ready(ticket.service, *_named(ticket))
+    return messages.write("Answer", is_so=is_ready and ticket.service.state == "ok")
 
 
 async def model_metadata(ticket: Ticket) -> bytes:
-    name, model = _model(ticket)
-    inputs, outputs = (
-        [{"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape} for tensor in tensors]
-        for tensors in signatures(model)
-    )
-    return messages.write(
-        "ModelMetadata", name=name, versions=[VERSION], platform="padserve", inputs=inputs, outputs=outputs
-    )
+    return messages.write("ModelMetadata", **(await describe_model(ticket.service, *_named(ticket))).metadata())
 
 
 async def model_config(ticket: Ticket) -> bytes:
-    name, model = _model(ticket)
-    inputs, outputs = signatures(model)
-    about = {"name": name, "platform": "padserve", "backend": "padserve"}
-    marked = [{**_configured(given), "optional": given.is_optional} for given in inputs]
-    return messages.write("ModelConfig", config={**about, "input": marked, "output": list(map(_configured, outputs))})
-
-
-def _configured(tensor: Signature) -> dict[str, Any]:
-    name = "STRING" if tensor.datatype == "BYTES" else tensor.datatype
-    return {"name": tensor.name, "data_type": messages.CONFIG_TYPES.get(f"TYPE_{name}", 0), "dims": tensor.shape}
+    config = (await describe_model(ticket.service, *_named(ticket))).config()
+    for tensor in (*config["input"], *config["output"]):
+        tensor["data_type"] = messages.CONFIG_TYPES.get(tensor["data_type"], 0)
+    return messages.write("ModelConfig", config=config)
 
 
 METHODS = {

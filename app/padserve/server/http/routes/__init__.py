@@ -3,6 +3,7 @@
 from padserve.server.http.routes import (
     benchmark,
     calculators,
+    gateway,
     inference,
     letterbox,
     models,
@@ -14,6 +15,6 @@ from padserve.server.http.routes import (
 
 ENDPOINTS = [
     endpoint
-    for module in (tensors, raw, letterbox, calculators, models, operations, benchmark, inference, pages)
+    for module in (tensors, raw, letterbox, gateway, calculators, models, operations, benchmark, inference, pages)
     for endpoint in module.ENDPOINTS
 ]

@@ -1,0 +1,74 @@
+"""/v1/infer: a gateway model, with tensors as the rest of /v1 spells them."""
+
+import base64
+import binascii
+from functools import partial
+from typing import Any
+
+from padserve.errors import InvalidRequest
+from padserve.formats.arrays import encode_arrays, encoding_bytes
+from padserve.formats.codecs.json import JSON, plain
+from padserve.formats.codecs.media import negotiate
+from padserve.formats.payloads import StringsPayload
+from padserve.formats.schemas.replies import OutputsReply
+from padserve.formats.schemas.requests import STRINGS, AnyTensor, InputsRequest
+from padserve.models.gateway import GatewayModel
+from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.exchange import Exchange, Reply
+from padserve.server.http.openapi import BINARY
+from padserve.service.inference import InferCall
+
+
+def _read_document(is_json: bool, document: Any) -> InferCall:
+    request = InputsRequest.parse(document)
+    for name, tensor in request.inputs.items():
+        if is_json and tensor.dtype == STRINGS and tensor.data is not None:
+            request.inputs[name] = _from_base64(tensor, name)
+    return InferCall(None, request.inputs, plain(request.parameters or {}), dict.fromkeys(request.outputs or (), True))
+
+
+def _from_base64(tensor: AnyTensor, name: str) -> AnyTensor:
+    texts = tensor.strings(name)
+    try:
+        strings = [base64.b64decode(b"".join(text.split()), b"-_", validate=True) for text in texts.flat]
+    except binascii.Error:
+        raise InvalidRequest(f"{name}.data must hold each byte string in base64", f"{name}.data") from None
+    return tensor.model_copy(update={"data": StringsPayload(strings), "shape": list(texts.shape)})
+
+
+async def infer(exchange: Exchange) -> Reply:
+    """Have a gateway model's upstream answer, in a batch with other clients' requests.
+
+    Under `Content-Type: image/*` the body is the one row of the model's only input, and the reply is JSON with lists
+    unless `Accept` asks for msgpack.
+    """
+    service = exchange.service
+    gateway = service.gateways[service.model(exchange.scope["path_params"]["name"], GatewayModel).name]
+    if exchange.is_picture:
+        _, codec, content_type = negotiate(b"", exchange.headers.get(b"accept", b""))
+        name, shape = await gateway.only_input()
+        row = AnyTensor.model_construct(dtype=STRINGS, shape=shape, data=StringsPayload([exchange.body]))
+        call = InferCall(None, {name: row}, {}, {})
+    else:
+        sent, codec, content_type = exchange.codecs
+        call = await exchange.parse(partial(_read_document, sent is JSON))
+    outputs = await gateway.infer(exchange, call)
+    numbers = [tensor.data for tensor in call.tensors.values() if tensor.dtype != STRINGS]
+    as_list = numbers[0].is_list if numbers else codec is JSON
+    nbytes = sum([encoding_bytes(codec, array, as_list) for array in outputs.values()])
+    parts = await exchange.encode(nbytes, partial(encode_arrays, codec, {}, "outputs", outputs, as_list))
+    return Reply(parts, [(b"content-type", content_type)])
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        "/v1/infer/{name}",
+        infer,
+        "Ask a gateway model",
+        request=InputsRequest,
+        example={"inputs": {"input_ids": {"dtype": "int64", "data": [[101, 7592, 102]]}}},
+        reply=OutputsReply,
+        openapi={"requestBody": {"content": {f"image/{kind}": BINARY for kind in ("jpeg", "png", "webp")}}},
+    )
+]

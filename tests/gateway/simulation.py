@@ -1,0 +1,69 @@
+"""Clients, the scheduler and an upstream, on a clock that only moves from one event to the next."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(eq=False)
+class Request:
+    length: int
+    rows: int = 1
+    kind: object = None
+    came: float = 0.0
+
+
+@dataclass
+class Outcome:
+    answered: int = 0
+    seconds: float = 0.0
+    longest_wait: float = 0.0
+    batches: list = field(default_factory=list)
+
+    @property
+    def rate(self):
+        return self.answered / self.seconds
+
+
+def sentence_lengths(seed=0):
+    """Log-normal, with a mean of 52 and at most 512."""
+    rng = np.random.default_rng(seed)
+    while True:
+        yield from np.clip(rng.lognormal(math.log(52) - 0.32, 0.8, 1000).round(), 1, 512).astype(int).tolist()
+
+
+def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, think=0.001):
+    """Each client asks again `think` seconds after its answer. `cost` gives the seconds for a batch's elements."""
+    lengths, outcome, order = lengths or sentence_lengths(), Outcome(), itertools.count()
+    arrivals, running, now = [(0.0, next(order)) for _ in range(clients)], [], 0.0
+    while outcome.answered < count:
+        served = running[:1] if in_turn else running
+        done_at = now + min((job[0] for job in served), default=math.inf) * len(served) if served else math.inf
+        due = math.inf if scheduler.due is None else max(scheduler.due, now)
+        then = min(done_at, due, arrivals[0][0] if arrivals else math.inf)
+        for job in served:
+            job[0] -= (then - now) / len(served)
+        now = then
+        if now == done_at:
+            job = min(served, key=lambda job: job[0])
+            running.remove(job)
+            _, flight, elements, batch = job
+            scheduler.costs.end(flight, now, elements)
+            scheduler.finish(now)
+            outcome.answered += len(batch)
+            for index in range(len(batch)):
+                heapq.heappush(arrivals, (now + think * (1 + index / 16), next(order)))
+        elif arrivals and arrivals[0][0] == now:
+            heapq.heappop(arrivals)
+            scheduler.add(Request(next(lengths), came=now), now)
+        else:
+            batch = scheduler.take(now)
+            elements = scheduler.filled(len(batch)) * batch[-1].length
+            running.append([cost(elements), scheduler.costs.begin(now), elements, batch])
+            outcome.batches.append(batch)
+            outcome.longest_wait = max(outcome.longest_wait, *(now - request.came for request in batch))
+    outcome.seconds = now
+    return outcome
