@@ -10,6 +10,7 @@ import numpy as np
 from padserve.core.dtypes import Array
 from padserve.core.memory import as_bytes
 from padserve.errors import PadError, UpstreamFailed
+from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import inference, messages
 from padserve.formats.inference import InferInput, Signature
 from padserve.formats.schemas.requests import STRINGS, Tensor
@@ -66,7 +67,7 @@ class GrpcUpstream(Upstream):
 
     async def infer(self, question: Question, room: Room) -> dict[str, Array]:
         # gRPC copies what it sends, and tells a reply's size only once it holds it. So that is claimed by a guess.
-        size = 1 + sum(map(inference.raw_size, question.inputs.values()))
+        size = 1 + sum(map(held_bytes, question.inputs.values()))
         guess = int(size * self._reply_bytes_per_byte)
         await room.claim_more(max(2 * size, guess))
         try:
@@ -96,7 +97,7 @@ class GrpcUpstream(Upstream):
         try:
             inputs = [
                 {
-                    **inference.describe(name, inference.dtype_of(array), array.shape),
+                    **inference.describe(name, dtype_name(array), array.shape),
                     "parameters": messages.parameter_entries(question.input_parameters.get(name, {})),
                 }
                 for name, array in question.inputs.items()

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import Array
 from padserve.core.memory import as_bytes
 from padserve.errors import InvalidRequest, TooLarge
+from padserve.formats.arrays import dtype_name
 from padserve.formats.grpc import contents, messages, wire
 from padserve.formats.inference import InferInput, InferRequest, datatype
 from padserve.formats.payloads import BytesPayload, Part, Payload, join_strings
-from padserve.formats.schemas.requests import STRINGS
 
 MAX_HEAD_BYTES = 1 << 18
 """Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
@@ -104,16 +104,8 @@ def read_request(envelope: Envelope) -> InferRequest:
     return InferRequest.parse(document)
 
 
-def dtype_of(array: Array) -> str:
-    return STRINGS if array.dtype == object else find_dtype(array.dtype).name
-
-
 def describe(name: str, dtype: str, shape: Sequence[int]) -> dict[str, Any]:
     return {"name": name, "datatype": datatype(dtype), "shape": shape}
-
-
-def raw_size(array: Array) -> int:
-    return sum([len(string) + 8 for string in array.flat]) if array.dtype == object else array.nbytes
 
 
 def with_raw(kind: str, head: bytes, arrays: Sequence[Array | memoryview]) -> bytes:
@@ -132,7 +124,7 @@ def with_typed(head: bytes, arrays: Mapping[str, Array]) -> bytes:
     """`head` is the reply so far, with no tensor in it."""
     parts: list[Part] = [head]
     for name, array in arrays.items():
-        about = messages.write("Tensor", **describe(name, dtype := dtype_of(array), array.shape))
+        about = messages.write("Tensor", **describe(name, dtype := dtype_name(array), array.shape))
         elements = contents.write_contents(dtype, np.ascontiguousarray(array))
         parts += wire.sized_field(_TENSORS, [about, *wire.sized_field(_CONTENTS, elements)])
     return b"".join(parts)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from padserve.core.descriptor import Descriptor
+from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import contents, inference, messages
 from padserve.formats.grpc.inference import Envelope
 from padserve.formats.inference import InferRequest
@@ -16,6 +18,7 @@ from padserve.service.inference import (
     InferCall,
     Inference,
     LocalModel,
+    find_gateway,
     find_model,
     input_names,
     output_names,
@@ -23,6 +26,9 @@ from padserve.service.inference import (
 )
 from padserve.service.jobs import Decoded
 from padserve.service.ticket import NO_BODY, Ticket
+
+if TYPE_CHECKING:
+    from padserve.service.gateway import Gateway
 
 _COPIES = 2
 """A reply is joined into one string of bytes, which gRPC copies."""
@@ -67,8 +73,27 @@ async def _read(ticket: Ticket, envelope: Envelope) -> InferRequest:
     return request.model_copy(update={"inputs": inputs})
 
 
-async def _decode(ticket: Ticket) -> Decoded[bytes]:
-    envelope = inference.open_envelope("InferRequest", ticket.body)
+async def _forward(ticket: Ticket, envelope: Envelope, gateway: "Gateway") -> bytes:
+    request = await _read(ticket, envelope)
+    by_input = {given.name: given.parameters for given in request.inputs if given.parameters}
+    tensors = request.tensors(NO_BODY, 0, None)
+    outputs = await gateway.infer(
+        ticket, InferCall(request.id, tensors, request.parameters or {}, request.wanted(None), by_input)
+    )
+    if not envelope.raw and _can_be_typed([(dtype_name(array), array.size) for array in outputs.values()]):
+        size = sum([contents.writing_bytes(dtype_name(array), held_bytes(array)) for array in outputs.values()])
+        write = partial(inference.with_typed, messages.write("InferResponse", **_about(envelope)), outputs)
+    else:
+        described = [inference.describe(name, dtype_name(array), array.shape) for name, array in outputs.items()]
+        head, size = (
+            messages.write("InferResponse", **_about(envelope), outputs=described),
+            sum(map(held_bytes, outputs.values())),
+        )
+        write = partial(inference.with_raw, "InferResponse", head, list(outputs.values()))
+    return await ticket.encode(_COPIES * size, write)
+
+
+async def _decode(ticket: Ticket, envelope: Envelope) -> Decoded[bytes]:
     model: LocalModel = find_model(ticket.service, envelope.head.model_name, envelope.head.model_version or VERSION)
     request = await _read(ticket, envelope)
     tensors, wanted = request.tensors(NO_BODY, 0, input_names(model)), request.wanted(output_names(model))
@@ -78,4 +103,7 @@ async def _decode(ticket: Ticket) -> Decoded[bytes]:
 
 
 async def infer(ticket: Ticket) -> bytes:
-    return await answer(ticket, ("grpc",), partial(_decode, ticket))
+    envelope = inference.open_envelope("InferRequest", ticket.body)
+    if gateway := find_gateway(ticket.service, envelope.head.model_name, envelope.head.model_version or VERSION):
+        return await _forward(ticket, envelope, gateway)
+    return await answer(ticket, ("grpc",), partial(_decode, ticket, envelope))

@@ -24,7 +24,7 @@ from padserve.service.budget import MAX_WAITING
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
 
-_FEWEST_TURNS, _MOST_TURNS = 2, int(__import__("os").environ.get("MT", 16))
+_FEWEST_TURNS, _MOST_TURNS = 2, 16
 _PACE_SECONDS = 0.02
 _SMALL_BYTES = 1 << 16
 _LARGE_SHARE = 256

@@ -1,0 +1,66 @@
+"""A model server that speaks gRPC, in threads of the test's process. It is built on tritonclient's own classes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from tests.support.grpc_calls import add_tensors, read_tensors
+from tests.support.server import free_port
+
+
+def echo(inputs, request, context):
+    return {f"{name}_out": array for name, array in inputs.items()}
+
+
+class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
+    """`model` gives the outputs as arrays, or a whole reply. `inputs` and `outputs` are (name, datatype, shape)."""
+
+    def __init__(self, model=echo, inputs=(), outputs=()):
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+        self.is_typed, self.is_ready = False, True
+        self.requests, self.keys = [], set()
+        self.port = free_port()
+        self.url = f"grpc://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        self._server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)])
+        service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(self, self._server)
+        self._server.add_insecure_port(f"127.0.0.1:{self.port}")
+        self._server.start()
+
+    def stop(self):
+        self._server.stop(None).wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def ModelReady(self, request, context):
+        self._note_key(context)
+        return service_pb2.ModelReadyResponse(ready=self.is_ready)
+
+    def ModelMetadata(self, request, context):
+        self._note_key(context)
+        inputs, outputs = (
+            [{"name": name, "datatype": datatype, "shape": shape} for name, datatype, shape in group]
+            for group in (self.inputs, self.outputs)
+        )
+        return service_pb2.ModelMetadataResponse(name=request.name, platform="mock", inputs=inputs, outputs=outputs)
+
+    def ModelInfer(self, request, context):
+        self._note_key(context)
+        self.requests.append(request)
+        outputs = self.model(read_tensors(request.inputs, request.raw_input_contents), request, context)
+        if not isinstance(outputs, dict):
+            return outputs
+        reply = service_pb2.ModelInferResponse(model_name=request.model_name)
+        wanted = {output.name: outputs[output.name] for output in request.outputs} or outputs
+        add_tensors(reply.outputs, reply.raw_output_contents, wanted, self.is_typed)
+        return reply
+
+    def _note_key(self, context):
+        self.keys.add(dict(context.invocation_metadata()).get("authorization"))
