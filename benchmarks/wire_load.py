@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 Request = Sequence[bytes | memoryview]
-_LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+_LENGTH = re.compile(rb"\ncontent-length: (\d+)", re.IGNORECASE)
 _TRUNCATE = socket.MSG_TRUNC
 """Linux then drops a TCP socket's bytes without copying them, which keeps the generator ahead of any server."""
 
