@@ -22,6 +22,8 @@ class Watch:
     def __init__(self, model: GatewayModel, upstream: Upstream) -> None:
         self._model, self._upstream = model, upstream
         self.is_up = False
+        self.has_answered = False
+        """Whether the last batch was."""
         self.agreement: Agreement | None = None
         """None until the upstream has answered, and again once it fails, since it may come back with another model."""
         self._undescribed: str | None = None
@@ -65,8 +67,10 @@ class Watch:
 
     @property
     def current(self) -> Agreement | None:
-        """The agreement, unless it is worth asking again."""
-        return None if self._undescribed or not self.agreement or self.agreement.fault else self.agreement
+        """The agreement, unless it is worth asking again. A model that is still loading has no metadata yet, but one
+        that answers without any never will."""
+        may_be_loading = self._undescribed and not self.has_answered
+        return None if may_be_loading or not self.agreement or self.agreement.fault else self.agreement
 
     def close(self) -> None:
         if self._asking:

@@ -160,6 +160,7 @@ class Forwarder:
             self._scheduler.max_elements = min(self._scheduler.max_elements, elements / 2)
             raise
         finally:
+            self._watch.has_answered = measured is not None
             costs.end(flight, now := time.perf_counter(), measured)
             self.metrics.observe("upstream_seconds", now - flight.sent)
         return outputs

@@ -1,0 +1,117 @@
+"""What the upstream is sent, and what each client gets back."""
+
+import numpy as np
+import pytest
+
+import padserve
+from tests.gateway.models import assert_same, at_once, audio, sentence, text_alone
+from tests.support.letterboxes import noise
+from tests.support.picture_files import sample
+
+BOX = {"size": 32, "pad_value": 114, "layout": "chw", "dtype": "float32"}
+
+
+def ask_all(client, model, requests):
+    return at_once(lambda inputs: client.infer(model, inputs), requests)
+
+
+def test_ragged_requests_share_a_batch_and_get_their_own_rows(client, upstream):
+    sent = [sentence(5), sentence(6, rows=3), sentence(7), sentence(8, rows=2)]
+    for ids, outputs in zip(sent, ask_all(client, "text", [{"ids": ids} for ids in sent]), strict=True):
+        assert_same(outputs, text_alone(ids))
+    [(batch, _, _)] = upstream.batches
+    assert batch["ids"].shape == (7, 8)
+    assert batch["mask"].dtype == np.int32
+    assert sorted(batch["mask"].sum(1)) == [5, 6, 6, 6, 7, 8, 8]
+    assert (batch["ids"][batch["mask"] == 0] == 7).all()
+
+
+def test_a_clients_own_mask_is_padded_and_shares_a_batch_with_made_ones(client, upstream):
+    own = {"ids": np.array([[5, 6, 9]]), "mask": np.array([[1, 0, 1]])}
+    first, second = ask_all(client, "text", [own, {"ids": np.array([[1, 2, 3, 4]])}])
+    assert (first["total"].item(), second["total"].item()) == (14, 10)
+    assert sorted(upstream.batches[0].inputs["mask"].tolist()) == [[1, 0, 1, 0], [1, 1, 1, 1]]
+
+
+def test_padding_in_front_and_a_crop_are_undone(client):
+    short, long = sentence(5), sentence(9)
+    first, second = ask_all(client, "left", [{"ids": short}, {"ids": long}])
+    assert_same(first, text_alone(short))
+    assert_same(second, text_alone(long[:, 3:]))
+
+
+def test_a_static_model_gets_its_sizes_and_no_empty_row(client, upstream):
+    sent = [sentence(9), sentence(10), sentence(11)]
+    for ids, outputs in zip(sent, ask_all(client, "static", [{"ids": ids} for ids in sent]), strict=True):
+        assert_same(outputs, text_alone(ids))
+    client.infer("static", {"ids": sentence(3)})
+    assert [batch.inputs["ids"].shape for batch in upstream.batches] == [(4, 16), (1, 4)]
+    assert upstream.batches[0].inputs["mask"].any(axis=1).all()
+
+
+def test_lengths_are_made_and_an_output_is_cut_to_another(client, upstream):
+    waves = [np.arange(length, dtype="f4")[None] for length in (17, 20, 23)]
+    for wave, outputs in zip(waves, ask_all(client, "audio", [{"wave": wave} for wave in waves]), strict=True):
+        assert_same(outputs, audio(wave, np.array([[wave.size]], "i4")))
+    assert upstream.batches[0].inputs["samples"].shape == (3, 1)
+    assert list(client.infer("audio", {"wave": waves[0]}, outputs=["frames"])) == ["frames"]
+
+
+def test_two_ragged_axes_are_cut_in_proportion(client, upstream):
+    pictures = [noise(3, height, width)[None] for height, width in ((5, 6), (7, 5), (8, 8))]
+    for x, outputs in zip(pictures, ask_all(client, "upscale", [{"x": x} for x in pictures]), strict=True):
+        assert_same(outputs, {"y": x.repeat(2, 2).repeat(2, 3), "seen": np.array([x[0, 0].size])})
+    assert [batch.inputs["mask"].shape for batch in upstream.batches] == [(3, 8, 8)]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"a": np.ones((1, 2), "f4")}, {"a": np.ones((1, 3))}, {"b": np.ones((1, 2))}],
+    ids=["dtype", "axis", "name"],
+)
+def test_requests_that_differ_go_apart(client, upstream, other):
+    ask_all(client, "echo", [{"a": np.ones((1, 2))}, other])
+    assert len(upstream.batches) == 2
+
+
+def test_parameters_are_sent_on_and_keep_requests_apart(client, upstream):
+    at_once(lambda top: client.infer("text", {"ids": sentence(4)}, parameters={"top": top}), [1, 2, 1])
+    seen = sorted((batch.document["parameters"]["top"], len(batch.inputs["ids"])) for batch in upstream.batches)
+    assert seen == [(1, 2), (2, 1)]
+
+
+def test_byte_strings_are_joined_as_they_are(client):
+    sent = [[b"\xff\0"], [b"", b"two"], ["ünï"]]
+    answers = ask_all(client, "echo", [{"words": words} for words in sent])
+    assert [answer["words_out"].tolist() for answer in answers] == [*sent[:2], ["ünï".encode()]]
+
+
+def test_files_and_pixels_are_letterboxed(client):
+    files, frame = [sample("JPEG RGB"), sample("PNG RGBA", 60, 20)], noise(20, 50, 3)
+    requests = [{"images": files}, {"images": frame[None]}, {"images": [[files[0]]]}]
+    for pictures, outputs in zip([files, [frame], files[:1]], ask_all(client, "detect", requests), strict=True):
+        batch, placed = padserve.letterbox(pictures, **BOX)
+        placement = np.array([[*each.scale, each.paddings[0][0], each.paddings[1][0]] for each in placed])
+        assert_same(outputs, {"images_out": batch, "images_placement": placement})
+
+
+def test_an_empty_row_is_served(client):
+    empty, full = ask_all(client, "text", [{"ids": np.zeros((1, 0), np.int64)}, {"ids": sentence(2)}])
+    assert empty["hidden"].shape == (1, 0, 2)
+    assert_same(full, text_alone(sentence(2)))
+
+
+def test_batches_are_counted(gateway, client):
+    def counts():
+        names = (
+            "batch_rows_count",
+            "batch_rows_sum",
+            "padding_ratio_sum",
+            "wait_seconds_count",
+            "upstream_seconds_count",
+        )
+        return np.array([gateway.metric(f'padserve_gateway_{name}{{model="text"}}') for name in names])
+
+    before = counts()
+    ask_all(client, "text", [{"ids": sentence(5)}, {"ids": sentence(7)}])
+    assert counts() - before == pytest.approx([1, 2, 0.25, 2, 1])

@@ -1,0 +1,126 @@
+"""A gateway model as each kind of client sees it."""
+
+import asyncio
+import base64
+
+import msgpack
+import numpy as np
+import pytest
+import tritonclient.http as triton
+from click.testing import CliRunner
+
+import padserve
+from padserve.cli import main
+from tests.gateway.models import FILES, assert_same, mock_models, sentence, text_alone
+from tests.support.picture_files import sample
+from tests.support.server import array_of
+from tests.support.upstream import HEADER_LENGTH, MockUpstream, Model, pack, unpack
+from tools.upstreams import gateway as start_gateway
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_triton_program_changes_only_its_url(gateway, upstream, binary):
+    ids = sentence(5)
+    given = [triton.InferInput("ids", [1, 5], "INT64"), triton.InferInput("mask", [1, 5], "INT32")]
+    given[0].set_data_from_numpy(ids, binary)
+    given[1].set_data_from_numpy(np.ones((1, 5), "i4"), binary)
+    wanted = [triton.InferRequestedOutput("hidden", binary)]
+    with triton.InferenceServerClient(f"127.0.0.1:{gateway.port}") as client:
+        assert client.is_model_ready("text")
+        result = client.infer("text", given, "1", wanted, request_id="mine")
+    np.testing.assert_array_equal(result.as_numpy("hidden"), text_alone(ids)["hidden"])
+    assert (result.as_numpy("total"), result.get_response()["id"]) == (None, "mine")
+
+
+def test_metadata_is_the_upstreams_without_what_the_gateway_makes(gateway):
+    metadata, config = (gateway.http.get(f"/v2/models/text{path}").json() for path in ("", "/config"))
+    assert (metadata["name"], metadata["platform"]) == ("text", "mock")
+    assert metadata["inputs"] == [{"name": "ids", "datatype": "INT64", "shape": [-1, -1]}]
+    assert (config["max_batch_size"], [tensor["dims"] for tensor in config["output"]]) == (8, [[1], [-1, 2]])
+    detect = gateway.http.get("/v2/models/detect").json()
+    assert detect["inputs"][0]["datatype"] == "BYTES"
+    assert detect["outputs"][-1] == {"name": "images_placement", "datatype": "FP64", "shape": [-1, 4]}
+
+
+def test_json_is_answered_as_it_was_asked(gateway):
+    listed = gateway.http.post("/v1/infer/text", json={"inputs": {"ids": {"dtype": "int64", "data": [[1, 2, 3]]}}})
+    assert listed.json()["outputs"]["total"] == {"dtype": "int64", "shape": [1, 1], "data": [6]}
+    inputs = {"a": {"dtype": "uint8", "shape": [1, 2], "data": "AQI="}, "b": {"dtype": "bytes", "data": ["/wA="]}}
+    outputs = gateway.http.post("/v1/infer/echo", json={"inputs": inputs}).json()["outputs"]
+    assert (outputs["a_out"]["data"], outputs["b_out"]) == ("AQI=", {"dtype": "bytes", "shape": [1], "data": ["/wA="]})
+
+
+def test_a_camera_posts_a_jpeg(gateway):
+    file = sample("JPEG RGB")
+    expected = padserve.letterbox([file], 32, pad_value=114, layout="chw", dtype="float32")[0]
+    listed = gateway.http.post("/v1/infer/detect", content=file, headers={"content-type": "Image/JPEG"}).json()[
+        "outputs"
+    ]
+    np.testing.assert_array_equal(np.float32(listed["images_out"]["data"]), expected.ravel())
+    assert listed["images_placement"]["data"] == [24 / 37, 32 / 50, 4, 0]
+    headers = {"content-type": "image/jpeg", "accept": "application/vnd.msgpack"}
+    packed = msgpack.unpackb(gateway.http.post("/v1/infer/detect", content=file, headers=headers).content)
+    np.testing.assert_array_equal(array_of(packed["outputs"]["images_out"]), expected)
+    in_json = {"name": "images", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(file).decode()]}
+    reply = gateway.http.post("/v2/models/detect/infer", json={"inputs": [in_json]}).json()
+    assert reply["outputs"][0]["data"] == listed["images_out"]["data"]
+
+
+def test_the_async_client(gateway):
+    async def ask():
+        async with padserve.AsyncClient(gateway.url) as client:
+            return await asyncio.gather(*(client.infer("text", {"ids": sentence(n).tolist()}) for n in (3, 4)))
+
+    for length, outputs in zip((3, 4), asyncio.run(ask()), strict=True):
+        assert_same(outputs, text_alone(sentence(length)))
+
+
+def test_a_gateway_model_is_listed_without_its_address_and_pads_nothing(client, upstream):
+    [listed] = [model for model in client.models() if model["name"] == "text"]
+    assert listed["batch"]["max_size"] == 8
+    assert str(upstream.port) not in str(listed)
+    with pytest.raises(padserve.InvalidRequest, match="call infer"):
+        client.pad([1], model="text")
+    with pytest.raises(padserve.NotFound):
+        client.infer("nothing/here", {"ids": [[1]]})
+
+
+def test_an_upstream_without_the_binary_extension_gets_json_and_its_key(monkeypatch):
+    monkeypatch.setenv("UPSTREAM_KEY", " secret\n")
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    file = FILES["text"].replace("[batch]", 'api_key_env = "UPSTREAM_KEY"\n[batch]')
+    with MockUpstream(binary=False, **mock_models()) as mock, start_gateway(mock.url, text=file) as server:
+        body, headers = pack({"ids": sentence(3)}, "inputs", parameters={"binary_data_output": True})
+        reply = server.http.post("/v2/models/text/infer", content=body, headers=headers)
+    assert_same(unpack(reply.content, reply.headers, "outputs")[0], text_alone(sentence(3)))
+    [(_, document, sent_headers)] = mock.batches
+    assert (sent_headers["authorization"], sent_headers[HEADER_LENGTH]) == ("Bearer secret", None)
+    assert "parameters" not in document
+
+
+class TestVerify:
+    @pytest.fixture
+    def verify(self, gateway, tmp_path):
+        for length in (5, 6, 7):
+            np.savez(tmp_path / f"{length}.npz", ids=sentence(length))
+        return lambda *words: CliRunner().invoke(
+            main, ["verify", *words, *map(str, tmp_path.glob("*.npz")), "--url", gateway.url]
+        )
+
+    def test_a_masked_model_passes(self, verify):
+        result = verify("text")
+        assert result.exit_code == 0
+        assert [line.split() for line in result.output.splitlines()[2:]] == [["total", "0"], ["hidden", "0"]]
+
+    def test_an_answer_that_depends_on_the_padding_fails(self, verify, upstream):
+        upstream.models["echo"] = Model(lambda ids: {"width": np.full(len(ids), ids.shape[1] / 8)})
+        result = verify("unmasked")
+        assert (result.exit_code, result.output.splitlines()[2].split()[:2]) == (1, ["width", "0.25"])
+        assert verify("unmasked", "--tolerance", "0.3").exit_code == 0
+
+    def test_an_output_that_keeps_its_padding_fails(self, verify):
+        assert "inf" in verify("unmasked", "--tolerance", "1e9").output
+
+    def test_a_bad_sample_is_named(self, verify, tmp_path):
+        (tmp_path / "bad.npz").write_text("1 2 3")
+        assert "bad.npz is not a .npz file" in verify("text").output

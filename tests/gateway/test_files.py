@@ -1,0 +1,97 @@
+"""A mistake in a gateway's file, or a disagreement with its upstream, names the file and the key."""
+
+import re
+
+import pytest
+
+from padserve import PadError
+from padserve.formats.inference import Signature
+from padserve.gateway.agreement import Agreement
+from padserve.gateway.upstream import Metadata
+from padserve.models.named import load_models, parse_toml
+from tests.gateway.models import sentence
+
+URL = '[upstream]\nurl = "http://127.0.0.1:1"\n'
+IDS = URL + "[inputs.ids]\naxes = [1]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("[upstream]", "upstream.url"),
+        ("[batch]\nmax_size = 2", "upstream"),
+        ('[upstream]\nurl = "localhost:8001"', "upstream.url"),
+        ('[upstream]\nurl = "http://host:port"', "upstream.url"),
+        ('[upstream]\nurl = "http://me:secret@host"', "upstream.url"),
+        ('[upstream]\nurl = "http://host/v2/models/m/infer"', "upstream.url"),
+        (URL + 'api_key_env = "NO_SUCH_VARIABLE"', "upstream.api_key_env"),
+        (URL + "timeout = 0", "upstream.timeout"),
+        (URL + "concurrency = 0", "upstream.concurrency"),
+        (URL + "[batch]\nmax_wait = 2", "max_wait"),
+        (URL + "[batch]\nmax_size = 0", "batch.max_size"),
+        (URL + "[batch]\nmax_size = 9\nsizes = [8]", "max_size"),
+        (URL + "[batch]\nsizes = []", "sizes"),
+        (URL + "[[layers]]\npaddings = 1", "layers"),
+        (URL + "[inputs.ids]", "inputs.ids"),
+        (URL + "[inputs.ids]\naxes = [0, 1]", "inputs.ids"),
+        (URL + '[inputs.ids]\naxes = [1, 2]\nlengths = "n"', "lengths"),
+        (IDS + 'mask = "ids"', "inputs.ids.mask"),
+        (IDS + "fit = { multiple = [2, 2] }", "multiple"),
+        (IDS + "letterbox = { size = 8 }", "letterbox"),
+        (URL + "[inputs.images]\nletterbox = { size = 64, multiple = 32 }", "letterbox.multiple"),
+        (URL + "[inputs.images]\nletterbox = { pad_value = 1 }", "size"),
+        (IDS + '[outputs.y]\nunpad = "tokens"', "outputs.y.unpad"),
+        (IDS + '[outputs.y]\nunpad = "ids"\naxes = [1, 2]', "outputs.y.axes"),
+        (IDS + '[outputs.y]\nlength = "n"', "outputs.y"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, key):
+    (tmp_path / "bert.toml").write_text(text)
+    with pytest.raises(PadError, match=rf"bert\.toml.*{re.escape(key)}") as caught:
+        load_models(tmp_path)
+    assert "secret" not in caught.value.message
+
+
+def test_a_file_as_windows_saves_it_and_the_defaults():
+    text = '\ufeff[upstream]\r\nurl = " HTTP://127.0.0.1:1/v2/ "\r\n[batch]\r\nsizes = [8, 1]\r\n'
+    definition = parse_toml("bert", text.encode()).definition
+    upstream, batch = definition.upstream, definition.batch
+    assert (upstream.url, upstream.timeout, upstream.concurrency) == ("http://127.0.0.1:1", 30, 2)
+    assert (batch.most_rows, batch.max_wait_ms) == (8, 2)
+    assert parse_toml("bert", URL.encode()).definition.batch.most_rows == 32
+
+
+@pytest.mark.parametrize(
+    ("more", "ids", "key"),
+    [
+        ("[inputs.tokens]\naxes = [1]", ("INT64", [-1, -1]), "inputs.tokens"),
+        ("", ("INT64", [-1]), "inputs.ids.axes"),
+        ("", ("BYTES", [-1, -1]), "inputs.ids"),
+        ("", ("INT64", [-1, 128]), "inputs.ids.fit"),
+        ("", ("INT64", [4, -1]), "batch.sizes"),
+        ("pad_value = -1", ("UINT8", [-1, -1]), "inputs.ids: pad_value"),
+        ('mask = "mask"', ("INT64", [-1, -1]), "inputs.ids.mask"),
+        ('[outputs.z]\nunpad = "ids"', ("INT64", [-1, -1]), "outputs.z"),
+        ('[outputs.y]\nunpad = "ids"\naxes = [2]', ("INT64", [-1, -1]), "outputs.y.axes"),
+        ('[outputs.y]\nlength = "n"\naxes = [1]', ("INT64", [-1, -1]), "outputs.y.length"),
+        ("[inputs.mask]\nletterbox = { size = 8 }", ("INT64", [-1, -1]), "inputs.mask.letterbox"),
+    ],
+)
+def test_a_disagreement_is_named(more, ids, key):
+    inputs = [Signature("ids", *ids), Signature("mask", "INT64", [-1, -1, -1])]
+    agreement = Agreement(
+        parse_toml("bert", (IDS + more).encode(), "bert.toml"), Metadata("", inputs, [Signature("y", "FP32", [-1, -1])])
+    )
+    assert re.match(rf"bert\.toml disagrees .*: {re.escape(key)}", agreement.fault)
+
+
+def test_a_disagreement_reaches_the_client_and_passes_with_it(gateway, client, upstream):
+    inputs = upstream.models["text"].inputs
+    inputs["tokens"] = inputs.pop("ids")
+    assert gateway.http.get("/v2/models/text").status_code == 502
+    assert gateway.http.get("/v2/models/text/ready").status_code == 503
+    with pytest.raises(PadError, match=r"text\.toml .*inputs\.ids"):
+        client.infer("text", {"ids": sentence(1)})
+    assert "text.toml disagrees" in gateway.log
+    inputs["ids"] = inputs.pop("tokens")
+    assert client.infer("text", {"ids": [[3, 4]]})["total"].item() == 7

@@ -1,0 +1,160 @@
+"""An Open Inference server over REST, in a thread of the test, written without padserve's code."""
+
+import json
+import socket
+import struct
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+import numpy as np
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+DTYPES = {
+    "BOOL": "?",
+    "UINT8": "u1",
+    "INT32": "i4",
+    "INT64": "i8",
+    "FP16": "f2",
+    "FP32": "f4",
+    "FP64": "f8",
+    "BYTES": "O",
+}
+DATATYPES = {np.dtype(code): name for name, code in DTYPES.items()}
+
+
+def pack(arrays, key, binary=True, **fields):
+    """A body and its headers. `key` is `inputs` or `outputs`."""
+    tensors, tail = [], []
+    for name, array in arrays.items():
+        tensors.append({"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape})
+        if binary:
+            strings = array.dtype == object
+            tail.append(b"".join(struct.pack("<I", len(s)) + s for s in array.flat) if strings else array.tobytes())
+            tensors[-1]["parameters"] = {"binary_data_size": len(tail[-1])}
+        else:
+            tensors[-1]["data"] = array.ravel().tolist()
+    text = json.dumps({key: tensors, **fields}, default=bytes.decode).encode()
+    return b"".join([text, *tail]), {HEADER_LENGTH: str(len(text))} if binary else {}
+
+
+def unpack(body, headers, key):
+    """The arrays, and the document."""
+    at = int(headers.get(HEADER_LENGTH, len(body)))
+    document, arrays = json.loads(body[:at]), {}
+    for tensor in document[key]:
+        dtype = np.dtype(DTYPES[tensor["datatype"]])
+        if "data" in tensor:
+            flat = [text.encode() for text in tensor["data"]] if dtype.hasobject else tensor["data"]
+        else:
+            end = at + tensor["parameters"]["binary_data_size"]
+            flat, at = _strings(body[at:end]) if dtype.hasobject else np.frombuffer(body[at:end], dtype), end
+        arrays[tensor["name"]] = np.array(flat, dtype).reshape(tensor["shape"])
+    return arrays, document
+
+
+def _strings(data):
+    strings = []
+    while data:
+        end = 4 + int.from_bytes(data[:4], "little")
+        strings.append(data[4:end])
+        data = data[end:]
+    return strings
+
+
+class AnswerError(Exception):
+    """A model raises this, with a status, a body and perhaps headers, to have them sent. With none, it hangs up."""
+
+
+@dataclass
+class Model:
+    run: object
+    """Takes the inputs as keywords, and gives the outputs by name."""
+    inputs: dict = field(default_factory=dict)
+    """Each one's datatype and shape, for the metadata."""
+    outputs: dict = field(default_factory=dict)
+    is_ready: bool = True
+
+
+class Batch(NamedTuple):
+    inputs: dict
+    document: dict
+    headers: dict
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def handle(self):
+        self.server.connections.add(self.connection)
+        with suppress(OSError, ValueError):
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def do_GET(self):
+        upstream, (_, _, *rest) = self.server.upstream, self.path.split("/")
+        if not rest:
+            return self.answer(200, {"extensions": ["binary_tensor_data"] if upstream.binary else []})
+        if not (model := upstream.models.get(rest[1])):
+            return self.answer(404, {"error": f"unknown model {rest[1]}"})
+        if rest[2:]:
+            return self.answer(200 if model.is_ready else 400, {})
+        inputs, outputs = (
+            [{"name": name, "datatype": datatype, "shape": shape} for name, (datatype, shape) in tensors.items()]
+            for tensors in (model.inputs, model.outputs)
+        )
+        self.answer(200, {"name": rest[1], "platform": "mock", "inputs": inputs, "outputs": outputs})
+
+    def do_POST(self):
+        upstream, name = self.server.upstream, self.path.split("/")[3]
+        inputs, document = unpack(self.rfile.read(int(self.headers["content-length"])), self.headers, "inputs")
+        upstream.batches.append(Batch(inputs, document, self.headers))
+        try:
+            outputs = upstream.models[name].run(**inputs)
+        except AnswerError as answer:
+            self.close_connection = not answer.args
+            return answer.args and self.answer(*answer.args)
+        wanted = [output["name"] for output in document.get("outputs", [])] or outputs
+        self.answer(200, *pack({key: outputs[key] for key in wanted}, "outputs", upstream.binary, model_name=name))
+
+    def answer(self, status, body, headers=None):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class MockUpstream:
+    def __init__(self, binary=True, **models):
+        self.binary, self.models, self.batches, self.port = binary, models, [], 0
+        self.start()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler, bind_and_activate=False)
+        self._server.upstream, self._server.connections, self._server.request_queue_size = self, set(), 128
+        self._server.server_bind()
+        self._server.server_activate()
+        self.port = self._server.server_port
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def stop(self):
+        """As a crash does: requests under way lose their connections."""
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in list(self._server.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
