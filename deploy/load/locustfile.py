@@ -78,6 +78,15 @@ class _CheckingUser(HttpUser):
             else:
                 response.failure(outcome)
 
+    def start_sending(self, call: traffic.Call, share_sent: float) -> socket.socket:
+        """Needs plain HTTP."""
+        url = urlsplit(self.host)
+        headers = {"Host": url.netloc, "Content-Length": len(call.body), **call.headers, **_AUTHORIZATION}
+        lines = [f"POST {call.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        connection = socket.create_connection((url.hostname, url.port or 80), _TIMEOUT_SECONDS)
+        connection.sendall("\r\n".join(lines).encode() + call.body[: int(share_sent * len(call.body))])
+        return connection
+
 
 class Pipeline(_CheckingUser):
     """The preprocessing of vision and language models."""
@@ -126,19 +135,35 @@ class Awkward(_CheckingUser):
 
     @task(2)
     def hang_up_in_upload(self) -> None:
-        self._start(traffic.camera_frame(), share_sent=random.random()).close()
+        self.start_sending(traffic.camera_frame(), share_sent=random.random()).close()
         _outcomes["hung up"] += 1
 
     @task(1)
     def hang_up_in_reply(self) -> None:
-        with self._start(traffic.activation_batch(), share_sent=1) as connection:
+        with self.start_sending(traffic.activation_batch(), share_sent=1) as connection:
             connection.recv(4096)
         _outcomes["hung up"] += 1
 
-    def _start(self, call: traffic.Call, share_sent: float) -> socket.socket:
-        url = urlsplit(self.host)
-        headers = {"Host": url.netloc, "Content-Length": len(call.body), **call.headers, **_AUTHORIZATION}
-        lines = [f"POST {call.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-        connection = socket.create_connection((url.hostname, url.port or 80), _TIMEOUT_SECONDS)
-        connection.sendall("\r\n".join(lines).encode() + call.body[: int(share_sent * len(call.body))])
-        return connection
+
+class Gateway(_CheckingUser):
+    """Sentences that share batches. Needs the model and the upstream that `run.py gateway` starts."""
+
+    wait_time = between(0, 0.05)
+
+    @task(24)
+    def sentences(self) -> None:
+        self.send("sentences", traffic.sentences())
+
+    @task(8)
+    def open_inference_sentence(self) -> None:
+        self.send("sentence over /v2", traffic.open_inference_sentence())
+
+    @task(1)
+    def overlong_sentence(self) -> None:
+        self.send("overlong sentence", traffic.overlong_sentence())
+
+    @task(1)
+    def hang_up_in_batch(self) -> None:
+        with self.start_sending(traffic.sentences(), share_sent=1):
+            time.sleep(random.uniform(0, 0.01))
+        _outcomes["hung up"] += 1

@@ -1,6 +1,7 @@
-"""Replicas and nginx as child processes on loopback."""
+"""Replicas, nginx and a simulated accelerator as child processes on loopback."""
 
 import json
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tools.launcher import Process, Server, free_port
+from tools.upstreams import ROOT, gateway
 
-NGINX_CONF = Path(__file__).resolve().parents[1] / "nginx" / "nginx.conf"
+NGINX_CONF = ROOT / "deploy/nginx/nginx.conf"
 
 
 def replica(log: Path, *flags: str, prefix: Sequence[str] = ()) -> Server:
     """Its client keeps no connection, which would count among the server's descriptors."""
     return Server(*flags, env={}, prefix=prefix, log_path=log, client={"headers": {"connection": "close"}})
+
+
+@contextmanager
+def gateway_before_accelerator() -> Iterator[tuple[Server, Process]]:
+    """The gateway model `tokens`, and its upstream: the benchmarks' simulated accelerator."""
+    port, model = free_port(), (ROOT / "benchmarks/gateway.toml").read_text()
+    with (
+        Process([sys.executable, ROOT / "benchmarks/gateway_upstream.py", "simulated", port], port) as upstream,
+        gateway(upstream.url, tokens=model) as server,
+    ):
+        yield server, upstream
 
 
 def queued_bytes(port: int) -> int:

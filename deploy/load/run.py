@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from failover import failover
-from processes import replica
+from processes import gateway_before_accelerator, replica
 from slow import BUDGET, CROWDS, observe
 from soak import soak
 from swarm import Load, Result, judge, swarm
@@ -20,6 +20,16 @@ def mix(load: Load) -> Result:
     with replica(load.folder / "server.log") as server, swarm(server.url, load):
         pass
     return judge(load)
+
+
+def batches(load: Load) -> Result:
+    with gateway_before_accelerator() as (server, _):
+        with swarm(server.url, load, ["Gateway"]):
+            pass
+        rows, count = (server.metric(f"padserve_gateway_batch_rows_{part}") for part in ("sum", "count"))
+        (load.folder / "server.log").write_text(server.log)
+    figures, faults = judge(load, allowed=["hung up"])
+    return Result({**figures, "batches": round(count), "rows": round(rows)}, faults)
 
 
 def slow(load: Load) -> Result:
@@ -45,6 +55,7 @@ def slow(load: Load) -> Result:
 
 SCENARIOS = {
     "mix": (mix, 30),
+    "gateway": (batches, 30),
     "slow": (slow, 15),
     "restart": (partial(failover, number=signal.SIGTERM), 120),
     "kill": (partial(failover, number=signal.SIGKILL), 120),
@@ -67,12 +78,15 @@ def main() -> int:
         choices=SCENARIOS,
         default="mix",
         help="mix (default): one server. slow: the same beside slow and heavy clients. "
+        "gateway: sentences, batched for a simulated accelerator. "
         "restart, kill: SIGTERM or SIGKILL for each of two replicas behind nginx. "
         "soak: one server under a memory cap, with refusals and hang-ups",
     )
-    parser.add_argument("--users", type=_positive, default=16, help="each sends up to 5 requests a second [16]")
     parser.add_argument(
-        "--seconds", type=_positive, help="[mix 30, slow 15 for each crowd, restart and kill 120, soak 600]"
+        "--users", type=_positive, default=16, help="each sends up to 5 requests a second, or 40 to the gateway [16]"
+    )
+    parser.add_argument(
+        "--seconds", type=_positive, help="[mix and gateway 30, slow 15 for each crowd, restart and kill 120, soak 600]"
     )
     parser.add_argument("--reports", type=Path, default=Path("reports"), help="[reports]")
     options = parser.parse_args()

@@ -80,6 +80,28 @@ def activation_batch() -> Call:
     return _msgpack_call("/v1/pad", request, tensor=_tensor(np.pad(batch, paddings, "reflect")))
 
 
+def sentences() -> Call:
+    """A few rows of token ids for the gateway model `tokens`, whose upstream is the benchmarks' simulated one."""
+    length = min(512, 1 + int(_rng.lognormal(3.6, 0.8)))
+    ids = _rng.integers(1000, 30_000, (_rng.choice([1, 1, 1, 4]), length))
+    embedding = (ids + 1).sum(axis=1, keepdims=True).astype("float32").repeat(384, axis=1)
+    outputs = {"embedding": _tensor(embedding), "scores": _tensor(ids.astype("float32"))}
+    return _msgpack_call("/v1/infer/tokens", {"inputs": {"input_ids": _tensor(ids)}}, outputs=outputs)
+
+
+def open_inference_sentence() -> Call:
+    """The same model over /v2, in JSON."""
+    ids = _rng.integers(1000, 30_000, _rng.integers(1, 129)).tolist()
+    given = {"name": "input_ids", "datatype": "INT64", "shape": [1, len(ids)], "data": ids}
+    body = json.dumps({"inputs": [given], "outputs": [{"name": "scores"}]}).encode()
+    return Call("/v2/models/tokens/infer", body, {}, lambda reply: json.loads(reply)["outputs"][0]["data"], ids)
+
+
+def overlong_sentence() -> Call:
+    body = msgpack.packb({"inputs": {"input_ids": _tensor(np.ones((1, 513), "int64"))}})
+    return Call("/v1/infer/tokens", body, MSGPACK, lambda reply: json.loads(reply)["code"], "invalid_request", 422)
+
+
 def gzipped_json() -> Call:
     grid = _rng.integers(-999, 1000, _rng.integers(2, 40, 2))
     request = {"tensor": {"dtype": "int32", "data": grid.tolist()}, "paddings": 2, "mode": "edge"}

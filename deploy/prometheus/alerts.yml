@@ -16,3 +16,8 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} has lost {{ $labels.backend }}. Its /health says why."
+      - alert: PadserveUpstreamDown
+        expr: padserve_gateway_upstream_up == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer from the upstream of {{ $labels.model }}."

@@ -1,0 +1,55 @@
+"""The models of gateway_upstream.py. Each gives an `embedding` for a row, and `scores` with one for each token."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+Model = Callable[..., Tensors]
+BATCHER_ROWS, MOST_TOKENS = 128, 512
+_WIDTH = 384
+_CALL_SECONDS, _ELEMENT_SECONDS = 8e-3, 2e-6
+
+
+def instant(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
+    """It counts a padding token unless the mask hides it, so a wrong mask shows."""
+    sums = ((input_ids + 1) * attention_mask).sum(axis=1, keepdims=True).astype(np.float32)
+    return {"embedding": sums.repeat(_WIDTH, axis=1), "scores": input_ids.astype(np.float32)}
+
+
+def simulated(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
+    end = time.perf_counter() + _CALL_SECONDS + _ELEMENT_SECONDS * input_ids.size
+    outputs = instant(input_ids, attention_mask)
+    time.sleep(max(0, end - time.perf_counter()))
+    return outputs
+
+
+def bert(device: str, dtype: str, **sizes: int) -> Model:
+    """BERT base unless `sizes` say otherwise, in eager PyTorch. Its weights are random, which changes no timing."""
+    import torch
+    from transformers import BertConfig, BertModel
+
+    torch.manual_seed(0)
+    network = BertModel(BertConfig(**sizes), add_pooling_layer=False).to(device, getattr(torch, dtype)).eval()
+
+    @torch.inference_mode()
+    def run(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
+        # cuDNN's attention makes a plan for each new shape, so only the batcher's full batch is offered it.
+        torch.backends.cuda.enable_cudnn_sdp(input_ids.shape == (BATCHER_ROWS, MOST_TOKENS))
+        ids, mask = torch.from_numpy(input_ids).to(device), torch.from_numpy(attention_mask).to(device)
+        hidden = network(input_ids=ids, attention_mask=mask).last_hidden_state
+        return {"embedding": hidden[:, 0].float().cpu().numpy(), "scores": hidden[..., 0].float().cpu().numpy()}
+
+    return run
+
+
+MODELS: dict[str, Callable[[], Model]] = {
+    "instant": lambda: instant,
+    "simulated": lambda: simulated,
+    "bert": partial(bert, "cuda", "float16"),
+    "tiny-bert": partial(
+        bert, "cpu", "float32", hidden_size=16, num_hidden_layers=1, num_attention_heads=1, intermediate_size=16
+    ),
+}
