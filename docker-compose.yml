@@ -63,6 +63,28 @@ services:
               count: 1
               capabilities: [gpu, compute, utility]
 
+  # One replica, since each makes batches of its own requests only.
+  gateway:
+    <<: *replica
+    profiles: [gateway]
+    ports: ["127.0.0.1:8002:8000"]
+    volumes:
+      - ./deploy/gateway/models:/opt/padserve/models:ro
+    depends_on: [triton]
+
+  triton:
+    <<: *confined
+    profiles: [gateway]
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: triton
+    # On disk, since Triton runs a program from here and the model is downloaded here.
+    volumes: [/tmp]
+    # Triton hands tensors to its Python backend through shared memory.
+    shm_size: 1g
+    restart: unless-stopped
+
   prometheus:
     profiles: [metrics]
     image: prom/prometheus:v3.5.0

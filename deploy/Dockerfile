@@ -53,5 +53,20 @@ COPY deploy/load /load
 USER 10001:10001
 ENTRYPOINT ["/opt/padserve/bin/locust", "--locustfile", "/load/locustfile.py"]
 
+# For the gateway examples: MiniLM behind Triton, on one CPU core. It downloads the model when it starts.
+FROM base AS triton
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates libpython3.11 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin triton
+COPY pyproject.toml ./
+RUN python3 -m venv /opt/triton \
+    && /opt/triton/bin/pip install --no-cache-dir "pip>=25.1" \
+    && /opt/triton/bin/pip install --no-cache-dir --group triton
+COPY examples/gateway /example
+USER 10001:10001
+ENTRYPOINT ["/opt/triton/bin/python", "/example/run_triton.py", "--model-repository=/example/triton"]
+CMD ["--http-port=8001", "--allow-grpc=false", "--allow-metrics=false"]
+
 # The last stage is the default one.
 FROM runtime

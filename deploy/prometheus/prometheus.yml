@@ -10,7 +10,7 @@ scrape_configs:
     authorization:
       credentials_file: /run/padserve-key
     dns_sd_configs:
-      - names: [padserve, padserve-gpu]
+      - names: [padserve, padserve-gpu, gateway]
         type: A
         port: 8000
         refresh_interval: 10s

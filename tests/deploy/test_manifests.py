@@ -1,12 +1,15 @@
 """The deployment files and their manual agree with the server."""
 
 import re
+import tomllib
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 from pydantic import ByteSize, TypeAdapter
 
 from padserve.cli.serve import serve
+from padserve.models.named import load_models
 from padserve.server.http.routes import ENDPOINTS
 from padserve.server.run import _KEEP_ALIVE_SECONDS, DRAIN_SECONDS
 from padserve.service.metrics import Metrics
@@ -94,7 +97,7 @@ def test_a_pod_is_probed_where_the_image_listens(pod):
         assert container[probe]["httpGet"]["port"] in (port["containerPort"], port.get("name"))
 
 
-@pytest.mark.parametrize("name", ["padserve", "padserve-gpu"])
+@pytest.mark.parametrize("name", ["padserve", "padserve-gpu", "gateway"])
 def test_a_compose_replica_has_the_memory_and_the_time(name):
     service = yaml.safe_load(text_of("docker-compose.yml"))["services"][name]
     assert binary_size(service["mem_limit"]) >= memory_needed(service["environment"]["PADSERVE_MAX_INFLIGHT_BYTES"])
@@ -118,3 +121,58 @@ def test_what_the_dockerfile_copies_exists_and_is_not_ignored():
     sources = {name for line in found(r"^COPY ([^-].*) \S+$", [ROOT / "deploy/Dockerfile"]) for name in line.split()}
     assert sources == found(r"^!(.+)", [ROOT / ".dockerignore"])
     assert [name for name in sources if not (ROOT / name).exists()] == []
+
+
+def documents(name):
+    return list(yaml.safe_load_all(text_of(name)))
+
+
+def test_the_cluster_is_scraped_with_the_key_under_the_job_that_the_alerts_expect():
+    [monitor], [deployment] = map(
+        documents, ["deploy/prometheus/pod-monitor.yaml", "deploy/kubernetes/deployment.yaml"]
+    )
+    template, [endpoint] = deployment["spec"]["template"], monitor["spec"]["podMetricsEndpoints"]
+    labels, [container] = template["metadata"]["labels"], template["spec"]["containers"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
+    assert endpoint["port"] in [port["name"] for port in container["ports"]]
+    [key] = [entry["valueFrom"]["secretKeyRef"] for entry in container["env"] if entry["name"] == "PADSERVE_API_KEY"]
+    assert endpoint["authorization"]["credentials"] == key
+    assert "prometheus.io/scrape" not in template["metadata"].get("annotations", {})  # such a scrape has no key
+    job = only(r'job="(\w+)"', "deploy/prometheus/alerts.yml")
+    assert labels[monitor["spec"]["jobLabel"]] == only(r"job_name: (\w+)", "deploy/prometheus/prometheus.yml") == job
+
+
+def test_the_route_that_kserve_derives_from_the_services_name_is_served(server):
+    [service] = documents("deploy/kserve/inference-service.yaml")
+    data = {"name": "data", "datatype": "INT64", "shape": [1], "data": [7]}
+    pads = {"name": "pads", "datatype": "INT64", "shape": [2], "data": [1, 0]}
+    reply = server.http.post(f"/v2/models/{service['metadata']['name']}/infer", json={"inputs": [data, pads]})
+    assert reply.json()["outputs"][0]["data"] == [0, 7]
+
+
+def test_the_gateways_model_is_the_examples_at_the_model_servers_address():
+    shipped, example = (tomllib.loads(text_of(f"{top}/gateway/models/minilm.toml")) for top in ("deploy", "examples"))
+    assert list(load_models(ROOT / "deploy/gateway/models")) == ["minilm"]
+    assert shipped | {"upstream": None} == example | {"upstream": None}
+    url, (deployment, service) = urlsplit(shipped["upstream"]["url"]), documents("deploy/gateway/triton.yaml")
+    template, [port] = deployment["spec"]["template"], service["spec"]["ports"]
+    assert (url.hostname, url.port) == (service["metadata"]["name"], port["port"])
+    assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+    assert template["spec"]["containers"][0]["ports"] == [{"name": port["targetPort"], "containerPort": url.port}]
+    assert url.port == int(only(r"--http-port=(\d+)", "deploy/Dockerfile"))
+    assert documents("docker-compose.yml")[0]["services"][url.hostname]["profiles"] == ["gateway"]
+
+
+def test_the_gateways_models_are_mounted_where_the_image_looks():
+    folder = only(r"PADSERVE_MODELS=(\S+)", "deploy/Dockerfile")
+    compose = documents("docker-compose.yml")[0]["services"]["gateway"]
+    assert compose["volumes"] == [f"./deploy/gateway/models:{folder}:ro"]
+    [generated] = documents("deploy/gateway/kustomization.yaml")[0]["configMapGenerator"]
+    assert {ROOT / "deploy/gateway" / name for name in generated["files"]} == set(ROOT.glob("deploy/gateway/models/*"))
+    patch = documents("deploy/gateway/mount-models.yaml")[0]["spec"]["template"]["spec"]
+    [volume], [mount] = patch["volumes"], patch["containers"][0]["volumeMounts"]
+    assert (volume["configMap"]["name"], volume["name"], folder) == (
+        generated["name"],
+        mount["name"],
+        mount["mountPath"],
+    )

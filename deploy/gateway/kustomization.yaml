@@ -1,0 +1,17 @@
+# The padserve of ../kubernetes, in front of a model server.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../kubernetes
+  - triton.yaml
+# Its name has a hash of the files, so a changed model restarts the pods.
+configMapGenerator:
+  - name: padserve-models
+    files: [models/minilm.toml]
+patches:
+  - path: mount-models.yaml
+# Build deploy/Dockerfile with --target triton, push it, and name it here.
+images:
+  - name: triton
+    newName: registry.example.com/minilm-triton
+    newTag: 0.1.0

@@ -1,0 +1,17 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: padserve
+spec:
+  template:
+    spec:
+      containers:
+        - name: padserve
+          volumeMounts:
+            - name: models
+              mountPath: /opt/padserve/models
+              readOnly: true
+      volumes:
+        - name: models
+          configMap:
+            name: padserve-models
