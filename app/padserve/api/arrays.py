@@ -9,15 +9,35 @@ import numpy as np
 
 from padserve.core.batch import check_alike
 from padserve.core.descriptor import Descriptor
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import Array, DType, find_dtype
 from padserve.core.numbers import store_numbers
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
 
 
+def is_from(library: str, kind: str, tensor: Any) -> bool:
+    """Imports nothing: a library that is not loaded has made no tensor."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(tensor, getattr(module, kind, ()))
+
+
 def is_on_device(tensor: Any) -> bool:
-    module = sys.modules.get("pyopencl.array")
-    return module is not None and isinstance(tensor, getattr(module, "Array", ()))
+    return is_from("pyopencl.array", "Array", tensor)
+
+
+def is_cupy(tensor: Any) -> bool:
+    return is_from("cupy", "ndarray", tensor)
+
+
+def read_array(tensor: Any, field: str, dtype: Any = None) -> Array:
+    try:
+        return np.asarray(tensor, dtype)
+    except (ValueError, TypeError, RuntimeError) as error:
+        if is_from("torch", "Tensor", tensor):
+            raise InvalidRequest(
+                f"{field} is a torch tensor that NumPy cannot read, so use padserve.torch ({error})", field
+            ) from None
+        raise InvalidRequest(f"{field} is not an array: {error}", field) from None
 
 
 def _is_python(tensor: Any) -> bool:
@@ -28,16 +48,18 @@ def _is_python(tensor: Any) -> bool:
 def to_array(tensor: Any, dtype: Any = None, field: str = "tensor") -> Array:
     """`dtype` gives Python numbers their type. An array keeps its own, since padding never converts."""
     is_python = _is_python(tensor)
-    try:
-        array = np.asarray(tensor, object if is_python and dtype is not None else None)
-    except (ValueError, TypeError) as error:
-        raise InvalidRequest(f"{field} is not an array: {error}", field) from None
+    array = read_array(tensor, field, object if is_python and dtype is not None else None)
     if is_python and dtype is not None:
         return store_numbers(array.reshape(-1).tolist(), find_dtype(dtype), field).reshape(array.shape)
     found = find_dtype(array.dtype)
-    if dtype is not None and find_dtype(dtype) is not found:
-        raise InvalidRequest(f"{field} is {found.name}, not {find_dtype(dtype).name}; padding never converts", field)
+    if dtype is not None:
+        check_dtype(found, dtype, field)
     return array if array.dtype == found.numpy else array.astype(found.numpy)  # It is big-endian.
+
+
+def check_dtype(found: DType, named: Any, field: str) -> None:
+    if find_dtype(named) is not found:
+        raise InvalidRequest(f"{field} is {found.name}, not {find_dtype(named).name}; padding never converts", field)
 
 
 def to_arrays(tensors: Iterable[Any], dtype: Any = None) -> tuple[Array, ...]:
@@ -65,7 +87,12 @@ def batch_items(tensors: Any, offsets: Any, dtype: Any) -> tuple[Any, ...]:
         if type(tensors) is not list and isinstance(tensors, Mapping):
             raise InvalidRequest("tensors is one mapping, but must be a list with a mapping for each item", "tensors")
         return tuple(tensors)
-    values, bounds = to_array(tensors, dtype, "tensors"), to_array(offsets, field="offsets")
+    values = to_array(tensors, dtype, "tensors")
+    return tuple([values[start:end] for start, end in pairwise(read_offsets(offsets, values.shape))])
+
+
+def read_offsets(offsets: Any, shape: tuple[int, ...]) -> list[int]:
+    bounds = to_array(offsets, field="offsets")
     if bounds.ndim != 1 or len(bounds) < 2 or bounds.dtype.kind not in "iu":
         raise InvalidRequest(
             f"offsets must be a list of 2 or more whole numbers, not {bounds.dtype} of shape {list(bounds.shape)}",
@@ -74,11 +101,11 @@ def batch_items(tensors: Any, offsets: Any, dtype: Any) -> tuple[Any, ...]:
     if (falls := bounds[1:] < bounds[:-1]).any():
         at = int(falls.argmax())
         raise InvalidRequest(f"offsets fall from {bounds[at]} to {bounds[at + 1]} at entry {at + 1}", "offsets")
-    if not values.ndim or bounds[0] < 0 or bounds[-1] > len(values):
+    if not shape or bounds[0] < 0 or bounds[-1] > shape[0]:
         raise InvalidRequest(
-            f"offsets run from {bounds[0]} to {bounds[-1]}, outside axis 0 of shape {list(values.shape)}", "offsets"
+            f"offsets run from {bounds[0]} to {bounds[-1]}, outside axis 0 of shape {list(shape)}", "offsets"
         )
-    return tuple([values[start:end] for start, end in pairwise(bounds.tolist())])
+    return bounds.tolist()  # type: ignore[no-any-return]
 
 
 def to_quantization(quantization: Any) -> Quantization | None:
@@ -98,7 +125,8 @@ def check_matches(array: Any, expected: Descriptor, field: str) -> None:
 
 def check_out(out: Any, expected: Descriptor) -> None:
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
-        raise InvalidRequest("out must be a writable NumPy array", "out")
+        advice = "; padserve.torch takes a tensor" if is_from("torch", "Tensor", out) else ""
+        raise InvalidRequest(f"out must be a writable NumPy array{advice}", "out")
     check_matches(out, expected, "out")
 
 

@@ -28,9 +28,9 @@ from padserve.api.types import (
     Values,
 )
 from padserve.backends.registry import local_registry
-from padserve.core.batch import Collation, Shapes, Stack, shapes_of
+from padserve.core.batch import Batch, Collation, Shapes, Stack, shapes_of
 from padserve.core.descriptor import Descriptor, describe
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import Array, DType, find_dtype
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest, TooLarge
 
@@ -47,8 +47,8 @@ def _parse(fields: dict[str, Any]) -> _Request:
 
 
 _BORDER = ("fit", "axes", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
-_KEYWORDS = (*_BORDER, "mask", "quantization", "backend", "threads")
-_requests = KeywordCache(_KEYWORDS, _parse)
+COLLATE_KEYWORDS = (*_BORDER, "mask", "quantization", "backend", "threads")
+_requests = KeywordCache(COLLATE_KEYWORDS, _parse)
 
 
 @overload
@@ -107,26 +107,38 @@ def collate(
     found = _native.item_shapes(items)
     if not found and items and isinstance(items[0], Mapping):
         rest = {"dtype": dtype, "out": out, "return_paddings": return_paddings, **unknown}
-        by_key = MappingBatch(items, given(dict(zip(_KEYWORDS, keywords, strict=True)) | rest))
+        by_key = MappingBatch(items, given(dict(zip(COLLATE_KEYWORDS, keywords, strict=True)) | rest))
         return by_key.join(by_key.collate_each(lambda values, fields: collate(values, **fields)))  # type: ignore[no-any-return]
-    request = _requests(keywords, unknown)
     element = found and find_dtype(items[0].dtype if dtype is None else dtype)
     if not found or not element or items[0].dtype != element.numpy:
         items = to_arrays(items, dtype)
         element, shapes = find_dtype(items[0].dtype), shapes_of([item.shape for item in items])
     else:
         shapes = Shapes(*found)
-    if dtype is None and request.quantization is None:
-        first = Descriptor(element.name, items[0].shape)
-    else:
-        first = describe(element.name if dtype is None else dtype, items[0].shape, request.quantization)
-    batch = request.collation.apply(first, shapes)
-    results: list[Any] = [fill_stack(batch.tensor, items, request.options, out)]
+    batch, options = plan_batch(keywords, unknown, element, items[0].shape, shapes, dtype)
+    results: list[Any] = [fill_stack(batch.tensor, items, options, out)]
     if batch.mask is not None:
-        results.append(fill_stack(batch.mask, tuple(batch.mask_items()), request.options))
+        results.append(fill_stack(batch.mask, tuple(batch.mask_items()), options))
     if return_paddings:
         results.append(batch.paddings)
     return tuple(results) if len(results) > 1 else results[0]
+
+
+def plan_batch(
+    keywords: tuple[Any, ...],
+    unknown: Mapping[str, Any],
+    element: DType,
+    first_shape: tuple[int, ...],
+    shapes: Shapes,
+    named: Any,
+) -> tuple[Batch, BackendOptions]:
+    """For the values of `COLLATE_KEYWORDS`, in order. `named` is the call's `dtype`."""
+    request = _requests(keywords, unknown)
+    if named is None and request.quantization is None:
+        first = Descriptor(element.name, first_shape)
+    else:
+        first = describe(element.name if named is None else named, first_shape, request.quantization)
+    return request.collation.apply(first, shapes), request.options
 
 
 def fill_stack(stack: Stack, items: tuple[Array, ...], options: BackendOptions, out: Array | None = None) -> Array:
@@ -147,13 +159,18 @@ def fill_stack(stack: Stack, items: tuple[Array, ...], options: BackendOptions, 
 def pack(batch: ArrayLike, mask: ArrayLike) -> tuple[Array, Array]:
     """The content of a batch end to end, and the int32 offsets at which its items begin, with the end after them."""
     values, is_content = to_array(batch, field="batch"), to_array(mask, field="mask") != 0
-    if is_content.ndim != 2 or values.shape[:2] != is_content.shape:
+    offsets = packed_offsets(values.shape, is_content)
+    return values[is_content], offsets
+
+
+def packed_offsets(shape: tuple[int, ...], is_content: Array) -> Array:
+    if is_content.ndim != 2 or shape[:2] != is_content.shape:
         raise InvalidRequest(
             f"mask has shape {list(is_content.shape)}, but must be [items, length]: "
-            f"the first two axes of the batch's {list(values.shape)}",
+            f"the first two axes of the batch's {list(shape)}",
             "mask",
         )
     offsets = np.concatenate([[0], is_content.sum(axis=1).cumsum()])
     if offsets[-1] > np.iinfo(np.int32).max:
         raise TooLarge(f"the items have {offsets[-1]} entries together, more than int32 offsets can count", "mask")
-    return values[is_content], offsets.astype(np.int32)
+    return offsets.astype(np.int32)

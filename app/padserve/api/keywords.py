@@ -6,9 +6,9 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 
-from padserve.backends.names import BackendChoice
+from padserve.backends.names import LocalBackendName
 from padserve.core.cache import BoundedCache
-from padserve.core.schema import Schema
+from padserve.core.schema import Schema, choice
 from padserve.loading import LOADING
 
 _Parsed = TypeVar("_Parsed")
@@ -17,7 +17,7 @@ _Parsed = TypeVar("_Parsed")
 class BackendOptions(Schema):
     """Where a call in process runs."""
 
-    backend: BackendChoice = "auto"
+    backend: Annotated[LocalBackendName, choice(LocalBackendName)] = "auto"
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 

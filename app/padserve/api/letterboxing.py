@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Never, TypeVar, Unpack, overl
 import numpy as np
 
 from padserve import _native
-from padserve.api.arrays import allocate, check_device_call, check_out, is_on_device
+from padserve.api.arrays import allocate, check_device_call, check_out, is_on_device, read_array
 from padserve.api.keywords import BackendOptions, KeywordCache, take_options
 from padserve.api.types import Axes, DTypeName, File, LetterboxKeywords, PerChannel, Pictures, Pixels, QuantizationLike
 from padserve.backends.base import Kernels
@@ -138,10 +138,7 @@ def to_pixels(picture: Any, field: str) -> Array:
         raise InvalidRequest(
             f"{field} is a path or text; pass the file's bytes, such as Path(name).read_bytes()", field
         )
-    try:
-        return np.asarray(picture)
-    except (ValueError, TypeError) as error:
-        raise InvalidRequest(f"{field} is not an array: {error}", field) from None
+    return read_array(picture, field)
 
 
 def _describe(pixels: Array, field: str) -> Picture:

@@ -1,6 +1,7 @@
 """A batch of mappings, such as a tokenizer gives, as one collate for each key."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ _T = TypeVar("_T")
 _OWN_KEYS = {"fit": Fit.model_fields.keys(), "quantization": Quantization.model_fields.keys()}
 _FOR_NUMBERS = ("dtype", "backend", "threads")
 """Numbers have no border, so the other keywords pass over them."""
+_to_int64 = partial(np.asarray, dtype=np.int64)
 
 
 class MappingBatch:
@@ -48,7 +50,7 @@ class MappingBatch:
                 raise InvalidRequest(f"for the key {key!r}, {error.message}", error.field) from None
         return results
 
-    def join(self, results: Sequence[Any]) -> Any:
+    def join(self, results: Sequence[Any], to_int64: Callable[[Any], Any] = _to_int64) -> Any:
         batch, paddings, made = dict(self._columns), {}, {}
         for key, result in zip(self._fields, results, strict=True):
             batch[key], *rest = result if isinstance(result, tuple) else [result]
@@ -63,7 +65,7 @@ class MappingBatch:
                     f"for under that name has {list(mask.shape)}",
                     "mask",
                 )
-            batch[name] = np.asarray(batch.get(name, mask), np.int64)
+            batch[name] = to_int64(batch.get(name, mask))
         return (batch, paddings) if self._returns_paddings else batch
 
     def _keywords_for(self, key: Any, fields: dict[str, Any]) -> dict[str, Any]:

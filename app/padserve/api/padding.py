@@ -1,12 +1,12 @@
 """`padserve.pad`, a graph that is configured on the spot and kept for calls like it, and `padserve.plan`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Never, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve.api.arrays import is_on_device, to_array, to_quantization
+from padserve.api.arrays import is_cupy, is_on_device, to_array, to_quantization
 from padserve.api.graph import ConfiguredGraph, Graph
 from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, take_options
 from padserve.api.types import (
@@ -42,7 +42,7 @@ class _Request(NamedTuple):
     quantization: Quantization | None
 
 
-def _parse(fields: dict[str, Any]) -> _Request:
+def parse_pad(fields: dict[str, Any]) -> _Request:
     options, quantization = take_options(fields), to_quantization(fields.pop("quantization", None))
     fields.pop("dtype", None)
     layers = fields.pop("layers", None)
@@ -53,7 +53,7 @@ def _parse(fields: dict[str, Any]) -> _Request:
 
 
 _LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
-_requests = KeywordCache((*_LAYER, "layers", "quantization", "dtype", "backend", "threads"), _parse)
+_requests = KeywordCache((*_LAYER, "layers", "quantization", "dtype", "backend", "threads"), parse_pad)
 # An entry holds its request, so that no other can take its id.
 _configured: BoundedCache[tuple[int, tuple[int, ...], Any], tuple[ConfiguredGraph, _Request]] = BoundedCache(256)
 
@@ -118,24 +118,32 @@ def pad(
     return_paddings: bool = False,
     **unknown: Never,
 ) -> "Array | DeviceArray | tuple[Array | DeviceArray, Pairs]":
-    """Pad anything that `numpy.asarray` takes, or a `pyopencl.array.Array`, which stays on its device.
+    """Pad anything that `numpy.asarray` takes, or a pyopencl or CuPy array, which stays on its device.
 
     Give a layer's fields, or `layers`. `dtype` is for lists. Returns `out` if it is given, else a new array; with
     `return_paddings`, also the `[before, after]` of each axis, which `unpad` takes.
     """
     layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
-    request = _requests((*layer, layers, quantization, dtype, backend, threads), unknown)
     array: Any = tensor
-    if (type(array) is not np.ndarray or dtype is not None) and not is_on_device(array):
+    if (type(array) is not np.ndarray or dtype is not None) and not (is_on_device(array) or is_cupy(array)):
         array = to_array(array, dtype)
-    key = (id(request), array.shape, array.dtype)
+    run = configured((*layer, layers, quantization, dtype, backend, threads), unknown, array.shape, array.dtype, dtype)
+    result: Any = run(array, out)
+    return (result, run.paddings) if return_paddings else result
+
+
+def configured(
+    keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: np.dtype[Any], named: Any
+) -> ConfiguredGraph:
+    """For `pad`'s keywords from `paddings` to `threads`, in order. `named` is the `dtype` among them."""
+    request = _requests(keywords, unknown)
+    key = (id(request), shape, element)
     entry = _configured.get(key)
     if entry is None:
-        source = describe(array.dtype if dtype is None else dtype, array.shape, request.quantization)
+        source = describe(element if named is None else named, shape, request.quantization)
         run = ConfiguredGraph(plan_layers(request.layers, source, request.listed), request.options, specialise=False)
         entry = _configured.remember(key, (run, request))
-    result: Any = entry[0](array, out)
-    return (result, entry[0].paddings) if return_paddings else result
+    return entry[0]
 
 
 def plan(
@@ -160,7 +168,7 @@ def plan(
     """What `pad` would give for a tensor of this shape and dtype, as `/v1/plan` says it."""
     fields = named_arguments(locals(), but=("shape", "dtype"))
     with LOADING:
-        request, spec = _parse(fields), TensorSpec.parse({"shape": shape, "dtype": dtype})
+        request, spec = parse_pad(fields), TensorSpec.parse({"shape": shape, "dtype": dtype})
     if spec.shape is None or spec.dtype is None:
         raise InvalidRequest("a plan needs shape and dtype", "shape" if spec.shape is None else "dtype")
     source = describe(spec.dtype, spec.shape, request.quantization)

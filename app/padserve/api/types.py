@@ -1,7 +1,7 @@
 """The types of the public functions' arguments and results, for editors and type checkers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NotRequired, SupportsFloat, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, NotRequired, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,21 @@ from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
 from padserve.core.quantization import Quantization
 
+
+class TorchDType(Protocol):
+    """Stands for `torch.dtype`, which may not be installed."""
+
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
 Whole = int | np.integer[Any]
 Amounts = Whole | Sequence[Whole] | Sequence[Sequence[Whole]] | Mapping[int, Whole | Sequence[Whole]] | Array
 Axes = Whole | Sequence[Whole] | Array
 Lengths = Whole | Sequence[Whole | None] | Array
 Value = SupportsFloat | complex | str | tuple[float, float]
 Values = Sequence[Value] | Array
-DTypeName = str | type | np.dtype[Any]
+DTypeName = str | type | np.dtype[Any] | TorchDType
 Layers = Iterable[Layer | Mapping[str, Any]]
 Pairs = list[list[int]]
 """`[before, after]` for each axis."""

@@ -8,4 +8,6 @@ RealBackend = Literal["cpu", "opencl", "reference"]
 """Those that a reply or a metric may name."""
 BackendName = Literal["auto", "neon", RealBackend]
 BackendChoice = Annotated[BackendName, choice(BackendName)]
+LocalBackendName = Literal[BackendName, "cuda"]
+"""In process, a tensor may already be on a CUDA device."""
 REAL_BACKENDS: tuple[RealBackend, ...] = get_args(RealBackend)

@@ -9,7 +9,7 @@ from padserve.backends.base import Backend, Kernel, chain
 from padserve.backends.progress import step
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory, as_bytes
-from padserve.core.plan import Axis, Mode, Plan, mirror_of, opaque_dtype
+from padserve.core.plan import Axis, Mode, Plan, opaque_dtype
 from padserve.core.resampling import FRACTION_BITS, LEVELS, LetterboxPlan, blend, taps
 
 _BLOCK = 1 << 18
@@ -53,7 +53,7 @@ def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None
     if out.size <= _BLOCK:
         # Axes that shrink go first, so that no array in between is larger than both the input and the output.
         for index, axis in sorted(enumerate(axes), key=lambda pair: pair[1].size / pair[1].length):
-            source = source if axis.is_untouched else source.take(_source_indices(mode, axis), index)
+            source = source if axis.is_untouched else source.take(axis.sources(mode, np.arange(axis.size)), index)
         out[...] = source
         return step()
     cut = next(index for index, size in enumerate(out.shape) if size > 1)
@@ -62,16 +62,6 @@ def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None
         part = axis._replace(before=before, size=half.shape[cut])
         _gather(mode, [*axes[:cut], part, *axes[cut + 1 :]], source, half)
         before -= part.size
-
-
-def _source_indices(mode: Mode, axis: Axis) -> Array:
-    position: Array = np.arange(axis.size) - axis.before
-    if period := axis.period(mode):
-        position %= period
-        position = np.where(position < axis.kept, position, mirror_of(mode, period) - position)
-    position = position.clip(0, axis.kept - 1)
-    position += axis.start
-    return position
 
 
 def _letterbox(plan: LetterboxPlan, input_memory: Memory, output_memory: Memory) -> None:

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 from padserve.backends.base import Backend
 from padserve.backends.cpu import CpuBackend
 from padserve.backends.discovery import Device, list_devices
-from padserve.backends.names import REAL_BACKENDS, BackendName
+from padserve.backends.names import REAL_BACKENDS, LocalBackendName
 from padserve.backends.processors import default_threads
 from padserve.backends.reference import ReferenceBackend
 from padserve.backends.selftest import self_test
 from padserve.backends.supervisor import SELF_TEST_SECONDS, Supervisor, Timeouts, reason_of
 from padserve.backends.workers import Workers
-from padserve.errors import BackendFailed, BackendUnavailable, Overloaded, TooLarge
+from padserve.errors import BackendFailed, BackendUnavailable, InvalidRequest, Overloaded, TooLarge
 
 _T = TypeVar("_T")
 _LEAST_FOR_A_DEVICE = 2 << 20
@@ -53,7 +53,7 @@ class Registry:
         self._find_devices, self._timeouts = find_devices, timeouts
         self._opening = threading.Lock()
 
-    def run(self, name: BackendName, nbytes: int, work: Callable[[Backend], _T], threads: int | None = None) -> _T:
+    def run(self, name: LocalBackendName, nbytes: int, work: Callable[[Backend], _T], threads: int | None = None) -> _T:
         """Call `work` with the backend for an output of `nbytes`. Under `auto` it may be called again with another."""
         if name == "opencl":
             return self._named_device().run(work)
@@ -62,14 +62,14 @@ class Registry:
                 return device.run(work)
         return work(self._host_backend(name, threads))
 
-    def host_choice(self, name: BackendName, nbytes: int, threads: int | None = None) -> Backend | None:
+    def host_choice(self, name: LocalBackendName, nbytes: int, threads: int | None = None) -> Backend | None:
         """The backend that `run` would use now, or None if that is a device."""
         if nbytes <= _LEAST_FOR_A_DEVICE and name == "auto" and not (threads or self._faults):
             return self.cpu  # The usual case, which the rest would also arrive at.
         is_for_device = name == "opencl" or (name == "auto" and self._faster_device(nbytes))
         return None if is_for_device else self._host_backend(name, threads)
 
-    def choose(self, name: BackendName, nbytes: int = 0, threads: int | None = None) -> Backend:
+    def choose(self, name: LocalBackendName, nbytes: int = 0, threads: int | None = None) -> Backend:
         """The backend that `run` would use now, for a caller that wants no fallback."""
         return self.run(name, nbytes, lambda backend: backend, threads)
 
@@ -125,6 +125,8 @@ class Registry:
         if name == "neon" and self.cpu.device != "neon":
             raise BackendUnavailable(f"this host has no NEON; its cpu backend runs on {self.cpu.device}", "backend")
         if name not in self._on_host:
+            if name == "cuda":
+                raise InvalidRequest("backend cuda takes only tensors that are already on a CUDA device", "backend")
             name = "reference" if name == "auto" and "cpu" in self._faults else "cpu"
         if name in self._faults:
             raise BackendUnavailable(f"backend {name} is unavailable: {self._faults[name]}", "backend")

@@ -147,5 +147,5 @@ def _same_quantization(first: Descriptor, item: Descriptor) -> bool:
 
 
 def shapes_of(shapes: Sequence[tuple[int, ...]]) -> Shapes:
-    each = np.array(shapes, np.int64)
-    return Shapes(each, each.min(axis=0).tolist(), each.max(axis=0).tolist())
+    by_axis = list(zip(*shapes, strict=True))
+    return Shapes(np.array(shapes, np.int64), list(map(min, by_axis)), list(map(max, by_axis)))

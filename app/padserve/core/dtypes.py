@@ -74,12 +74,12 @@ _BY_TYPE_STRING = {
 
 
 def lookup_dtype(name: Any) -> DType | None:
-    """The type that a name, or anything `numpy.dtype` takes other than text, stands for."""
+    """The type that a name, a torch dtype, or anything `numpy.dtype` takes other than text, stands for."""
     if isinstance(name, str):
         return _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
     if isinstance(name, (np.dtype, type)):
         return _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
-    return None
+    return DTYPES.get(str(name).removeprefix("torch.")) if type(name).__module__ == "torch" else None
 
 
 def unsupported_dtype(name: Any) -> str:

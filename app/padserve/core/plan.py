@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -13,6 +13,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 """Kernels know a mode by its index here."""
 OPEN = -1
 """In place of a length that a model's `[input]` leaves to the request. No kernel gets a plan that has one."""
+_Indices = TypeVar("_Indices")
 
 
 class Axis(NamedTuple):
@@ -42,7 +43,18 @@ class Axis(NamedTuple):
 
     def period(self, mode: Mode) -> int:
         """After how many positions a mirrored or wrapped axis repeats. 0 in the other modes."""
-        return {"reflect": max(1, 2 * self.kept - 2), "symmetric": 2 * self.kept, "wrap": self.kept}.get(mode, 0)
+        if mode == "reflect":
+            return 2 * self.kept - 2 + (self.kept == 1)  # With no branch, since `kept` may be an array of a batch's.
+        return 2 * self.kept if mode == "symmetric" else self.kept if mode == "wrap" else 0
+
+    def sources(self, mode: Mode, indices: _Indices) -> _Indices:
+        """The input index that each output index copies, in any mode but constant. For arrays and torch tensors."""
+        position: Any = indices
+        position = position - self.before
+        if period := self.period(mode):
+            position %= period
+            position += (position >= self.kept) * (mirror_of(mode, period) - 2 * position)
+        return position.clip(0, self.kept - 1) + self.start  # type: ignore[no-any-return]
 
     def clipped(self) -> "Axis":
         """With the window cut to what shows in the output. The same pad in constant mode."""
