@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import padserve
 from padserve.cli import main
+from padserve.formats.schemas.replies import OutputsReply
 from tests.gateway.models import FILES, assert_same, mock_models, sentence, text_alone
 from tests.support.picture_files import sample
 from tests.support.server import array_of
@@ -48,6 +49,12 @@ def test_json_is_answered_as_it_was_asked(gateway):
     inputs = {"a": {"dtype": "uint8", "shape": [1, 2], "data": "AQI="}, "b": {"dtype": "bytes", "data": ["/wA="]}}
     outputs = gateway.http.post("/v1/infer/echo", json={"inputs": inputs}).json()["outputs"]
     assert (outputs["a_out"]["data"], outputs["b_out"]) == ("AQI=", {"dtype": "bytes", "shape": [1], "data": ["/wA="]})
+
+
+def test_the_documented_example_runs_and_its_reply_matches_the_schema(gateway):
+    operation = gateway.http.get("/openapi.json").json()["paths"]["/v1/infer/{name}"]["post"]
+    reply = gateway.http.post("/v1/infer/echo", json=operation["requestBody"]["content"]["application/json"]["example"])
+    assert OutputsReply.parse(reply.json()).outputs["input_ids_out"].shape == [1, 3]
 
 
 def test_a_camera_posts_a_jpeg(gateway):
@@ -124,3 +131,13 @@ class TestVerify:
     def test_a_bad_sample_is_named(self, verify, tmp_path):
         (tmp_path / "bad.npz").write_text("1 2 3")
         assert "bad.npz is not a .npz file" in verify("text").output
+
+
+def test_requests_with_one_head_keep_their_own_ids_and_rows(gateway):
+    for seed in range(3):
+        body, headers = pack({"a": sentence(2, seed=seed), "b": sentence(3, seed=seed)}, "inputs", id="x" * seed)
+        reply = gateway.http.post("/v2/models/echo/infer", content=body, headers=headers)
+        outputs, document = unpack(reply.content, reply.headers, "outputs")
+        assert_same(outputs, {"a_out": sentence(2, seed=seed), "b_out": sentence(3, seed=seed)})
+        assert document["id"] == "x" * seed
+    assert gateway.http.post("/v2/models/echo/infer", content=body[:-1], headers=headers).status_code == 400

@@ -173,3 +173,25 @@ def test_replies_are_compressed_only_by_choice(server):
 def test_metadata_has_the_lengths_that_a_model_fixes(client, model, shapes):
     metadata = client.get_model_metadata(model)
     assert [tensor["shape"] for tensor in metadata["inputs"] + metadata["outputs"]] == shapes
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda text: {"id": text},
+        lambda text: {"parameters": {"id": text}},
+        lambda text: {"parameters": {"id": "x"}, "id": text},
+    ],
+    ids=["its own", "a parameter", "both"],
+)
+def test_a_repeat_gets_its_own_id_and_data(server, place):
+    for serial, text in enumerate(["a", "b", "c", "", "longer", 'q"\\', 'q"\\', 'q"\\', "ü", "d"]):
+        data = np.full(3, serial, np.uint8)
+        inputs = [
+            {"name": "data", "datatype": "UINT8", "shape": [3], "parameters": {"binary_data_size": 3}},
+            {"name": "pads", "datatype": "INT64", "shape": [2], "data": [0, 1]},
+        ]
+        head = json.dumps({"inputs": inputs, **place(text)}).encode()
+        headers = {"inference-header-content-length": str(len(head))}
+        reply = server.http.post("/v2/models/pad/infer", content=head + data.tobytes(), headers=headers).json()
+        assert (reply.get("id"), reply["outputs"][0]["data"]) == (place(text).get("id"), [serial] * 3 + [0])

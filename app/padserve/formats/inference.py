@@ -1,21 +1,26 @@
 """Requests and replies of the Open Inference Protocol, with Triton's binary tensor extension."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, NamedTuple, Self
 
+import numpy as np
 from pydantic import StrictStr, model_validator
 
+from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor, Shape
-from padserve.core.dtypes import Array
+from padserve.core.dtypes import Array, find_dtype
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
-from padserve.formats.arrays import content_of, dtype_name, encoding_bytes
+from padserve.formats.arrays import content_of, encoding_bytes
 from padserve.formats.codecs.json import JSON
+from padserve.formats.inference_heads import Layout, read_head
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload, Part, Strings, join_strings
 from padserve.formats.schemas.requests import STRINGS, AnyDTypeName, Data, Tensor, at_most
 
 HEADER_LENGTH = b"inference-header-content-length"
 _MOST_TENSORS = 256
+_reply_layouts: BoundedCache[tuple[bytes, int], Layout] = BoundedCache(1024)
 _UNSUPPORTED = {
     "shared_memory_region": "padserve has no shared memory extension; send and receive tensors in the body",
     "classification": "padserve has no classification extension",
@@ -127,6 +132,9 @@ def _with_data(listed: Sequence[InferInput], binary: memoryview, offset: int) ->
 
 def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
     """Of another server's reply, whose keys beyond the protocol's are passed over."""
+    key = read_head(body, b"%d" % text_bytes).key, len(body) - text_bytes
+    if layout := _reply_layouts.get(key):
+        return layout.arrays(body, text_bytes)
     document = JSON.decode(body[:text_bytes])
     outputs = document.get("outputs") if isinstance(document, dict) else None
     if not outputs or not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
@@ -134,8 +142,12 @@ def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
     listed = [InferInput.parse({key: output.get(key) for key in InferInput.model_fields}) for output in outputs]
     if any(-1 in output.shape for output in listed):
         raise MalformedBody("an output's shape has an open length")
-    tensors = _with_data(listed, body[text_bytes:], text_bytes)
-    return {output.name: tensor.array(output.name) for output, tensor in zip(listed, tensors, strict=True)}
+    tensors = dict(
+        zip([output.name for output in listed], _with_data(listed, body[text_bytes:], text_bytes), strict=True)
+    )
+    if key[0] and (layout := Layout.of(tensors, text_bytes)):
+        _reply_layouts.remember(key, layout)
+    return {name: tensor.array(name) for name, tensor in tensors.items()}
 
 
 def split_body(body: memoryview, header_length: bytes | None) -> tuple[InferRequest, int]:
@@ -152,6 +164,11 @@ def datatype(dtype: str) -> str:
         return dtype.upper()
     element = Descriptor(dtype, ()).element
     return element.inference_name or element.name.upper()
+
+
+@cache
+def _datatype_of(dtype: np.dtype[Any]) -> str:
+    return datatype(STRINGS if dtype.hasobject else find_dtype(dtype).name)
 
 
 def output_document(name: str, tensor: Descriptor, is_binary: bool) -> dict[str, Any]:
@@ -190,7 +207,7 @@ class InferBody:
         """The parts, and the length of the JSON if binary data follows it."""
         tensors, listed, binary = [], [], list[Part]()
         for name, array in self._arrays.items():
-            tensor: dict[str, Any] = {"name": name, "datatype": datatype(dtype_name(array)), "shape": array.shape}
+            tensor: dict[str, Any] = {"name": name, "datatype": _datatype_of(array.dtype), "shape": array.shape}
             parameters, content = self._parameters.get(name), content_of(array, as_list=True, as_text=True)
             if self._is_binary[name]:
                 binary.append(join_strings(content.values) if isinstance(content, Strings) else content.view)

@@ -72,8 +72,7 @@ class Joint:
         output, plan = table.collation.apply(row, shapes_of([each.shape for each in rows])).tensor
         self.padded[name] = Padded(Stack(Descriptor(output.dtype, (self.rows, *output.shape[2:])), plan), rows)
         axes = resolve_axes(table.axes, len(row.shape))
-        pairs = plan.paddings[self._bounds[:-1]].clip(0)
-        self._borders[name] = [_Border(output.shape[1 + axis], pairs[:, axis].tolist()) for axis in axes]
+        self._borders[name] = [self._border(plan, axis) for axis in axes]
         if table.mask and table.mask not in self.padded:
             dtype, axes = DTYPES[first.form.mask_dtypes[table.mask]], [0, *sorted(axes)]
             mask = Descriptor(dtype.name, (self.rows, *(output.shape[1 + axis] for axis in axes[1:])))
@@ -81,6 +80,10 @@ class Joint:
                 dtype.numpy.itemsize, "constant", bytes(dtype.numpy.itemsize), plan.axes.take(axes, axis=2)
             )
             self.padded[table.mask] = Padded(Stack(mask, plan), self._rows_of(table.mask, members))
+
+    def _border(self, plan: BatchPlan, axis: int) -> _Border:
+        _, _, kept, before, (size, *_) = plan.axes[:, :, axis].tolist()
+        return _Border(size, [(before[row], size - before[row] - kept[row]) for row in self._bounds[:-1]])
 
     def split(self, outputs: Mapping[str, Array]) -> list[dict[str, Array] | UpstreamFailed]:
         """For each member, views of its own rows. Raises `UpstreamFailed` if the reply cannot be this batch's."""

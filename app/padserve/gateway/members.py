@@ -57,7 +57,10 @@ class Forms:
         self._known: BoundedCache[Hashable, Form] = BoundedCache(4096)
 
     def of(self, inputs: Mapping[str, Array], quantizations: Quantizations) -> Form:
-        key = repr(quantizations), *[(name, array.dtype, array.shape) for name, array in inputs.items()]
+        key = (
+            repr(quantizations) if quantizations else "",
+            *[(name, array.dtype, array.shape) for name, array in inputs.items()],
+        )
         return self._known.get(key) or self._known.remember(key, self._check(inputs, quantizations))
 
     def count_rows(self, inputs: Mapping[str, Array]) -> int:

@@ -21,16 +21,19 @@ _INLINE_BYTES = 2 << 20
 _SHORT_KERNEL_BYTES = 64 << 20
 
 
-def answer(ticket: Ticket, context: Context, decode: _Decode[_T]) -> Awaitable[_T]:
-    """Run the request in the ticket's body. `decode` is called unless it is a repeat."""
-    if known := ticket.service.requests.recall(context, ticket.body):
+def answer(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int = 0) -> Awaitable[_T]:
+    """Run the request in the ticket's body. `decode` is called unless it is a repeat.
+
+    The context stands for the body's first `skipped` bytes.
+    """
+    if known := ticket.service.requests.recall(context, ticket.body[skipped:] if skipped else ticket.body):
         return _perform(ticket, known[0], known[1], known[2:], 0)
-    return _answer_anew(ticket, context, decode)
+    return _answer_anew(ticket, context, decode, skipped)
 
 
-async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T]) -> _T:
+async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int) -> _T:
     decoded = await decode()
-    ticket.service.requests.offer(context, ticket.body, decoded)
+    ticket.service.requests.offer(context, ticket.body[skipped:], decoded, skipped)
     return await run_decoded(ticket, decoded)
 
 

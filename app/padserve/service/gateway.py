@@ -30,10 +30,12 @@ from padserve.service.ticket import Ticket
 _ENCODING_PARAMETERS = frozenset({"binary_data", "binary_data_output", "binary_data_size"})
 
 
-def _connect(model: GatewayModel) -> Upstream:
+def _connect(model: GatewayModel, budget_bytes: int) -> Upstream:
     table = model.definition.upstream
-    is_grpc = table.url.startswith("grpc:")
-    kind = load("padserve.gateway.grpc").GrpcUpstream if is_grpc else load("padserve.gateway.rest").RestUpstream
+    if table.url.startswith("grpc:"):
+        kind = partial(load("padserve.gateway.grpc").GrpcUpstream, budget_bytes=budget_bytes)
+    else:
+        kind = load("padserve.gateway.rest").RestUpstream
     return kind(table.url, table.model or model.name, table.api_key)  # type: ignore[no-any-return]
 
 
@@ -41,7 +43,7 @@ class Gateway:
     def __init__(self, service: Service, model: GatewayModel) -> None:
         self.model, self._service, self._definition = model, service, model.definition
         batch, upstream = model.definition.batch, model.definition.upstream
-        self._upstream = _connect(model)
+        self._upstream = _connect(model, service.budget.limit)
         self._watch = Watch(model, self._upstream)
         self._scheduler: Scheduler[Seat] = Scheduler(
             batch.most_rows, batch.max_wait_ms / 1000, upstream.concurrency, batch.sizes or ()
@@ -53,8 +55,11 @@ class Gateway:
         self._timer: asyncio.Handle | None = None
         self._tasks = {asyncio.create_task(self._watch.keep_probing())}
 
-    async def infer(self, ticket: Ticket, call: InferCall) -> dict[str, Array]:
-        """The outputs, in C order. They are counted in the ticket's claim."""
+    async def infer(self, ticket: Ticket, call: InferCall, arrays: dict[str, Array] | None = None) -> dict[str, Array]:
+        """The outputs, in C order. They are counted in the ticket's claim.
+
+        A door that has the inputs as views of the body already gives them as `arrays`, in place of the call's tensors.
+        """
         agreement = self._watch.current or await self._watch.describe()
         if agreement.fault:
             raise UpstreamFailed(agreement.fault)
@@ -62,7 +67,8 @@ class Gateway:
             forms = self._forms = Forms(self._definition, agreement, self._service.settings.max_output_bytes)
         if call.wanted and agreement.outputs:
             check_outputs(call.wanted, [*agreement.outputs, *self._definition.placements])
-        member, placements = await self._admit(ticket, call, forms)
+        inputs, held = (arrays, 0) if arrays else await _load(ticket, call.tensors)
+        member, placements = await self._admit(ticket, call, forms, inputs, held)
         seat = Seat(member, ticket.claim, self._loop.create_future(), time.perf_counter())
         if self._scheduler.add(seat, seat.came):
             self._set_timer()
@@ -109,9 +115,13 @@ class Gateway:
         await asyncio.wait(self._tasks)
         await self._upstream.close()
 
-    async def _admit(self, ticket: Ticket, call: InferCall, forms: Forms) -> tuple[Member, dict[str, Array]]:
-        """The request as the scheduler takes it, and the outputs that are known already."""
-        inputs, held = await _load(ticket, call.tensors)
+    async def _admit(
+        self, ticket: Ticket, call: InferCall, forms: Forms, inputs: dict[str, Array], held: int
+    ) -> tuple[Member, dict[str, Array]]:
+        """The request as the scheduler takes it, and the outputs that are known already.
+
+        `held` is the memory that the inputs take outside the body.
+        """
         placements, borders = {}, {}
         for name, table in self._definition.inputs.items() if self._definition.placements else ():
             if table.letterbox and name in inputs:
@@ -166,10 +176,11 @@ class Gateway:
 async def _load(ticket: Ticket, tensors: Mapping[str, Tensor]) -> tuple[dict[str, Array], int]:
     """The arrays, and the memory that they take outside the body."""
     copied = [name for name, t in tensors.items() if t.dtype == STRINGS or (t.data and not t.data.is_in_place)]
+    decoded = sum([t.data.held_bytes for name, t in tensors.items() if t.data and name not in copied])
     if not copied:
-        return {name: tensor.array(name) for name, tensor in tensors.items()}, 0
+        return {name: tensor.array(name) for name, tensor in tensors.items()}, decoded
     arrays = await ticket.decode(lambda: {n: t.array(n) for n, t in tensors.items()}, loading_bytes(len(ticket.body)))
-    return arrays, sum([held_bytes(arrays[name]) for name in copied])
+    return arrays, decoded + sum([held_bytes(arrays[name]) for name in copied])
 
 
 def _passed_on(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,14 +31,17 @@ class RequestCache:
         known = self._known.get((context, len(body), body[:start].tobytes(), body[end:].tobytes()))
         return known and (*known, body[start:end])
 
-    def offer(self, context: Context, body: memoryview, decoded: Decoded[Any]) -> None:
-        """Keeps a request from the second time on, so that those which never repeat do not push out those that do."""
+    def offer(self, context: Context, body: memoryview, decoded: Decoded[Any], skipped: int) -> None:
+        """Keeps a request from the second time on, so that those which never repeat do not push out those that do.
+
+        `skipped` is how many of the request's bytes come before `body`.
+        """
         payload = decoded.payloads[0]
         if len(decoded.payloads) > 1 or not isinstance(payload, BytesPayload):
             return
         if len(body) - len(payload.view) + sum([len(part) for part in context if type(part) is bytes]) > _LONGEST_KEY:
             return
-        start, end = payload.offset, payload.offset + len(payload.view)
+        start, end = payload.offset - skipped, payload.offset - skipped + len(payload.view)
         key = (context, len(body), body[:start].tobytes(), body[end:].tobytes())
         if hash(key) in self._seen_once:
             self._data_spans.remember(key[:2], (start, end))

@@ -44,7 +44,7 @@ class Service:
         """Made anew at each start, since their connections belong to one event loop."""
         self.metrics = Metrics(routes, settings.metrics_dir, list(self._gateway_models))
         self.requests = RequestCache()
-        self.in_progress = 0
+        self.in_progress = self.waiting_at_doors = 0
         self.is_draining = False
         self.is_benchmarking = False
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -114,7 +114,7 @@ class Service:
         gauges = {
             "inflight_bytes": self.budget.held,
             "pooled_bytes": self.buffers.nbytes,
-            "queue_depth": self.budget.waiting + self.pool.queued + self.registry.queued,
+            "queue_depth": self.waiting_at_doors + self.budget.waiting + self.pool.queued + self.registry.queued,
             "requests_in_progress": self.in_progress,
             "workers": 1,
         }

@@ -1,0 +1,68 @@
+"""The JSON of a binary Open Inference message, as a key under which what was made of it is found again."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from padserve.core.dtypes import Array
+from padserve.formats.payloads import PLACEHOLDER, BytesPayload
+from padserve.formats.schemas.requests import STRINGS, Tensor
+
+_LONGEST_HEAD = 2048
+_PLAIN_ID = re.compile(rb'"id"\s*:\s*"([ !#-\[\]-~]*)"')
+_MARK = PLACEHOLDER.encode()
+
+
+class Head(NamedTuple):
+    key: bytes
+    """Two messages with the same key differ in their `id` and their binary data alone."""
+    id: str | None
+    """None where the key holds it, or there is none."""
+    size: int
+
+
+_NO_HEAD = Head(b"", None, 0)
+
+
+def read_head(body: memoryview, header_length: bytes | None) -> Head:
+    """It is empty for a message that is all JSON, or whose JSON is long. Nothing is validated here."""
+    size = int(header_length) if header_length and len(header_length) < 5 and header_length.isdigit() else 0
+    if not 0 < size <= _LONGEST_HEAD or size > len(body):
+        return _NO_HEAD
+    text = body[:size].tobytes()
+    if b'"id"' in text and (found := _PLAIN_ID.search(text)):
+        start, end = found.span(1)
+        if _marks_the_id(key := text[:start] + _MARK + text[end:]):
+            return Head(key, found[1].decode(), size)
+    return Head(text, None, size)
+
+
+@lru_cache(2048)
+def _marks_the_id(text: bytes) -> bool:
+    """The text that was found might also be a parameter's."""
+    try:
+        return bool(json.loads(text)["id"] == PLACEHOLDER)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+class Layout(NamedTuple):
+    """Where a message's tensors lie in its binary data. It holds for any message with the same key and length."""
+
+    places: Sequence[tuple[str, tuple[int, ...], np.dtype[Any], int]]
+    """Each one's name, shape, dtype and offset."""
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor], head_size: int) -> Self | None:
+        """Validates them. None unless all are binary numbers."""
+        if not all(tensor.dtype != STRINGS and isinstance(tensor.data, BytesPayload) for tensor in tensors.values()):
+            return None
+        resolved = {name: tensor.resolve(name) for name, tensor in tensors.items()}
+        return cls([(n, t.shape, t.element.numpy, tensors[n].data.offset - head_size) for n, t in resolved.items()])
+
+    def arrays(self, body: memoryview, head_size: int) -> dict[str, Array]:
+        return {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}
