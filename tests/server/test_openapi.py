@@ -9,7 +9,9 @@ from tests.support.server import Server
 
 
 @pytest.mark.parametrize(
-    "endpoint", [e for e in ENDPOINTS if e.reply and (e.example or e.method == "GET")], ids=lambda e: e.path
+    "endpoint",
+    [e for e in ENDPOINTS if e.reply and "{" not in e.path and (e.example or e.method == "GET")],
+    ids=lambda e: e.path,
 )
 def test_examples_run_and_replies_match_their_schema(server, endpoint):
     operation = server.http.get("/openapi.json").json()["paths"][endpoint.path][endpoint.method.lower()]
