@@ -2,7 +2,7 @@
 
 import grpc
 import numpy as np
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import InferenceServerClient, InferInput, service_pb2, service_pb2_grpc
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 
 from padserve.core.dtypes import find_dtype
@@ -34,14 +34,25 @@ class GrpcServer(Server):
         """A connection of its own."""
         return grpc.insecure_channel(self.target, [*OPTIONS, ("grpc.use_local_subchannel_pool", 1)])
 
+    def client(self):
+        return InferenceServerClient(self.target, channel_args=OPTIONS)
+
     def __exit__(self, *exception):
         self.channel.close()
         super().__exit__(*exception)
 
 
+def datatype_of(array):
+    return "BYTES" if array.dtype == object else find_dtype(array.dtype).inference_name
+
+
+def inputs_of(**arrays):
+    return [InferInput(name, a.shape, datatype_of(a)).set_data_from_numpy(a) for name, a in arrays.items()]
+
+
 def add_tensors(tensors, raw, arrays, typed):
     for name, array in arrays.items():
-        datatype = "BYTES" if array.dtype == object else find_dtype(array.dtype).inference_name
+        datatype = datatype_of(array)
         tensor = tensors.add(name=name, datatype=datatype, shape=array.shape)
         if typed:
             getattr(tensor.contents, LISTS[datatype]).extend(array.reshape(-1).tolist())

@@ -1,25 +1,27 @@
 """An upstream that speaks Open Inference over gRPC."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
-import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.core.memory import as_bytes
-from padserve.errors import PadError, UpstreamFailed
+from padserve.errors import MalformedBody, PadError, TooLarge, UpstreamFailed
 from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import inference, messages
+from padserve.formats.grpc.heap import Heap
 from padserve.formats.inference import InferInput, Signature
-from padserve.formats.schemas.requests import STRINGS, Tensor
+from padserve.formats.schemas.requests import Tensor
 from padserve.gateway.upstream import Metadata, Question, RefusalError, Room, Upstream
 
 _Code = grpc.StatusCode
 _BLAMES_REQUEST = {
-    **dict.fromkeys([_Code.INVALID_ARGUMENT, _Code.OUT_OF_RANGE], True),
-    **dict.fromkeys([_Code.INTERNAL, _Code.UNKNOWN], False),
+    **dict.fromkeys([_Code.INVALID_ARGUMENT, _Code.OUT_OF_RANGE, _Code.FAILED_PRECONDITION], True),
+    **dict.fromkeys([_Code.INTERNAL, _Code.UNKNOWN, _Code.RESOURCE_EXHAUSTED], False),
 }
 _NO_ANSWER = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED)
 _LONGEST_MESSAGE = 1000
@@ -28,18 +30,22 @@ _OPTIONS = {
     "grpc.enable_retries": 0,
     "grpc.service_config_disable_resolution": 1,
     "grpc.use_local_subchannel_pool": 1,
-    "grpc.max_receive_message_length": messages.MAX_MESSAGE_BYTES,
     "grpc.max_send_message_length": messages.MAX_MESSAGE_BYTES,
 }
+_REPLY_COPIES = 3
+"""As a reply is handed over it exists in gRPC's buffers, in pieces, and whole. The rows' own copies then take one."""
+_PAST_OUR_LIMIT = "CLIENT: Received message larger than max"
 
 
 class GrpcUpstream(Upstream):
-    def __init__(self, url: str, model: str, api_key: str | None) -> None:
+    def __init__(self, url: str, model: str, api_key: str | None, budget_bytes: int) -> None:
         self._target, self._model, self._key = f"dns:///{urlsplit(url).netloc}", model, api_key
         self._headers = (("authorization", f"Bearer {api_key}"),) if api_key else None
+        self._largest_reply = min(budget_bytes // _REPLY_COPIES, messages.MAX_MESSAGE_BYTES)
+        self._heap = Heap(budget_bytes)
         self._channel: Any = None
-        self._reply_bytes_per_byte = 0.0
-        """What the last reply was to its request."""
+        self._calls_under_way = Counter[Any]()
+        self._last_request_bytes, self._last_reply_bytes = 1, 0
 
     async def is_ready(self) -> bool:
         try:
@@ -68,24 +74,23 @@ class GrpcUpstream(Upstream):
     async def infer(self, question: Question, room: Room) -> dict[str, Array]:
         # gRPC copies what it sends, and tells a reply's size only once it holds it. So that is claimed by a guess.
         size = 1 + sum(map(held_bytes, question.inputs.values()))
-        guess = int(size * self._reply_bytes_per_byte)
-        await room.claim_more(max(2 * size, guess))
+        guess = self._last_reply_bytes * min(size, self._last_request_bytes) // self._last_request_bytes
+        await room.claim_more(claimed := 2 * max(size, guess))
         try:
             reply = await self._call("ModelInfer", await room.compute(size // 8, partial(self._request, question)))
         except grpc.RpcError as error:
+            if _PAST_OUR_LIMIT in (error.details() or ""):
+                raise TooLarge(f"the upstream's reply is past the limit of {self._largest_reply} bytes") from None
             if error.code() in _BLAMES_REQUEST:
                 raise RefusalError(self._said(error), _BLAMES_REQUEST[error.code()]) from None
             raise self._failure(error) from None
-        claimed = max(2 * size, guess)
-        try:
+        self._last_request_bytes, self._last_reply_bytes = size, len(reply)
+        self._heap.note_message(len(reply))
+        with _as_the_upstreams_fault():
             envelope = inference.open_envelope("InferResponse", memoryview(reply))
             outputs = [InferInput.parse(each) for each in envelope.describe()]
-        except PadError as error:
-            raise _unusable(error) from None
         reading = envelope.reading_bytes(outputs)
-        if (more := len(reply) + reading - claimed) > 0:
-            await room.claim_more(more)
-        self._reply_bytes_per_byte = min(len(reply) / size, self._reply_bytes_per_byte * 2 + 1)
+        await room.claim_more(max(len(reply) + max(len(reply), reading) - claimed, 0))
         return await room.compute(reading, partial(_arrays, envelope, outputs))
 
     async def close(self) -> None:
@@ -109,15 +114,30 @@ class GrpcUpstream(Upstream):
         head = messages.write(
             "InferRequest", model_name=self._model, parameters=parameters, inputs=inputs, outputs=outputs
         )
-        return inference.with_raw("InferRequest", head, list(question.inputs.values()))
+        return inference.with_raw("InferRequest", head, question.inputs.values())
 
     async def _call(self, method: str, request: bytes) -> bytes:
-        # After a failure to connect, a channel refuses calls until its backoff ends, and keeps the addresses that it
-        # found. A new one tries at once. The old one has no call under way, or none that could still succeed.
-        if self._channel is None or self._channel.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
-            self._channel = grpc.aio.insecure_channel(self._target, list(_OPTIONS.items()))
-        call = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
-        return await call(request, metadata=self._headers)  # type: ignore[no-any-return]
+        """A channel that gave no answer is replaced. It would refuse calls until its backoff ends, or go on waiting on
+        a connection whose other end has vanished."""
+        if self._channel is None:
+            options = _OPTIONS | {"grpc.max_receive_message_length": self._largest_reply}
+            self._channel = grpc.aio.insecure_channel(self._target, list(options.items()))
+        channel, has_answered = self._channel, False
+        self._calls_under_way[channel] += 1
+        try:
+            reply: bytes = await channel.unary_unary(f"/{messages.SERVICE}/{method}")(request, metadata=self._headers)
+            has_answered = True
+            return reply
+        except grpc.RpcError as error:
+            has_answered = error.code() not in _NO_ANSWER
+            raise
+        finally:
+            self._calls_under_way[channel] -= 1
+            if not has_answered and channel is self._channel:
+                self._channel = None
+            if channel is not self._channel and not self._calls_under_way[channel]:
+                del self._calls_under_way[channel]
+                await channel.close()
 
     def _said(self, error: Any) -> str:
         text = str(error.details() or error.code().name)
@@ -130,23 +150,21 @@ class GrpcUpstream(Upstream):
         return UpstreamFailed(f"the upstream answered {error.code().name}: {self._said(error)}")
 
 
-def _unusable(error: PadError) -> UpstreamFailed:
-    return UpstreamFailed(f"the upstream's reply is unusable: {error.message}")
+@contextmanager
+def _as_the_upstreams_fault() -> Iterator[None]:
+    try:
+        yield
+    except PadError as error:
+        raise UpstreamFailed(f"the upstream's reply cannot be read: {error.message}") from None
 
 
 def _arrays(envelope: inference.Envelope, outputs: list[InferInput]) -> dict[str, Array]:
-    try:
-        arrays = {output.name: _array(output) for output in envelope.fill(outputs, "outputs")}
-    except PadError as error:
-        raise _unusable(error) from None
-    if len(arrays) < len(outputs):
-        raise UpstreamFailed("the upstream's reply names an output twice")
-    return arrays
-
-
-def _array(output: InferInput) -> Array:
-    tensor = Tensor.model_construct(dtype=output.datatype, shape=output.shape, data=output.data)
-    if output.datatype == STRINGS:
-        return tensor.strings(output.name)
-    found = tensor.resolve(output.name)
-    return np.reshape(as_bytes(output.data.load(found)).view(found.element.numpy), found.shape)
+    with _as_the_upstreams_fault():
+        if not outputs or len({output.name for output in outputs}) < len(outputs):
+            raise MalformedBody("it has no outputs, or names one twice")
+        if any(-1 in output.shape for output in outputs):
+            raise MalformedBody("an output's shape has an open length")
+        return {
+            each.name: Tensor.model_construct(dtype=each.datatype, shape=each.shape, data=each.data).array(each.name)
+            for each in envelope.fill(outputs, "outputs")
+        }

@@ -9,6 +9,7 @@ from padserve.core.memory import as_bytes
 from padserve.errors import InvalidRequest
 from padserve.formats.grpc import messages, wire
 from padserve.formats.payloads import (
+    MAX_LIST_ELEMENTS,
     MAX_STRINGS,
     PIECE_ELEMENTS,
     ArrayPayload,
@@ -58,7 +59,7 @@ def reading_bytes(dtype: str, size: int) -> int:
         return size + _STRING_BYTES * min(size // 2, MAX_STRINGS)
     if dtype not in LISTS or dtype in _UNPACKED_KINDS:
         return size
-    return size + DTYPES[dtype].numpy.itemsize * size
+    return size + DTYPES[dtype].numpy.itemsize * min(size, MAX_LIST_ELEMENTS)
 
 
 def read_contents(view: memoryview, spans: Sequence[Span], dtype: str, field: str) -> Payload:

@@ -1,6 +1,6 @@
 """ModelInfer's request and reply. In both, tensors are described in field 5, and raw contents follow at the end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,11 +108,11 @@ def describe(name: str, dtype: str, shape: Sequence[int]) -> dict[str, Any]:
     return {"name": name, "datatype": datatype(dtype), "shape": shape}
 
 
-def with_raw(kind: str, head: bytes, arrays: Sequence[Array | memoryview]) -> bytes:
+def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
     """`head` is the message so far."""
     parts: list[Part] = [head]
     for array in arrays:
-        parts += wire.sized_field(_RAW[kind], [array if isinstance(array, memoryview) else _raw(array)])
+        parts += wire.sized_field(_RAW[kind], [_raw(array)])
     return b"".join(parts)
 
 

@@ -3,7 +3,7 @@
 gRPC tells a message's size only once it holds all of it, and a read cannot be paused. So what is rationed is the
 start of a read. Until then, flow control keeps all but a window of the message with its sender.
 
-- Few reads are under way at once, unless the messages have been small.
+- Two reads are under way at once. More would be no quicker, and any of them may bring a large message.
 - Each first claims room for a message as large as the last, and keeps its turn until it has claimed its real size.
 - A read that takes long gives up its turn, so that a slow sender holds up nobody. What such reads hold shows only in
   the process's size: as that grows they keep their turns, and at last the newest are refused.
@@ -18,13 +18,14 @@ import grpc
 import psutil
 
 from padserve.errors import Overloaded, PadError, Timeout
+from padserve.formats.grpc.heap import Heap
 from padserve.server.grpc.statuses import set_refusal
 from padserve.server.grpc.turns import Turns
 from padserve.service.budget import MAX_WAITING
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
 
-_FEWEST_TURNS, _MOST_TURNS = 2, 16
+_TURNS = 2
 _PACE_SECONDS = 0.02
 _SMALL_BYTES = 1 << 16
 _LARGE_SHARE = 256
@@ -63,18 +64,23 @@ class Intake:
         self.window = min(max(limit // 4 // MAX_WAITING, _SMALL_BYTES), 1 << 20)
         """What a sender may send of a message that is not being read."""
         most_waiting = min(max(limit // 4 // self.window, MAX_WAITING // 4), MAX_WAITING)
-        self._turns = Turns(_FEWEST_TURNS, most_waiting, max(service.settings.queue_timeout, 0.25))
+        self._turns = Turns(_TURNS, most_waiting, max(service.settings.queue_timeout, 0.25))
         self._reads: dict[_Read, None] = {}
         self._expected, self._expected_until = 0, 0.0
         self._process, self._is_watching = psutil.Process(), False
         self._usual_unclaimed = 0
+        self._heap = Heap(limit)
 
     async def read(self, ticket: Ticket, context: Any) -> None:
         """Gives the ticket its body, and a claim for it."""
         if not self._turns.try_take():
             start = time.perf_counter()
-            await self._turns.wait(context.peer())
-            ticket.queued += time.perf_counter() - start
+            self._service.waiting_at_doors += 1
+            try:
+                await self._turns.wait(context.peer())
+            finally:
+                self._service.waiting_at_doors -= 1
+                ticket.queued += time.perf_counter() - start
         read, budget = _Read(ticket, context), self._service.budget
         try:
             if self._expected and time.monotonic() > self._expected_until:
@@ -83,7 +89,7 @@ class Intake:
             if not ticket.claim.try_resize(guess):
                 await ticket.reserve(guess, 0)
             if self._expected:
-                self._service.buffers.make_room(guess)
+                self._service.buffers.make_room(min(budget.held, budget.limit // 2))
             ticket.take_body(await self._receive(read))
             self._learn(size := len(ticket.body))
             self._service.check_body(size)
@@ -112,11 +118,9 @@ class Intake:
         return memoryview(message)
 
     def _learn(self, size: int) -> None:
+        self._heap.note_message(size)
         if size > max(self._service.budget.limit // _LARGE_SHARE, self._expected // 2):
             self._expected, self._expected_until = size, time.monotonic() + _MEMORY_SECONDS
-            self._turns.count = _FEWEST_TURNS
-        elif not self._expected and self._turns.count < _MOST_TURNS:
-            self._turns.count += 1
 
     def _end_turn(self, read: _Read) -> None:
         if read.has_turn:
@@ -137,7 +141,7 @@ class Intake:
         for place, read in enumerate(slow):
             if now - read.began > stall:
                 read.refuse(Timeout(f"the message did not arrive within {stall:g} s"))
-            elif excess > limit // 2 and place >= _FEWEST_TURNS:
+            elif excess > limit // 2 and place >= _TURNS:
                 read.refuse(Overloaded("the server is full of messages that are still arriving"))
             elif excess < limit // 16:
                 self._end_turn(read)

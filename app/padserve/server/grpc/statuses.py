@@ -8,7 +8,7 @@ from padserve.errors import PadError
 from padserve.service.ticket import Ticket
 
 _Code = grpc.StatusCode
-_CODES = {
+CODES = {
     **dict.fromkeys([400, 422], _Code.INVALID_ARGUMENT),
     401: _Code.UNAUTHENTICATED,
     404: _Code.NOT_FOUND,
@@ -22,6 +22,6 @@ _LONGEST_DETAILS = 2000
 
 
 def set_refusal(context: Any, ticket: Ticket, error: PadError) -> None:
-    context.set_code(_CODES[error.status])
+    context.set_code(CODES[error.status])
     context.set_details(error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore"))
     context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()), ("padserve-code", error.code)))

@@ -10,12 +10,12 @@ _Turn = asyncio.Future[None]
 
 class Turns:
     def __init__(self, count: int, most_waiting: int, patience: float) -> None:
-        self.count, self._most_waiting, self._patience = count, most_waiting, patience
+        self._count, self._most_waiting, self._patience = count, most_waiting, patience
         self._taken = self._waiting = 0
         self._lines: dict[Hashable, dict[_Turn, None]] = {}
 
     def try_take(self) -> bool:
-        is_free = self._taken < self.count and not self._lines
+        is_free = self._taken < self._count and not self._lines
         self._taken += is_free
         return is_free
 
@@ -42,7 +42,7 @@ class Turns:
 
     def give_back(self) -> None:
         self._taken -= 1
-        while self._lines and self._taken < self.count:
+        while self._lines and self._taken < self._count:
             line = self._lines.pop(connection := next(iter(self._lines)))
             del line[turn := next(iter(line))]
             if line:
