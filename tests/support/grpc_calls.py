@@ -23,10 +23,12 @@ LISTS = {
 
 
 class GrpcServer(Server):
-    def __init__(self, *flags, **options):
-        self.grpc_port = free_port()
+    def __init__(self, *flags, port=None, **options):
+        port = self.grpc_port = port or free_port()
+        while self.grpc_port == port:
+            self.grpc_port = free_port()
         self.target = f"127.0.0.1:{self.grpc_port}"
-        super().__init__("--grpc-port", self.grpc_port, *flags, **options)
+        super().__init__("--grpc-port", self.grpc_port, *flags, port=port, **options)
         self.channel = self.connect()
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
 
@@ -93,3 +95,15 @@ def refusal_of(call, *arguments, **options):
     except grpc.RpcError as error:
         return error.code().name, error.details()
     raise AssertionError("the call succeeded")
+
+
+def held_back(channel, request, release):
+    """A call that has begun, and whose message follows once the event is set."""
+
+    def messages():
+        if release.wait(60):
+            yield request.SerializeToString()
+
+    return channel.stream_unary(INFER, response_deserializer=service_pb2.ModelInferResponse.FromString).future(
+        messages()
+    )

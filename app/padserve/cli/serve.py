@@ -49,6 +49,7 @@ def serve(**flags: Any) -> None:
       PADSERVE_API_KEY=secret padserve serve --host 0.0.0.0 --workers 4
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here uses it, and each of its threads takes memory
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # its own lines are not JSON
     from padserve.server.run import run
     from padserve.service.settings import read_settings
 

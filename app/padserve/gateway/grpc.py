@@ -1,6 +1,5 @@
 """An upstream that speaks Open Inference over gRPC."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,12 +9,13 @@ from urllib.parse import urlsplit
 import grpc
 
 from padserve.core.dtypes import Array
-from padserve.errors import MalformedBody, PadError, TooLarge, UpstreamFailed
+from padserve.errors import MalformedBody, PadError, TooLarge, UpstreamFailed, UpstreamTimeout
 from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import inference, messages
 from padserve.formats.grpc.heap import Heap
 from padserve.formats.inference import InferInput, Signature
 from padserve.formats.schemas.requests import Tensor
+from padserve.gateway.grpc_channels import NO_ANSWER, Channels
 from padserve.gateway.upstream import Metadata, Question, RefusalError, Room, Upstream
 
 _Code = grpc.StatusCode
@@ -23,28 +23,19 @@ _BLAMES_REQUEST = {
     **dict.fromkeys([_Code.INVALID_ARGUMENT, _Code.OUT_OF_RANGE, _Code.FAILED_PRECONDITION], True),
     **dict.fromkeys([_Code.INTERNAL, _Code.UNKNOWN, _Code.RESOURCE_EXHAUSTED], False),
 }
-_NO_ANSWER = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED)
 _LONGEST_MESSAGE = 1000
-_OPTIONS = {
-    "grpc.enable_http_proxy": 0,
-    "grpc.enable_retries": 0,
-    "grpc.service_config_disable_resolution": 1,
-    "grpc.use_local_subchannel_pool": 1,
-    "grpc.max_send_message_length": messages.MAX_MESSAGE_BYTES,
-}
 _REPLY_COPIES = 3
-"""As a reply is handed over it exists in gRPC's buffers, in pieces, and whole. The rows' own copies then take one."""
+"""As a reply is handed over it exists in gRPC's buffers, in pieces, and whole."""
 _PAST_OUR_LIMIT = "CLIENT: Received message larger than max"
 
 
 class GrpcUpstream(Upstream):
-    def __init__(self, url: str, model: str, api_key: str | None, budget_bytes: int) -> None:
-        self._target, self._model, self._key = f"dns:///{urlsplit(url).netloc}", model, api_key
+    def __init__(self, url: str, model: str, api_key: str | None, budget_bytes: int, timeout: float) -> None:
+        self._model, self._key = model, api_key
         self._headers = (("authorization", f"Bearer {api_key}"),) if api_key else None
         self._largest_reply = min(budget_bytes // _REPLY_COPIES, messages.MAX_MESSAGE_BYTES)
         self._heap = Heap(budget_bytes)
-        self._channel: Any = None
-        self._calls_under_way = Counter[Any]()
+        self._channels = Channels(urlsplit(url).netloc, timeout, self._largest_reply)
         self._last_request_bytes, self._last_reply_bytes = 1, 0
 
     async def is_ready(self) -> bool:
@@ -60,7 +51,7 @@ class GrpcUpstream(Upstream):
                 "ModelMetadata", await self._call("ModelMetadata", messages.write("Model", name=self._model))
             )
         except grpc.RpcError as error:
-            if error.code() in _NO_ANSWER:
+            if error.code() in NO_ANSWER:
                 raise self._failure(error) from None
             raise RefusalError(self._said(error), blames_request=False) from None
         except PadError as error:
@@ -90,13 +81,11 @@ class GrpcUpstream(Upstream):
             envelope = inference.open_envelope("InferResponse", memoryview(reply))
             outputs = [InferInput.parse(each) for each in envelope.describe()]
         reading = envelope.reading_bytes(outputs)
-        await room.claim_more(max(len(reply) + max(len(reply), reading) - claimed, 0))
+        await room.claim_more(len(reply) + reading - claimed)  # Less than 0 gives back what gRPC's copies took.
         return await room.compute(reading, partial(_arrays, envelope, outputs))
 
     async def close(self) -> None:
-        channel, self._channel = self._channel, None
-        if channel is not None:
-            await channel.close()
+        await self._channels.close()
 
     def _request(self, question: Question) -> bytes:
         try:
@@ -117,36 +106,18 @@ class GrpcUpstream(Upstream):
         return inference.with_raw("InferRequest", head, question.inputs.values())
 
     async def _call(self, method: str, request: bytes) -> bytes:
-        """A channel that gave no answer is replaced. It would refuse calls until its backoff ends, or go on waiting on
-        a connection whose other end has vanished."""
-        if self._channel is None:
-            options = _OPTIONS | {"grpc.max_receive_message_length": self._largest_reply}
-            self._channel = grpc.aio.insecure_channel(self._target, list(options.items()))
-        channel, has_answered = self._channel, False
-        self._calls_under_way[channel] += 1
-        try:
-            reply: bytes = await channel.unary_unary(f"/{messages.SERVICE}/{method}")(request, metadata=self._headers)
-            has_answered = True
-            return reply
-        except grpc.RpcError as error:
-            has_answered = error.code() not in _NO_ANSWER
-            raise
-        finally:
-            self._calls_under_way[channel] -= 1
-            if not has_answered and channel is self._channel:
-                self._channel = None
-            if channel is not self._channel and not self._calls_under_way[channel]:
-                del self._calls_under_way[channel]
-                await channel.close()
+        return await self._channels.call(f"/{messages.SERVICE}/{method}", request, self._headers)
 
     def _said(self, error: Any) -> str:
         text = str(error.details() or error.code().name)
         return (text.replace(self._key, "***") if self._key else text)[:_LONGEST_MESSAGE]
 
-    def _failure(self, error: Any) -> UpstreamFailed:
+    def _failure(self, error: Any) -> PadError:
         """gRPC's own words for a lost connection name the upstream's address, which is not for clients."""
         if error.code() == _Code.UNAVAILABLE:
             return UpstreamFailed("the upstream cannot be reached, or is unavailable")
+        if error.code() == _Code.DEADLINE_EXCEEDED:
+            return UpstreamTimeout("the upstream did not reply in time")
         return UpstreamFailed(f"the upstream answered {error.code().name}: {self._said(error)}")
 
 

@@ -14,6 +14,7 @@ from padserve.core.layer import Border
 from padserve.core.outline import outline_letterbox
 from padserve.core.schema import Axes, Integer, Schema, at_least, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest
+from padserve.formats.grpc import check_installed
 from padserve.formats.payloads import MAX_TENSORS
 from padserve.models.kinds import LetterboxTable, NamedModel
 
@@ -45,6 +46,8 @@ class UpstreamTable(Schema):
             raise ValueError("must not hold a user or a password; name the key's variable in api_key_env")
         if url.query or url.fragment or "/v2/models/" in url.path or (url.scheme == "grpc" and url.path.strip("/")):
             raise ValueError("must be the server's own address, with no route or query; name its model in model")
+        if url.scheme == "grpc":
+            check_installed("grpc://")
         return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v2')}"
 
     @field_validator("api_key_env")

@@ -33,7 +33,7 @@ _ENCODING_PARAMETERS = frozenset({"binary_data", "binary_data_output", "binary_d
 def _connect(model: GatewayModel, budget_bytes: int) -> Upstream:
     table = model.definition.upstream
     if table.url.startswith("grpc:"):
-        kind = partial(load("padserve.gateway.grpc").GrpcUpstream, budget_bytes=budget_bytes)
+        kind = partial(load("padserve.gateway.grpc").GrpcUpstream, budget_bytes=budget_bytes, timeout=table.timeout)
     else:
         kind = load("padserve.gateway.rest").RestUpstream
     return kind(table.url, table.model or model.name, table.api_key)  # type: ignore[no-any-return]

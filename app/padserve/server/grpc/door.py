@@ -91,6 +91,7 @@ class Door:
                 await self._intake.read(ticket, context)
             reply, status = await method.handle(ticket), 200
             ticket.claim.try_resize(min(2 * len(reply), ticket.claim.size))  # gRPC sends from a copy.
+            self._intake.make_room(len(reply))
             context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()),))
         except NoMessageError:
             set_refusal(context, ticket, MalformedBody("the call ended without a message"))

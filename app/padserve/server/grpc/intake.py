@@ -88,8 +88,7 @@ class Intake:
             guess = min(_COPIES * self._expected, budget.limit // 2) or budget.limit // _LARGE_SHARE // 16
             if not ticket.claim.try_resize(guess):
                 await ticket.reserve(guess, 0)
-            if self._expected:
-                self._service.buffers.make_room(min(budget.held, budget.limit // 2))
+            self.make_room(self._expected)
             ticket.take_body(await self._receive(read))
             self._learn(size := len(ticket.body))
             self._service.check_body(size)
@@ -97,6 +96,12 @@ class Intake:
                 await ticket.reserve(first, size)
         finally:
             self._end_turn(read)
+
+    def make_room(self, size: int) -> None:
+        """Messages lie outside the pool of buffers, so for a large one its idle blocks give way to all claims."""
+        budget = self._service.budget
+        if size > budget.limit // _LARGE_SHARE:
+            self._service.buffers.make_room(min(budget.held, budget.limit))
 
     async def _receive(self, read: _Read) -> memoryview:
         read.began, self._reads[read] = time.monotonic(), None
