@@ -12,4 +12,4 @@ target_compile_options(_native PRIVATE -O2 -Wall -Wextra)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 
 install(TARGETS _native DESTINATION padserve)
-install(DIRECTORY kernels/opencl/ DESTINATION padserve/opencl_kernels)
+install(DIRECTORY kernels/opencl kernels/cuda DESTINATION padserve/kernels)

@@ -7,7 +7,7 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-letterbox bench-http bench-overload load clean
-.PHONY: demo-gateway test-upstreams bench-gateway
+.PHONY: test-torch bench-torch demo-gateway test-upstreams bench-gateway
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -15,6 +15,10 @@ run: $(VENV)/.built
 
 test: $(VENV)/.group-test
 	$(BIN)/pytest $(ARGS)
+
+# `make test` runs these too once the group is installed, and skips them until then.
+test-torch: $(VENV)/.group-test $(VENV)/.group-torch
+	$(BIN)/pytest tests/pytorch tests/backends/cuda $(ARGS)
 
 test-neon: $(VENV)/.built
 	@$(BIN)/python -m tests.kernels.neon
@@ -33,7 +37,8 @@ test-upstreams: $(VENV)/.group-test $(VENV)/.group-demo .venv-triton/.installed 
 demo-gateway: $(VENV)/.group-demo .venv-triton/.installed
 	$(BIN)/python examples/gateway/demo.py
 
-lint: $(VENV)/.group-lint $(VENV)/.group-test
+# mypy reads torch's types.
+lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -47,6 +52,9 @@ bench-numpy: $(VENV)/.built
 
 bench-letterbox: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/letterbox.py
+
+bench-torch: $(VENV)/.group-torch
+	$(BIN)/python benchmarks/tensors.py
 
 bench-http: $(VENV)/.built
 	$(BIN)/python benchmarks/wire.py $(ARGS)

@@ -20,8 +20,8 @@ from gpu_workloads import VARIANTS, Array, Workload, read_suite
 from tabulate import tabulate
 
 import padserve
+from padserve.backends.gpu.grids import Extent
 from padserve.backends.opencl import find_devices
-from padserve.backends.opencl.grids import Extent
 from padserve.backends.opencl.launch import Launcher, Region
 from padserve.backends.opencl.programs import Programs
 
@@ -38,7 +38,8 @@ def main() -> None:
     arguments = parser.parse_args()
     suite = read_suite(arguments.workloads)
     device = find_devices(os.environ.get("PADSERVE_OPENCL_DEVICE"))[0]
-    queue = cl.CommandQueue(cl.Context([device]))
+    context = cl.Context([device])
+    queue = cl.CommandQueue(context)
     print(f"{device.name.strip()}, driver {device.driver_version}, {os.cpu_count()} CPUs")
     tables = {
         "device": ("On the device", on_device, suite),

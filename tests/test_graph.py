@@ -125,7 +125,8 @@ def test_device_arrays_stay_on_their_device(opencl):
 
     from padserve.backends.opencl import find_devices
 
-    queue = pyopencl.CommandQueue(pyopencl.Context(find_devices()[:1]))
+    context = pyopencl.Context(find_devices()[:1])
+    queue = pyopencl.CommandQueue(context)
     result = padserve.pad(pyopencl.array.to_device(queue, IMAGE), 2, mode="edge", backend="opencl")
     assert result.context == queue.context
     np.testing.assert_array_equal(result.get(), np.pad(IMAGE, 2, "edge"))

@@ -85,7 +85,7 @@ _HOMES = {
     "unpad": "api.unpadding",
     "untile": "api.tiles",
 }
-_DROP_INS = ("numpy",)
+_DROP_INS = ("numpy", "torch")
 
 if not TYPE_CHECKING:
 

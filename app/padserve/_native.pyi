@@ -17,6 +17,15 @@ def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]]
 def any_overlaps(items: tuple[Array, ...], out: Array, /) -> bool:
     """Whether `out` may share memory with any of the items."""
 
+def host_view(capsule: Any, dtype: np.dtype[Any], /) -> Array:
+    """The memory of a DLPack capsule, as an array of any dtype of its width."""
+
+def host_views(capsules: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
+    """Likewise, or None unless they are all in host memory, and of one dtype and rank."""
+
+def device_layouts(capsules: tuple[Any, ...], /) -> Array | None:
+    """Each one's address and then its shape, or None unless all are C-contiguous, of one device, dtype and rank."""
+
 def run_batch(
     width: int,
     mode: int,

@@ -12,7 +12,7 @@ typedef uint4 offset4;
 #define FRACTION_BITS 6
 #define WEIGHT_BITS 15
 
-// letterboxes.py writes this, field by field. The taps of each scaled row, then of each column, and then the table of
+// tables.py writes this, field by field. The taps of each scaled row, then of each column, and then the table of
 // stored values for each channel's levels, lie behind it.
 typedef struct {
     int scaled_height, scaled_width, height, width, top, left;

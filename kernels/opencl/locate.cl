@@ -1,7 +1,8 @@
 // Where each output byte comes from. The host defines, ahead of this file:
 //   WIDE  1 where offsets need 64 bits
 //   UNIT  the bytes moved by one scalar load: 1, 2 or 4
-//   PLAN, RANK  in a build for one shape only: the fields of `Plan`, and its rank
+//   RANK  in a build for one rank only
+//   PLAN  in a build for one shape only: the fields of `Plan`
 
 #if WIDE
 typedef ulong offset;
@@ -38,10 +39,14 @@ typedef struct {
 #ifdef PLAN
 constant Plan fixed_plan = {PLAN};
 #define PLAN_SPACE constant
+#else
+#define PLAN_SPACE global const
+#endif
+
+#ifdef RANK
 #define UNROLL_IF_FIXED _Pragma("unroll")
 #else
 #define RANK plan->rank
-#define PLAN_SPACE global const
 #define UNROLL_IF_FIXED _Pragma("unroll 1")
 #endif
 

@@ -8,6 +8,12 @@
 #define LANES_PER_WORD (4 / UNIT)
 #define NO_SOURCE (~(offset)0)
 
+// CUDA spells these two in its own way, and has no swizzles or vector operators, so none are used here.
+#ifndef WORDS
+#define WORDS(x, y, z, w) (uint4)(x, y, z, w)
+#define JOIN_WORDS(low, high, bits) ((low) >> (bits) | (high) << 1 << (31 - (bits)))
+#endif
+
 #if UNIT == 1
 typedef uchar lane;
 #elif UNIT == 2
@@ -22,15 +28,16 @@ INLINE uint4 load_vector(global const uchar* from, uint alignment) {
     global const uint4* aligned = (global const uint4*)(from - skew);
     uint4 low = aligned[0], high = aligned[skew != 0];
     if (skew & 8) {
-        low = (uint4)(low.zw, high.xy);
-        high.xy = high.zw;
+        low = WORDS(low.z, low.w, high.x, high.y);
+        high = WORDS(high.z, high.w, 0, 0);
     }
     if (skew & 4) {
-        low = (uint4)(low.yzw, high.x);
+        low = WORDS(low.y, low.z, low.w, high.x);
         high.x = high.y;
     }
     uint bits = 8 * (skew & 3);
-    return low >> bits | (uint4)(low.yzw, high.x) << 1 << (31 - bits);
+    return WORDS(JOIN_WORDS(low.x, low.y, bits), JOIN_WORDS(low.y, low.z, bits), JOIN_WORDS(low.z, low.w, bits),
+                 JOIN_WORDS(low.w, high.x, bits));
 }
 
 INLINE global const uchar* fill_at(PLAN_SPACE Plan* plan, global const uchar* fill, offset at) {
@@ -44,33 +51,23 @@ INLINE global const uchar* fill_at(PLAN_SPACE Plan* plan, global const uchar* fi
 INLINE uint4 fill_vector(PLAN_SPACE Plan* plan, global const uchar* fill, offset at) {
     if (plan->planes.value == 1 || divide(at, &plan->plane) == divide(at + VECTOR - 1, &plan->plane))
         return load_vector(fill_at(plan, fill, at), 1);
-    uint4 words = 0;  // The vector spans planes, so each byte is looked up.
+    uint4 words = WORDS(0, 0, 0, 0);  // The vector spans planes, so each byte is looked up.
 #pragma unroll 1
     for (uint i = 0; i < VECTOR; i++) {
-        if (i % 4 == 0) words = (uint4)(words.yzw, 0);
+        if (i % 4 == 0) words = WORDS(words.y, words.z, words.w, 0);
         words.w |= (uint)*fill_at(plan, fill, at + i) << 8 * (i % 4);
     }
     return words;
 }
 
 // `source` holds `source_bytes` of the input from its byte `source_first` on, and `out` likewise for the output.
-// The second dimension counts the items of a batch: each has its own plan, and their outputs follow one another.
-// The fill lies behind the last plan.
-kernel void pad(global const uchar* restrict source, global uchar* restrict out, global const Plan* restrict plans,
-                offset8 grid) {
+INLINE void pad_range(global const uchar* source, global uchar* out, PLAN_SPACE Plan* plan, global const uchar* fill,
+                      offset8 grid) {
     offset source_first = grid.s1, source_bytes = grid.s2, source_step = grid.s3;
     offset out_first = grid.s5, out_bytes = grid.s6, out_step = grid.s7;
     offset id = get_global_id(0);
-#ifdef PLAN
-    constant Plan* plan = &fixed_plan;
-#else
-    global const Plan* plan = plans + get_global_id(1);
-    out += get_global_id(1) * out_bytes;
-#endif
     source += grid.s0;
     out += grid.s4;
-    global const uchar* fill = (global const uchar*)(plans + get_global_size(1));
-    fill += -(uint)(uintptr_t)fill % VECTOR;
 
     // The bytes on either side of the aligned vectors go one by one.
     offset head = min((offset)(-(uint)(uintptr_t)out % VECTOR), out_bytes);
@@ -98,7 +95,7 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
         if (!left) return;
         source += from - (run.source - source_first);
     }
-    uint4 border = plan->mode == CONSTANT ? fill_vector(plan, fill, first) : (uint4)0;
+    uint4 border = plan->mode == CONSTANT ? fill_vector(plan, fill, first) : WORDS(0, 0, 0, 0);
     if (whole && run.blank) {
         for (; left; left = sub_sat(left, out_step), out += out_step) *(global uint4*)out = border;
         return;
@@ -126,6 +123,19 @@ kernel void pad(global const uchar* restrict source, global uchar* restrict out,
             uint value = blank ? 0 : *(global const lane*)(source + sources[i]);
             words[i / LANES_PER_WORD] |= value << 8 * UNIT * (i % LANES_PER_WORD);
         }
-        *(global uint4*)out = (uint4)(words[0], words[1], words[2], words[3]);
+        *(global uint4*)out = WORDS(words[0], words[1], words[2], words[3]);
     }
+}
+
+// The second dimension counts the items of a batch: each has its own plan, and their outputs follow one another.
+// The fill lies behind the last plan.
+kernel void pad(global const uchar* restrict source, global uchar* restrict out, global const Plan* restrict plans,
+                offset8 grid) {
+    global const uchar* fill = (global const uchar*)(plans + get_global_size(1));
+    fill += -(uint)(uintptr_t)fill % VECTOR;
+#ifdef PLAN
+    pad_range(source, out, &fixed_plan, fill, grid);
+#else
+    pad_range(source, out + get_global_id(1) * grid.s6, plans + get_global_id(1), fill, grid);
+#endif
 }

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from padserve.core.plan import MODES, Axis, Plan, opaque_dtype
+from padserve.core.plan import MODES, Axis, BatchPlan, Plan, opaque_dtype
 
 GUARD = 64
 
@@ -91,3 +91,15 @@ def draw_plan(between):
 @st.composite
 def plans(draw):
     return draw_plan(lambda low, high: draw(st.integers(low, high)))
+
+
+def draw_batch(between):
+    """Items of one output shape, which is not empty. An axis is untouched, the same in all items, or ragged."""
+    width, mode, count, rank = 1 << between(0, 4), MODES[max(0, between(-2, 4))], between(1, 6), between(0, 3)
+    table = np.zeros((len(Axis._fields), count, rank), np.int64)
+    for axis in range(rank):
+        kind, longest = between(0, 4), [0, 700, 40, 9][rank]
+        size = between(1, longest)
+        each = [draw_axis(between, mode, longest)._replace(size=size) for _ in range(count if kind > 1 else 1)]
+        table[:, :, axis] = np.array(each if kind else [padded(size)]).T
+    return BatchPlan(width, mode, bytes(range(0xA1, 0xA1 + width)), table)

@@ -130,9 +130,13 @@ def check_out(out: Any, expected: Descriptor) -> None:
     check_matches(out, expected, "out")
 
 
+def check_backend(backend: str, needed: str, tensor: str) -> None:
+    if backend not in ("auto", needed):
+        raise InvalidRequest(f"{tensor} needs backend {needed}, not {backend}", "backend")
+
+
 def check_device_call(backend: str, out: Any, expected: Descriptor) -> None:
-    if backend not in ("auto", "opencl"):
-        raise InvalidRequest(f"a pyopencl array needs backend opencl, not {backend}", "backend")
+    check_backend(backend, "opencl", "a pyopencl array")
     if out is not None:
         if not is_on_device(out):
             raise InvalidRequest("out must be a pyopencl array, as the tensor is", "out")

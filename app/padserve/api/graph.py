@@ -1,6 +1,7 @@
 """Layers planned once and run many times, after Arm Compute Library's graph API."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Never, TypeVar, overload
 
 import numpy as np
@@ -10,6 +11,8 @@ from pydantic import ValidationError
 from padserve import _native
 from padserve.api.arrays import (
     allocate,
+    check_backend,
+    is_cupy,
     check_device_call,
     check_matches,
     check_out,
@@ -17,6 +20,7 @@ from padserve.api.arrays import (
     to_array,
     to_quantization,
 )
+from padserve.api.cuda import load_cuda, pad_cupy
 from padserve.api.keywords import BackendOptions, named_arguments
 from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs, QuantizationLike, Value, Values
 from padserve.backends.base import Backend, Kernel, Kernels
@@ -25,6 +29,7 @@ from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
 from padserve.core.pipeline import Pipeline, plan_layers
+from padserve.core.plan import Plan
 from padserve.core.schema import to_refusal
 from padserve.errors import InvalidRequest
 from padserve.loading import LOADING
@@ -73,8 +78,9 @@ class ConfiguredGraph(_native.Runner):
         self._pipeline, self._options, self._specialise = pipeline, options, specialise
         self._kernels = Kernels(pipeline.plans, specialise)
         self._on_device: Callable[[Any, Any], Any] | None = None
-        kernel = self._with_backend(self._kernel_for)
-        if isinstance(kernel, _native.Kernel):
+        if options.backend == "cuda":
+            self.backend = self.device = "cuda"
+        elif isinstance(kernel := self._with_backend(self._kernel_for), _native.Kernel):
             self._attach(kernel, self.input.element.numpy)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,10 +113,23 @@ class ConfiguredGraph(_native.Runner):
         """How many passes over memory a call makes, once layers are fused."""
         return len(self._pipeline.plans)
 
+    @property
+    def plans(self) -> Sequence[Plan]:
+        return self._pipeline.plans
+
+    @cached_property
+    def on_cuda(self) -> Callable[[Any, int, int], None]:
+        """The CUDA backend's kernel, which takes a stream and two addresses."""
+        check_backend(self._options.backend, "cuda", "a CUDA tensor")
+        return load_cuda().prepare(self.plans)  # type: ignore[no-any-return]
+
     def run(self, tensor: Any, out: Any = None) -> Any:
         """Takes whatever the compiled `__call__` does not: lists, strided or device arrays, and other backends."""
         if is_on_device(tensor):
             return self._run_on_device(tensor, out)
+        if is_cupy(tensor):
+            check_matches(tensor, self.input, "tensor")
+            return pad_cupy(self.on_cuda, self.output, tensor, out)
         source = to_array(tensor, self.input.element.numpy)
         check_matches(source, self.input, "tensor")
         if out is not None:

@@ -39,7 +39,8 @@ class _Request:
 
 
 _STYLE = ("size", "upscale", "multiple", "align", "pad_value", "reverse_channels", "layout", "dtype", "quantization")
-_requests = KeywordCache((*_STYLE, "mean", "std", "draft", "backend", "threads"), _Request)
+_KEYWORDS = (*_STYLE, "mean", "std", "draft", "backend", "threads")
+_requests = KeywordCache(_KEYWORDS, _Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
 
 
@@ -145,6 +146,19 @@ def _describe(pixels: Array, field: str) -> Picture:
     return Picture.of("uint8" if pixels.dtype is _UINT8 else pixels.dtype, pixels.shape, field)
 
 
+def plan_letterbox(fields: dict[str, Any], pictures: tuple[Picture, ...]) -> tuple[list[Boxed], BackendOptions]:
+    request = _requests(tuple([fields.pop(name, None) for name in _KEYWORDS]), fields)
+    return (_planned.get((request, pictures)) or _plan(request, pictures)).boxes, request.options
+
+
+def stack_of(boxes: list[Boxed], count: int | None) -> tuple[Descriptor, Placement | list[Placement]]:
+    """The output and the placements of a batch of `count`, or of one picture. One box may stand for all of a batch."""
+    output, placements = boxes[0].output, [box.placement for box in boxes]
+    if count is None:
+        return output, placements[0]
+    return output.reshaped((count, *output.shape)), placements * (count // len(boxes))
+
+
 def _plan(request: _Request, pictures: tuple[Picture, ...]) -> _Planned:
     boxes = request.letterbox.apply(pictures)
     shared = {box.plan: Kernels(box.plan) for box in boxes}
@@ -161,11 +175,6 @@ def _on_device(
     with LOADING:
         from padserve.backends.opencl import letterbox_on_device
 
-    is_stack = sources[0].ndim == 4
-    placements = [box.placement for box in boxes] * (len(sources[0]) if is_stack else 1)
-    output: Descriptor = boxes[0].output
-    if is_batch or is_stack:
-        output = output.reshaped((len(placements), *output.shape))
+    output, placed = stack_of(boxes, len(sources[0]) if sources[0].ndim == 4 else len(sources) if is_batch else None)
     check_device_call(options.backend, out, output)
-    result = letterbox_on_device([box.plan for box in boxes], sources, output, out)
-    return result, placements if is_batch or is_stack else placements[0]
+    return letterbox_on_device([box.plan for box in boxes], sources, output, out), placed

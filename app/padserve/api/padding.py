@@ -53,7 +53,8 @@ def parse_pad(fields: dict[str, Any]) -> _Request:
 
 
 _LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
-_requests = KeywordCache((*_LAYER, "layers", "quantization", "dtype", "backend", "threads"), parse_pad)
+PAD_KEYWORDS = (*_LAYER, "layers", "quantization", "dtype", "backend", "threads")
+_requests = KeywordCache(PAD_KEYWORDS, parse_pad)
 # An entry holds its request, so that no other can take its id.
 _configured: BoundedCache[tuple[int, tuple[int, ...], Any], tuple[ConfiguredGraph, _Request]] = BoundedCache(256)
 
@@ -135,7 +136,7 @@ def pad(
 def configured(
     keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: np.dtype[Any], named: Any
 ) -> ConfiguredGraph:
-    """For `pad`'s keywords from `paddings` to `threads`, in order. `named` is the `dtype` among them."""
+    """For the values of `PAD_KEYWORDS`, in order. `named` is the `dtype` among them."""
     request = _requests(keywords, unknown)
     key = (id(request), shape, element)
     entry = _configured.get(key)

@@ -1,17 +1,22 @@
 """`padserve.tile` and `padserve.untile`."""
 
-from typing import Any, Never, cast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Never, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api.arrays import to_array, to_quantization
 from padserve.api.batching import fill_stack
-from padserve.api.keywords import named_arguments, take_options
+from padserve.api.keywords import BackendOptions, named_arguments, take_options
 from padserve.api.types import Axes, DTypeName, QuantizationLike, Value, Values
+from padserve.core.batch import Stack
 from padserve.core.descriptor import describe
 from padserve.core.dtypes import Array
 from padserve.core.tiles import Tiling, Untiling, regions
+
+_T = TypeVar("_T")
 
 
 def tile(
@@ -36,11 +41,16 @@ def tile(
 
     They are those of `x` padded once: by `halo` all round, and at the end up to a multiple of `size`.
     """
-    fields = named_arguments(locals(), but=("x", "quantization", "dtype", "out"))
-    options, source = take_options(fields), to_array(x, dtype, "x")
-    tensor = describe(source.dtype if dtype is None else dtype, source.shape, to_quantization(quantization))
-    stack = Tiling.parse(fields).apply(tensor)
+    fields = named_arguments(locals(), but=("x", "out"))
+    source = to_array(x, dtype, "x")
+    stack, options = plan_tiles(fields, source.dtype, source.shape)
     return fill_stack(stack, (source,) * stack.output.shape[0], options, out)
+
+
+def plan_tiles(fields: dict[str, Any], dtype: Any, shape: Sequence[int]) -> tuple[Stack, BackendOptions]:
+    options = take_options(fields)
+    tensor = describe(fields.pop("dtype", dtype), shape, to_quantization(fields.pop("quantization", None)))
+    return Tiling.parse(fields).apply(tensor), options
 
 
 def untile(
@@ -51,10 +61,18 @@ def untile(
     `shape` is the original lengths of `axes`, and `scale` the whole number by which a model enlarged them.
     """
     stacked = to_array(tiles, field="tiles")
-    seams = Untiling.parse({"shape": shape, "halo": halo, "axes": axes, "scale": scale}).seams(stacked.shape)
-    out: Any = np.empty([seam.length for seam in seams], stacked.dtype)
-    grid: Any = stacked.reshape([seam.tiles for seam in seams] + list(stacked.shape[1:]))
-    grid = grid.transpose([axis + half for axis in range(len(seams)) for half in (0, len(seams))])
+    fields = {"shape": shape, "halo": halo, "axes": axes, "scale": scale}
+    return join_tiles(stacked, fields, partial(np.empty, dtype=stacked.dtype), np.transpose)
+
+
+def join_tiles(
+    tiles: Any, fields: dict[str, Any], allocate: Callable[[list[int]], _T], permute: Callable[[Any, list[int]], Any]
+) -> _T:
+    """For arrays and torch tensors, which differ only in the names of two functions."""
+    seams = Untiling.parse(fields).seams(tiles.shape)
+    out: Any = allocate([seam.length for seam in seams])
+    grid = tiles.reshape([seam.tiles for seam in seams] + list(tiles.shape[1:]))
+    grid = permute(grid, [axis + half for axis in range(len(seams)) for half in (0, len(seams))])
     for region in regions(seams):
         out[(*region.output, ...)].reshape(region.split_shape)[...] = grid[region.tiles]  # Splitting axes makes a view.
-    return cast(Array, out)
+    return cast(_T, out)

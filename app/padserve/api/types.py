@@ -1,6 +1,7 @@
 """The types of the public functions' arguments and results, for editors and type checkers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Literal, NotRequired, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ Amounts = Whole | Sequence[Whole] | Sequence[Sequence[Whole]] | Mapping[int, Who
 Axes = Whole | Sequence[Whole] | Array
 Lengths = Whole | Sequence[Whole | None] | Array
 Value = SupportsFloat | complex | str | tuple[float, float]
+Scale = float | Fraction | Sequence[float | Fraction] | None
 Values = Sequence[Value] | Array
 DTypeName = str | type | np.dtype[Any] | TorchDType
 Layers = Iterable[Layer | Mapping[str, Any]]

@@ -1,12 +1,11 @@
 """`padserve.unpad`."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
-from padserve.api.types import Axes
+from padserve.api.types import Axes, Scale
 from padserve.core.dtypes import Array
 from padserve.core.unpadding import Unpadding
 
@@ -19,22 +18,21 @@ class _Sliceable(Protocol):
 
 _Tensor = TypeVar("_Tensor", bound=_Sliceable)
 _Pairs = Sequence[Sequence[int]]
-_Scale = float | Fraction | Sequence[float | Fraction] | None
 
 
 @overload
-def unpad(y: _Tensor, paddings: _Pairs, *, scale: _Scale = 1, axes: Axes | None = None) -> _Tensor: ...
+def unpad(y: _Tensor, paddings: _Pairs, *, scale: Scale = 1, axes: Axes | None = None) -> _Tensor: ...
 @overload
-def unpad(y: _Tensor, paddings: Sequence[_Pairs], *, scale: _Scale = 1, axes: Axes | None = None) -> list[_Tensor]: ...
+def unpad(y: _Tensor, paddings: Sequence[_Pairs], *, scale: Scale = 1, axes: Axes | None = None) -> list[_Tensor]: ...
 @overload
 def unpad(
-    y: Sequence[Any] | Array, paddings: Array | Sequence[Any], *, scale: _Scale = 1, axes: Axes | None = None
+    y: Sequence[Any] | Array, paddings: Array | Sequence[Any], *, scale: Scale = 1, axes: Axes | None = None
 ) -> Array | list[Array]: ...
 def unpad(
     y: _Tensor | Sequence[Any],
     paddings: _Pairs | Sequence[_Pairs] | Array,
     *,
-    scale: _Scale = 1,
+    scale: Scale = 1,
     axes: Axes | None = None,
 ) -> _Tensor | Array | list[_Tensor] | list[Array]:
     """A view of all of `y` that overlaps the content, given the `paddings` that `pad` or `collate` returned.

@@ -93,6 +93,9 @@ static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
+    {"host_view", (PyCFunction)(void (*)(void))host_view, METH_FASTCALL, NULL},
+    {"host_views", host_views, METH_VARARGS, NULL},
+    {"device_layouts", device_layouts, METH_VARARGS, NULL},
     {"run_batch", run_batch, METH_VARARGS, NULL},
     {0},
 };

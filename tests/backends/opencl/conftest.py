@@ -1,7 +1,8 @@
 import pyopencl as cl
 import pytest
 
-from padserve.backends.opencl import OpenCLBackend, find_devices, launch
+from padserve.backends.gpu import grids
+from padserve.backends.opencl import OpenCLBackend, find_devices
 from padserve.errors import BackendUnavailable
 from tests.support.needs import missing
 
@@ -18,7 +19,7 @@ def device():
 def _repeat_in_small_tensors():
     """A work item writes several vectors only in tensors of many megabytes, unless this bound is lifted."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "_LEAST_WORK_ITEMS", 0)
+        patch.setattr(grids, "_LEAST_WORK_ITEMS", 0)
         yield
 
 
@@ -44,4 +45,5 @@ def backend(request):
 
 @pytest.fixture(scope="package")
 def queue(device):
-    return cl.CommandQueue(cl.Context([device]))
+    context = cl.Context([device])  # Kept, because Intel's runtime refuses a queue whose context was dropped.
+    yield cl.CommandQueue(context)  # noqa: PT022

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import random
 import subprocess
 import sys
 import threading
@@ -14,12 +15,12 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from padserve.backends.gpu.geometry import geometry_of
 from padserve.backends.opencl import OpenCLBackend, programs
-from padserve.backends.opencl.geometry import geometry_of
 from padserve.core.plan import MODES, BatchPlan
 from padserve.errors import BackendFailed, InvalidRequest, TooLarge
 from tests.backends.opencl.cases import KINDS
-from tests.support.plans import check_plan, expected_output, make_plan, padded, random_input
+from tests.support.plans import check_plan, draw_batch, expected_output, make_plan, padded, random_input
 
 PLAN = KINDS["long mirrored rows"]
 
@@ -53,6 +54,17 @@ def test_strided_input(backend):
     out = np.empty(PLAN.output_shape, "u2")
     backend.prepare([PLAN])(source, out)
     assert np.array_equal(out, expected_output(PLAN, source))
+
+
+def test_random_batches(device):
+    backend, between = OpenCLBackend(device), random.Random(0).randint
+    for _ in range(300):
+        batch = draw_batch(between)
+        items = [random_input(plan, seed) for seed, plan in enumerate(batch.plans())]
+        expected = np.stack([expected_output(*pair) for pair in zip(batch.plans(), items, strict=True)])
+        out = np.full(expected.nbytes, 0x5A, np.uint8)
+        backend.run_batch(batch, items, out)
+        assert out.tobytes() == expected.tobytes(), batch
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -103,7 +115,7 @@ def test_a_driver_error_is_reported_holds_no_buffer_and_passes(backend, monkeypa
 
 
 def test_a_failed_build_gives_the_compilers_reason(device, monkeypatch):
-    monkeypatch.setattr(programs, "_source", lambda: "#error out of order")
+    monkeypatch.setattr(programs, "kernel_source", lambda *_, **__: "#error out of order")
     kernel = OpenCLBackend(device).prepare([PLAN])  # Builds nothing yet.
     with pytest.raises(BackendFailed, match=r"does not compile.*out of order"):
         kernel(bytes(PLAN.input_bytes), np.empty(PLAN.output_bytes, np.uint8))
@@ -147,7 +159,8 @@ def test_a_frequent_shape_is_built_while_calls_go_on(queue, monkeypatch):
 def test_the_interpreter_exits_during_a_background_build():
     script = """
 import pyopencl as cl
-from padserve.backends.opencl import find_devices, geometry, programs
+from padserve.backends.gpu import geometry
+from padserve.backends.opencl import find_devices, programs
 from padserve.core.plan import Axis, Plan
 device = find_devices()[0]
 builds = programs.Programs(cl.Context([device]), device, background=True)

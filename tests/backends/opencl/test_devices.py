@@ -54,6 +54,12 @@ def test_unusable_devices_are_named_with_the_reason(monkeypatch):
         find_devices()
 
 
+def test_rusticl_is_told_what_it_lacks(monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [platform("rusticl")])
+    with pytest.raises(BackendUnavailable, match="rusticl lists no device until RUSTICL_ENABLE"):
+        find_devices()
+
+
 def test_no_driver(tmp_path):
     script = "from padserve.backends.opencl import find_devices; find_devices()"
     environment = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "PYOPENCL_HOME": str(tmp_path)}

@@ -63,7 +63,7 @@ def test_chains(backend, data):
 
 
 def test_the_build_for_64_bit_offsets(device, monkeypatch):
-    monkeypatch.setattr(programs, "_NARROW_LIMIT", 0)
+    monkeypatch.setattr(programs, "NARROW_LIMIT", 0)
     wide = OpenCLBackend(device, staged=False)
     self_test(wide)
     for plan in KINDS.values():

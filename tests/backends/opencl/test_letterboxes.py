@@ -49,7 +49,7 @@ def test_batches_on_the_device(queue):
 
 
 def test_offsets_of_64_bits(queue, monkeypatch):
-    monkeypatch.setattr(letterboxes, "_NARROW_BYTES", 0)
+    monkeypatch.setattr(letterboxes, "NARROW_PICTURE_BYTES", 0)
     check_batches(queue)
 
 
@@ -65,7 +65,8 @@ def test_out_may_be_a_slot_of_a_batch(queue):
 def test_refusals(queue):
     pixels = noise(8, 8, 3)
     there = on_device(queue, pixels)
-    elsewhere = on_device(cl.CommandQueue(cl.Context([queue.device])), pixels)
+    other_context = cl.Context([queue.device])
+    elsewhere = on_device(cl.CommandQueue(other_context), pixels)
     for picture, keywords, message in (
         ([there, pixels], {}, "some are not"),
         ([there, elsewhere], {}, "different OpenCL contexts"),

@@ -8,7 +8,8 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from padserve.backends.opencl import OpenCLBackend, find_devices, launch, prepare_on_device
+from padserve.backends.gpu import grids
+from padserve.backends.opencl import OpenCLBackend, find_devices, prepare_on_device
 from padserve.core.memory import as_bytes
 from tests.backends.opencl.cases import KINDS
 from tests.backends.opencl.test_letterboxes import check_batches, check_on_device, on_device
@@ -40,7 +41,7 @@ def test_a_short_buffer_is_reported(tmp_path):
 
 
 def simulated_queue():
-    launch._LEAST_WORK_ITEMS = 0
+    grids._LEAST_WORK_ITEMS = 0
     return cl.CommandQueue(cl.Context(find_devices("oclgrind")))
 
 

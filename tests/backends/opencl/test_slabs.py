@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from padserve.backends.opencl.geometry import geometry_of
+from padserve.backends.gpu.geometry import geometry_of
 from padserve.backends.opencl.slabs import cut_slabs
 from padserve.core.plan import MODES
 from tests.backends.opencl.cases import is_small

@@ -8,9 +8,10 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
+from padserve.backends.gpu.grids import Extent
+from padserve.backends.gpu.tables import plans_that_run
 from padserve.backends.opencl.faults import guarded
-from padserve.backends.opencl.grids import Extent
-from padserve.backends.opencl.launch import Launcher, Region, plans_that_run
+from padserve.backends.opencl.launch import Launcher, Region
 from padserve.backends.opencl.programs import Programs
 from padserve.core.plan import Plan
 from padserve.errors import InvalidRequest, TooLarge

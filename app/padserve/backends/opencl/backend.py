@@ -6,11 +6,12 @@ from functools import cache, partial
 import pyopencl as cl
 
 from padserve.backends.base import Backend, Kernel
-from padserve.backends.opencl.batches import group_items, start_group
+from padserve.backends.gpu.geometry import batch_geometry
+from padserve.backends.gpu.tables import fill_table, plans_that_run
+from padserve.backends.opencl.batches import pad_in_groups
 from padserve.backends.opencl.faults import guarded
-from padserve.backends.opencl.geometry import geometry_of
 from padserve.backends.opencl.lanes import Lanes
-from padserve.backends.opencl.launch import Launcher, fill_table, plans_that_run
+from padserve.backends.opencl.launch import Launcher
 from padserve.backends.opencl.letterboxes import letterbox_on_host
 from padserve.backends.opencl.programs import Programs
 from padserve.backends.opencl.transfers import MappedTransfer, StagedTransfer, Transfer
@@ -90,16 +91,13 @@ class OpenCLBackend(Backend):
         return MappedTransfer(chain, self._lanes, self._largest_buffer)
 
     def _run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
-        plans = batch.plans()
-        if not plans or not plans[0].output_bytes:
+        if not as_bytes(out).size:
             return
-        by_plan = {plan: geometry_of(plan) for plan in set(plans)}
-        if any(max(g.input_bytes, g.output_bytes) > self._lanes.capacity for g in by_plan.values()):
+        geometry = batch_geometry(batch)
+        if geometry.largest_offset > self._lanes.capacity:
             super().run_batch(batch, items, out)
-            return
-        geometries = [by_plan[plan] for plan in plans]
-        work = partial(start_group, self._programs, geometries, fill_table(plans[0]), items, as_bytes(out))
-        self._lanes.run(work, group_items(geometries, items, self._lanes.capacity))
+        else:
+            pad_in_groups(self._programs, self._lanes, geometry, fill_table(batch), items, as_bytes(out))
 
 
 def _shares_host_memory(device: cl.Device) -> bool:

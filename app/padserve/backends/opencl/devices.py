@@ -5,6 +5,8 @@ import pyopencl as cl
 from padserve.backends.opencl.faults import check_process
 from padserve.errors import BackendUnavailable
 
+_RUSTICL_ADVICE = " until RUSTICL_ENABLE names its driver, such as panfrost, iris, radeonsi or llvmpipe"
+
 
 def find_devices(selector: str | None = None) -> list[cl.Device]:
     """GPUs and accelerators first. `selector` is an index into that list, or part of a device's or platform's name."""
@@ -41,7 +43,7 @@ def _usable_devices() -> list[cl.Device]:
             continue
         reasons += [f"{device.name.strip()} {flaw}" for device, flaw in listed if flaw]
         if not listed:
-            reasons.append(f"{platform.name} lists no device")
+            reasons.append(f"{platform.name} lists no device{_RUSTICL_ADVICE if platform.name == 'rusticl' else ''}")
     if not devices:
         raise BackendUnavailable(f"there is no usable OpenCL device: {'; '.join(reasons) or 'no driver is installed'}")
     return sorted(devices, key=lambda device: not device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from padserve.backends.opencl.geometry import VECTOR, geometry_of
-from padserve.backends.opencl.grids import Extent, grids_for
+from padserve.backends.gpu.geometry import VECTOR, geometry_of
+from padserve.backends.gpu.grids import Extent, grids_for, least_step
+from padserve.backends.gpu.tables import fill_table
 from padserve.backends.opencl.programs import Program, Programs
+from padserve.core.dtypes import Array
 from padserve.core.plan import Plan
-
-_LEAST_WORK_ITEMS = 1 << 12
-"""For each compute unit. Below this, more repeats would leave the device idle."""
 
 
 class Region(NamedTuple):
@@ -37,7 +36,7 @@ class Launcher:
         self._bits = programs.offset_bits(self.geometry)
         self._table = upload_table(programs.context, [self.geometry.fields(self._bits)], self._bits, fill_table(plan))
         self._specialised = programs.specialise(self.geometry) if specialise else None
-        self._least_step = programs.device.max_compute_units * _LEAST_WORK_ITEMS * VECTOR
+        self._least_step = least_step(programs.device.max_compute_units)
 
     def enqueue(
         self, queue: cl.CommandQueue, source: Region, out: Region, wait_for: Sequence[cl.Event] | None = None
@@ -56,20 +55,7 @@ class Launcher:
         return self._programs.general(self._bits)
 
 
-def plans_that_run(plans: Sequence[Plan]) -> Sequence[Plan]:
-    """Nothing reads a plan whose output is empty, so only those after the last such plan need to run."""
-    return plans[max((index for index, plan in enumerate(plans, 1) if not plan.output_bytes), default=0) :]
-
-
-def fill_table(plan: Plan) -> bytes:
-    """The fill with enough to spare for a load at any phase; for planes, two vectors of each one's fill."""
-    if plan.channel_axis != -1:
-        fills = np.frombuffer(plan.fill, np.uint8).reshape(-1, plan.width)
-        return np.tile(fills, 2 * VECTOR // plan.width).tobytes()
-    return plan.fill + (plan.fill[: 2 * VECTOR] * 2 * VECTOR)[: 2 * VECTOR]
-
-
-def upload_table(context: cl.Context, plans: Sequence[Sequence[int]], bits: int, fill: bytes) -> cl.Buffer:
+def upload_table(context: cl.Context, plans: Sequence[Sequence[int]] | Array, bits: int, fill: bytes) -> cl.Buffer:
     """The kernel's `plans`: the structs, then the `fill_table`, aligned."""
     structs = np.array(plans, f"u{bits // 8}").tobytes()
     table = structs + bytes(-len(structs) % VECTOR) + fill

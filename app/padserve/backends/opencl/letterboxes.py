@@ -5,21 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
+from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_table
 from padserve.backends.opencl.arrays import check_fits, programs_for, queue_for
 from padserve.backends.opencl.faults import guarded
 from padserve.backends.opencl.programs import Programs
 from padserve.core.descriptor import Descriptor
 from padserve.core.memory import Memory, as_bytes
-from padserve.core.resampling import LetterboxPlan, taps
-from padserve.errors import InvalidRequest, TooLarge
-
-_NARROW_BYTES = (1 << 31) - (1 << 16)
-"""Offsets below this take 32 bits."""
-_LARGEST_BYTES = _NARROW_BYTES // 2
+from padserve.core.resampling import LetterboxPlan
+from padserve.errors import InvalidRequest
 
 
 def letterbox_on_host(programs: Programs, plan: LetterboxPlan, source: Memory, out: Memory) -> None:
@@ -57,8 +53,8 @@ def _enqueue(
     for plan, picture in zip(plans, pictures, strict=True):
         count, step, *strides = (picture.shape[0], *picture.strides) if picture.ndim == 4 else (1, 0, *picture.strides)
         end = out_offset + count * plan.output_bytes
-        bits = 32 if max(end, picture.offset + count * max(step, 0)) < _NARROW_BYTES else 64
-        buffers: Any = (picture.base_data, out.base_data, _table(context, plan, (*strides, 0)[:3]))
+        bits = 32 if max(end, picture.offset + count * max(step, 0)) < NARROW_PICTURE_BYTES else 64
+        buffers: Any = (picture.base_data, out.base_data, _table(context, plan, tuple(strides)))
         arguments = _offsets(bits, picture.offset, step, out_offset)
         events = [
             programs.letterbox(bits).launch(queue, buffers, arguments, _pixels(plan), count, events + picture.events)
@@ -79,13 +75,5 @@ def _offsets(bits: int, *offsets: int) -> bytes:
 
 @lru_cache(64)
 def _table(context: cl.Context, plan: LetterboxPlan, strides: tuple[int, ...]) -> cl.Buffer:
-    """The struct `Letterbox` of letterbox.cl, and what lies behind it."""
-    span = sum(abs(stride) * length for stride, length in zip(strides, (*plan.source, plan.channels), strict=True))
-    if (size := max(span // 2, plan.input_bytes, plan.output_bytes)) > _LARGEST_BYTES:
-        raise TooLarge(f"a picture or a canvas of {size} bytes is past the limit of 1 GiB for a letterbox on a device")
-    style = [plan.channels, plan.width, plan.planar, plan.reversed, *strides, *plan.border.ljust(4)]
-    each_tap = [np.stack(axis, axis=1).ravel() for axis in map(taps, plan.source, plan.scaled)]
-    fields = np.concatenate([[*plan.scaled, *plan.canvas, *plan.corner, *style], *each_tap]).astype(np.int32)
-    return cl.Buffer(
-        context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=fields.tobytes() + plan.table
-    )
+    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    return cl.Buffer(context, flags, hostbuf=letterbox_table(plan, strides))

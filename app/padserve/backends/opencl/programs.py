@@ -5,22 +5,20 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from importlib.resources import files
 from itertools import product
 
 import pyopencl as cl
 
+from padserve.backends.gpu.geometry import NARROW_LIMIT, Geometry
+from padserve.backends.gpu.grids import Extent, make_grid
+from padserve.backends.gpu.tables import kernel_source
 from padserve.backends.opencl.faults import shorten
-from padserve.backends.opencl.geometry import Geometry
-from padserve.backends.opencl.grids import Extent, make_grid
 from padserve.errors import BackendFailed, TooLarge
 
 _GROUP_SIZE = 128
 _KEPT_BUILDS = 64
 _COUNTED_SHAPES = 256
 _CALLS_BEFORE_BUILD = 8
-_NARROW_LIMIT = (1 << 32) - (1 << 16)
-"""Leaves room for the last work-group, which reaches past the end."""
 
 
 class Build:
@@ -67,7 +65,7 @@ class Program(Build):
             suffix = "UL" if bits == 64 else "U"
             definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.fields(bits))
             definitions["RANK"] = str(len(geometry.levels))
-        source = "".join(f"#define {name} {value}\n" for name, value in definitions.items()) + _source()
+        source = kernel_source(["opencl/locate.cl", "opencl/pad.cl"], **definitions)
         super().__init__(context, device, "pad", source)
         self._warm_up(cl.CommandQueue(context, device), bits)
 
@@ -96,12 +94,12 @@ class Programs:
         self._builder = ThreadPoolExecutor(1, "padserve-opencl-build")
 
     def offset_bits(self, geometry: Geometry) -> int:
-        if geometry.largest_offset < _NARROW_LIMIT:
+        if geometry.largest_offset < NARROW_LIMIT:
             return 32
         if self.device.profile != "FULL_PROFILE" and "cles_khr_int64" not in self.device.extensions:
             raise TooLarge(
                 f"this pad needs offsets up to {geometry.largest_offset}, but {self.device.name.strip()} has no "
-                f"64-bit integers and stops at {_NARROW_LIMIT}"
+                f"64-bit integers and stops at {NARROW_LIMIT}"
             )
         return 64
 
@@ -114,7 +112,7 @@ class Programs:
 
     def letterbox(self, bits: int) -> Build:
         if bits not in self._letterboxes:
-            source = f"#define WIDE {int(bits == 64)}\n{_source(['letterbox.cl'])}"
+            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64))
             self._letterboxes[bits] = Build(self.context, self.device, "letterbox", source)
         return self._letterboxes[bits]
 
@@ -163,8 +161,3 @@ def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
 def _is_cpu(device: cl.Device) -> bool:
     """Simulators claim to be every type at once."""
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
-
-
-def _source(names: Sequence[str] = ("locate.cl", "pad.cl")) -> str:
-    folder = files("padserve") / "opencl_kernels"
-    return "".join((folder / name).read_text("utf-8") for name in names)

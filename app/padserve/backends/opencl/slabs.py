@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from padserve.backends.opencl.geometry import Geometry, Level
+from padserve.backends.gpu.geometry import Geometry, Level
 from padserve.core.plan import Mode, mirror_of
 
 Slab = tuple[range, ...]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from padserve.backends.opencl.grids import Extent
+from padserve.backends.gpu.grids import Extent
 from padserve.backends.opencl.lanes import Lane, Lanes
 from padserve.backends.opencl.launch import Launcher, Region
 from padserve.backends.opencl.slabs import Slab, cut_slabs

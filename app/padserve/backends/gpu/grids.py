@@ -5,9 +5,11 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple
 
-from padserve.backends.opencl.geometry import VECTOR, Geometry
+from padserve.backends.gpu.geometry import VECTOR, Geometry
 
 _CACHE_LINE = 128
+_LEAST_WORK_ITEMS = 1 << 12
+"""For each compute unit. Below this, more repeats would leave the device idle."""
 _LOOSE_BYTES = 2 * VECTOR
 """A bound on the bytes before the first aligned vector and after the last, each of which takes a work item."""
 
@@ -34,6 +36,10 @@ def make_grid(bits: int, source: Extent, out: Extent, source_step: int = 0, out_
         *(out.offset, out.span.start, len(out.span), out_step),
     )
     return Grid(argument, max(-(-out_step // VECTOR), _LOOSE_BYTES))
+
+
+def least_step(compute_units: int) -> int:
+    return compute_units * _LEAST_WORK_ITEMS * VECTOR
 
 
 @lru_cache(1024)

@@ -1,0 +1,65 @@
+"""The adjoint of a plan, in torch's own operators, so that it can be differentiated again."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.functional import pad
+
+from padserve.core.plan import Axis, Mode, Plan
+
+Adjoint = Callable[[Tensor], Sequence[Tensor]]
+"""From the output's gradient to each input's."""
+_requires_grad = attrgetter("requires_grad")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(compute: Callable[..., Tensor], adjoint: Adjoint, *tensors: Tensor) -> Tensor:
+        return compute(*tensors)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        context.adjoint = inputs[1]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *context.adjoint(gradient)
+
+
+def tracks_gradients(tensors: Sequence[Tensor]) -> bool:
+    """Forward mode counts too, so that torch refuses it and no tangent is dropped unseen."""
+    return (any(map(_requires_grad, tensors)) and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+
+
+def differentiable(compute: Callable[..., Tensor], adjoint: Adjoint, tensors: Sequence[Tensor]) -> Tensor:
+    """`compute(*tensors)`, which autograd cannot see into. `adjoint` lives as long as the graph does."""
+    return _Linear.apply(compute, adjoint, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def adjoint_of(plans: Sequence[Plan], gradient: Tensor) -> Tensor:
+    """Each input element gets the sum of the gradients of its copies. The result may be a view."""
+    for plan in reversed(plans):
+        if not plan.output_bytes:
+            return gradient.new_zeros(plans[0].input_shape)
+        for dim, (axis, gap) in enumerate(zip(plan.axes, plan.gaps or [0] * len(plan.axes), strict=True)):
+            if not axis.is_untouched:
+                gradient = _along(dim, plan.mode, axis, gap, gradient)
+    return gradient
+
+
+def _along(dim: int, mode: Mode, axis: Axis, gap: int, gradient: Tensor) -> Tensor:
+    shown = axis.clipped()
+    end = shown.before + shown.kept * (gap + 1)
+    result = gradient[(slice(None),) * dim + (slice(shown.before, end, gap + 1),)]
+    if mode == "constant" and shown.kept == axis.length:
+        return result
+    result = pad(result, [0, 0] * (gradient.ndim - 1 - dim) + [shown.start, axis.length - shown.start - shown.kept])
+    for first, stop in ((0, shown.before), (end, axis.size)):
+        if mode != "constant" and first < stop:
+            sources = axis.sources(mode, torch.arange(first, stop, device=gradient.device))
+            result.index_add_(dim, sources, gradient.narrow(dim, first, stop - first))
+    return result

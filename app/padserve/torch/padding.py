@@ -1,0 +1,121 @@
+"""`padserve.torch.pad` and `padserve.torch.unpad`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Never, Unpack, overload
+
+from numpy.typing import ArrayLike
+from torch import _C, Tensor
+from torch.compiler import is_compiling
+
+from padserve.api import unpadding
+from padserve.api.padding import PAD_KEYWORDS, configured
+from padserve.api.types import (
+    Amounts,
+    Axes,
+    DTypeName,
+    FitLike,
+    Layers,
+    PadKeywords,
+    Pairs,
+    QuantizationLike,
+    Scale,
+    Value,
+    Values,
+)
+from padserve.core.dtypes import Array
+from padserve.core.plan import Plan
+from padserve.torch.gradients import adjoint_of, differentiable, tracks_gradients
+from padserve.torch.operators import pad_in_graph
+from padserve.torch.running import run_pad
+from padserve.torch.tensors import deliver, element_of, to_tensor, untraced
+
+_Pairs = Sequence[Sequence[int]]
+
+
+@overload
+def pad(
+    tensor: Tensor | ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    out: Tensor | None = None,
+    return_paddings: Literal[False] = False,
+    **keywords: Unpack[PadKeywords],
+) -> Tensor: ...
+@overload
+def pad(
+    tensor: Tensor | ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    out: Tensor | None = None,
+    return_paddings: Literal[True],
+    **keywords: Unpack[PadKeywords],
+) -> tuple[Tensor, Pairs]: ...
+def pad(
+    tensor: Tensor | ArrayLike,
+    paddings: Amounts | None = None,
+    *,
+    fit: FitLike | None = None,
+    axes: Axes | None = None,
+    dialect: str | None = None,
+    mode: str | None = None,
+    pad_value: Value | None = None,
+    real_pad_value: Value | None = None,
+    channel_values: Values | None = None,
+    channel_axis: int | None = None,
+    layers: Layers | None = None,
+    quantization: QuantizationLike | None = None,
+    dtype: DTypeName | None = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    out: Tensor | None = None,
+    return_paddings: bool = False,
+    **unknown: Never,
+) -> Tensor | tuple[Tensor, Pairs]:
+    """`padserve.pad` for a tensor, on its own device. Gradients flow through it, and `torch.compile` takes it whole.
+
+    The amounts are read as NumPy's, unless `dialect="torch"` asks for those of `torch.nn.functional.pad`.
+    """
+    layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
+    keywords = (*layer, layers, quantization, dtype, backend, threads)
+    if type(tensor) is not Tensor or dtype is not None:
+        tensor = to_tensor(tensor, dtype)
+    if _is_recorded(tensor):
+        result, amounts = pad_in_graph(
+            tensor, dict(zip(PAD_KEYWORDS, keywords, strict=True), **unknown), return_paddings
+        )
+        return (deliver(result, out), amounts) if return_paddings else deliver(result, out)
+    run = configured(keywords, unknown, tensor.shape, element_of(tensor).numpy, dtype)
+    if tracks_gradients((tensor,)):
+        result = deliver(differentiable(partial(run_pad, run), partial(_adjoint, run.plans), [tensor]), out)
+    else:
+        result = run_pad(run, tensor, out)
+    return (result, run.paddings) if return_paddings else result
+
+
+def _adjoint(plans: Sequence[Plan], gradient: Tensor) -> list[Tensor]:
+    return [adjoint_of(plans, gradient)]
+
+
+def _is_recorded(tensor: Tensor) -> bool:
+    """Whether torch must see the call as an operator, and not only the empty tensor that a kernel then fills."""
+    if is_compiling() or _C._len_torch_dispatch_stack() or _C._is_tracing() or tensor.is_meta:
+        return True
+    return _C._functorch.is_batchedtensor(tensor)
+
+
+@overload
+def unpad(y: Tensor | ArrayLike, paddings: _Pairs, *, scale: Scale = 1, axes: Axes | None = None) -> Tensor: ...
+@overload
+def unpad(
+    y: Tensor | ArrayLike, paddings: Sequence[_Pairs], *, scale: Scale = 1, axes: Axes | None = None
+) -> list[Tensor]: ...
+@overload
+def unpad(
+    y: Tensor | ArrayLike, paddings: Tensor | Array, *, scale: Scale = 1, axes: Axes | None = None
+) -> Tensor | list[Tensor]: ...
+@untraced
+def unpad(y: Tensor | ArrayLike, paddings: Any, *, scale: Scale = 1, axes: Axes | None = None) -> Tensor | list[Tensor]:
+    """`padserve.unpad` for a tensor: a view of its content, or for a batch a list of views."""
+    amounts = paddings.tolist() if isinstance(paddings, Tensor) else paddings
+    return unpadding.unpad(to_tensor(y, field="y"), amounts, scale=scale, axes=axes)  # type: ignore[no-any-return]

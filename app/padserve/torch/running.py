@@ -1,0 +1,92 @@
+"""Runs plans on tensors, on whichever device those are. Nothing here knows of gradients."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+from padserve import _native
+from padserve.api.arrays import check_backend
+from padserve.api.batching import fill_stack
+from padserve.api.cuda import load_cuda
+from padserve.api.graph import ConfiguredGraph
+from padserve.api.keywords import BackendOptions
+from padserve.core.batch import Shapes, Stack, check_alike, shapes_of
+from padserve.core.descriptor import Descriptor
+from padserve.errors import InvalidRequest
+from padserve.torch.tensors import current_stream, deliver, element_of, readable, target_for, view_of
+
+
+def run_pad(run: ConfiguredGraph, tensor: Tensor, out: Any = None) -> Tensor:
+    source = readable(tensor, "tensor")
+    if source.is_cpu:
+        target = target_for(source, run.output, out)
+        run(view_of(source), view_of(target))
+    else:
+        source = source.contiguous()
+        start = source.data_ptr()
+        target = target_for(source, run.output, out, start, start + source.nbytes)
+        run.on_cuda(current_stream(source), start, target.data_ptr())
+    return deliver(target, out)
+
+
+class _HostItems:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        arrays = _native.host_views(tuple(map(to_dlpack, tensors)), element_of(tensors[0]).numpy)
+        self._first, self._arrays = tensors[0], arrays or _refuse(tensors)
+        found = _native.item_shapes(self._arrays)
+        self.shapes = Shapes(*found) if found else shapes_of([array.shape for array in self._arrays])
+
+    def fill(self, stack: Stack, options: BackendOptions, out: Any = None) -> Tensor:
+        target = target_for(self._first, stack.output, out)
+        fill_stack(stack, self._arrays * (stack.output.shape[0] // len(self._arrays)), options, view_of(target))
+        return deliver(target, out)
+
+
+class _CudaItems:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        layouts = _native.device_layouts(tuple(map(to_dlpack, tensors)))
+        if layouts is None:
+            tensors = [tensor.contiguous() for tensor in tensors]
+            layouts = _native.device_layouts(tuple(map(to_dlpack, tensors)))
+        if layouts is None:
+            _refuse(tensors)
+        self._tensors, self._addresses, self.shapes = tensors, layouts[:, 0], shapes_of(layouts[:, 1:])
+
+    def fill(self, stack: Stack, options: BackendOptions, out: Any = None) -> Tensor:
+        check_backend(options.backend, "cuda", "a CUDA tensor")
+        first, starts = self._tensors[0], self._addresses
+        ends = 0 if out is None else starts + self.shapes.each.prod(axis=1) * first.itemsize
+        target = target_for(first, stack.output, out, starts, ends)
+        if stack.output.size:
+            addresses = np.repeat(starts, stack.output.shape[0] // len(starts))
+            load_cuda().pad_batch(current_stream(first), stack.plan, addresses, target.data_ptr())
+        return deliver(target, out)
+
+
+def gather(tensors: Sequence[Tensor]) -> _HostItems | _CudaItems:
+    """Tensors that are alike but for their shapes. `fill` pads one into each slot, or the only one into them all."""
+    first = tensors[0]
+    if not first.is_complex() and not any(map(Tensor.is_neg, tensors)):
+        try:
+            return _HostItems(tensors) if first.is_cpu else _CudaItems([readable(first, "tensors.0"), *tensors[1:]])
+        except (RuntimeError, BufferError):
+            pass  # DLPack has refused one, and `readable` says which and why.
+    tensors = [readable(tensor, f"tensors.{index}") for index, tensor in enumerate(tensors)]
+    return _HostItems(tensors) if first.is_cpu else _CudaItems(tensors)
+
+
+def _refuse(tensors: Sequence[Tensor]) -> NoReturn:
+    check_alike([Descriptor(element_of(tensor).name, tuple(tensor.shape)) for tensor in tensors])
+    check_one_device(tensors, "tensors")
+    raise InvalidRequest("a tensor has no memory of its own to read", "tensors")
+
+
+def check_one_device(tensors: Sequence[Tensor], field: str) -> None:
+    for index, tensor in enumerate(tensors):
+        if tensor.device != tensors[0].device:
+            raise InvalidRequest(
+                f"{field}.{index} is on {tensor.device}, but {field}.0 is on {tensors[0].device}", f"{field}.{index}"
+            )
