@@ -19,7 +19,7 @@ class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
     def __init__(self, model=echo, inputs=(), outputs=()):
         self.model, self.inputs, self.outputs = model, inputs, outputs
         self.is_typed, self.is_ready = False, True
-        self.requests, self.keys, self._contexts = [], set(), []
+        self.requests, self.peers, self.keys, self._contexts = [], [], set(), []
         self.port = free_port()
         self.url = f"grpc://127.0.0.1:{self.port}"
         self.start()
@@ -58,6 +58,7 @@ class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
     def ModelInfer(self, request, context):
         self._note_key(context)
         self.requests.append(request)
+        self.peers.append(context.peer())
         self._contexts.append(context)
         outputs = self.model(read_tensors(request.inputs, request.raw_input_contents), request, context)
         if not isinstance(outputs, dict):

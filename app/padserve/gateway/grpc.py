@@ -66,7 +66,7 @@ class GrpcUpstream(Upstream):
         # gRPC copies what it sends, and tells a reply's size only once it holds it. So that is claimed by a guess.
         size = 1 + sum(map(held_bytes, question.inputs.values()))
         guess = self._last_reply_bytes * min(size, self._last_request_bytes) // self._last_request_bytes
-        await room.claim_more(claimed := 2 * max(size, guess))
+        await room.claim_more(claimed := max(2 * size, min(_REPLY_COPIES * guess, 2 * self._largest_reply)))
         try:
             reply = await self._call("ModelInfer", await room.compute(size // 8, partial(self._request, question)))
         except grpc.RpcError as error:
