@@ -146,7 +146,10 @@ def test_statuses_map_as_the_contract_says():
     names = {error.status: CODES[error.status].name for error in (PadError, *SERVER_ERRORS)}
     assert names == {
         **dict.fromkeys([400, 422], "INVALID_ARGUMENT"),
-        401: "UNAUTHENTICATED", 404: "NOT_FOUND", 413: "RESOURCE_EXHAUSTED", 500: "INTERNAL",
+        401: "UNAUTHENTICATED",
+        404: "NOT_FOUND",
+        413: "RESOURCE_EXHAUSTED",
+        500: "INTERNAL",
         **dict.fromkeys([502, 503], "UNAVAILABLE"),
         **dict.fromkeys([408, 504], "DEADLINE_EXCEEDED"),
     }
