@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/*/*.*)
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-letterbox bench-http bench-overload load clean
+.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-http bench-overload load clean
 .PHONY: test-torch bench-torch demo-gateway test-upstreams bench-gateway
 .PRECIOUS: $(VENV)/.group-%
 
@@ -49,6 +49,9 @@ bench-cpu: $(VENV)/.group-peers
 
 bench-numpy: $(VENV)/.built
 	$(BIN)/python benchmarks/drop_in.py
+
+bench-unrepeated: $(VENV)/.built
+	$(BIN)/python benchmarks/unrepeated.py
 
 bench-letterbox: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/letterbox.py

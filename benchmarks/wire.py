@@ -1,6 +1,7 @@
 """`padserve serve` against the obvious FastAPI app: the server on one core, the load on another. Linux only."""
 
 import argparse
+import json
 import os
 import statistics
 from collections.abc import Iterator
@@ -18,6 +19,10 @@ from wire_load import Request, generate, http_request
 from tools.launcher import Process
 
 CONNECTIONS = 8
+_INFER = (
+    b"POST /v2/models/pad/infer HTTP/1.1\r\nHost: localhost\r\n"
+    b"Inference-Header-Content-Length: %d\r\nContent-Length: %d\r\n\r\n"
+)
 Row = dict[str, Any]
 
 
@@ -30,6 +35,21 @@ def new_shapes(workload: Workload, data: bytes) -> Iterator[Request]:
         paddings = [*workload["paddings"][:-3], *amounts, workload["paddings"][-1]]
         changed = workload | {"shape": [*outer, rows, columns, last], "paddings": paddings}
         yield pad_request(changed, memoryview(data)[: len(data) // (height * width) * rows * columns])
+
+
+def inference_requests(workload: Workload, data: bytes, has_ids: bool) -> Iterator[Request]:
+    """As tritonclient sends them to the model `pad`."""
+    pads = np.array(workload["paddings"], np.int64).T.tobytes()
+    tensors = {"data": (workload["dtype"].upper(), workload["shape"], data), "pads": ("INT64", [len(pads) // 8], pads)}
+    inputs = [
+        {"name": name, "shape": shape, "datatype": datatype, "parameters": {"binary_data_size": len(content)}}
+        for name, (datatype, shape, content) in tensors.items()
+    ]
+    rest = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()[1:]
+    for serial in count():
+        head = (b'{"id":"%d",' % serial if has_ids else b"{") + rest
+        lengths = len(head), len(head) + len(data) + len(pads)
+        yield [_INFER % lengths + head + data + pads]
 
 
 def compare(
@@ -120,6 +140,11 @@ def main() -> None:
             entrants = {label: (server, new_shapes(workload, data)) for label, server in servers.items()}
             rows += compare(workload["name"], entrants, *timing)
         show("Every request a new shape", rows)
+        data, labels = random_tensor(suite[0]).tobytes(), {"no id": False, "a new id each": True}
+        entrants = {
+            label: (servers["padserve"], inference_requests(suite[0], data, ids)) for label, ids in labels.items()
+        }
+        show("Open Inference", compare(suite[0]["name"], entrants, *timing))
         show(
             "Small requests beside large ones", beside_large(servers["padserve"], suite[0], suite[-1], options.seconds)
         )

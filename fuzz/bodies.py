@@ -36,7 +36,7 @@ with atheris.instrument_imports(include=["padserve"]):
     from padserve.formats.inference import split_body
     from padserve.formats.npy import NpyPayload
     from padserve.formats.payloads import BytesPayload
-    from padserve.formats.query import read_query, to_request
+    from padserve.formats.query import parse_flat, read_query, to_document
     from padserve.formats.schemas.requests import PadRequest
 
 _MOST_BYTES = 1 << 16
@@ -70,11 +70,11 @@ def fuzz_codec(codec: Codec, library: Callable[[bytes], Any], body: bytes) -> No
 
 def fuzz_query(query: bytes) -> None:
     fields = read_query(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
-    carry_out(to_request(fields, BytesPayload(memoryview(bytes(range(24))))))
+    carry_out(parse_flat(to_document(fields, BytesPayload(memoryview(bytes(range(24)))))))
 
 
 def fuzz_npy(file: bytes) -> None:
-    carry_out(to_request({"paddings": 1}, NpyPayload(memoryview(file))))
+    carry_out(parse_flat(to_document({"paddings": 1}, NpyPayload(memoryview(file)))))
 
 
 def fuzz_inference(data: bytes) -> None:

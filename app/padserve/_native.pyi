@@ -14,6 +14,9 @@ def instruction_sets() -> tuple[str, ...]:
 def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
     """The fields of `core.batch.Shapes`, or None unless they are all arrays of one dtype and rank."""
 
+def read_lists(lists: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
+    """An array for each, or None unless all are Python's own numbers, evenly nested, that the dtype plainly holds."""
+
 def any_overlaps(items: tuple[Array, ...], out: Array, /) -> bool:
     """Whether `out` may share memory with any of the items."""
 

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from padserve import _native
 from padserve.core.batch import check_alike
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, DType, find_dtype
 from padserve.core.numbers import store_numbers
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
+
+_PYTHON_TYPES = [np.dtype(np.int64), np.dtype(np.float64)]
 
 
 def is_from(library: str, kind: str, tensor: Any) -> bool:
@@ -48,6 +51,8 @@ def _is_python(tensor: Any) -> bool:
 def to_array(tensor: Any, dtype: Any = None, field: str = "tensor") -> Array:
     """`dtype` gives Python numbers their type. An array keeps its own, since padding never converts."""
     is_python = _is_python(tensor)
+    if is_python and dtype is not None and (plain := _native.read_lists((tensor,), find_dtype(dtype).numpy)):
+        return plain[0]
     array = read_array(tensor, field, object if is_python and dtype is not None else None)
     if is_python and dtype is not None:
         return store_numbers(array.reshape(-1).tolist(), find_dtype(dtype), field).reshape(array.shape)
@@ -62,9 +67,20 @@ def check_dtype(found: DType, named: Any, field: str) -> None:
         raise InvalidRequest(f"{field} is {found.name}, not {find_dtype(named).name}; padding never converts", field)
 
 
+def _read_plain_lists(items: tuple[Any, ...], dtype: Any) -> tuple[Array, ...] | None:
+    """What `to_arrays` gives, for lists of one rank whose numbers need no second look."""
+    for candidate in _PYTHON_TYPES if dtype is None else [find_dtype(dtype).numpy]:
+        if (arrays := _native.read_lists(items, candidate)) and (found := _native.item_shapes(arrays)):
+            # Lists with no number in them do not say their type.
+            return arrays if dtype is not None or all(found[2]) else None
+    return None
+
+
 def to_arrays(tensors: Iterable[Any], dtype: Any = None) -> tuple[Array, ...]:
     """The items of a batch. Lists with no `dtype` share the type that NumPy would give them together."""
-    tensors = list(tensors)
+    tensors = tuple(tensors)
+    if plain := _read_plain_lists(tensors, dtype):
+        return plain
     arrays = [to_array(tensor, dtype, f"tensors.{index}") for index, tensor in enumerate(tensors)]
     types = {array.dtype for array in arrays if array.size}
     types = types or {tensor.dtype for tensor in tensors if isinstance(tensor, np.ndarray)}

@@ -31,6 +31,7 @@ from padserve.backends.registry import local_registry
 from padserve.core.batch import Batch, Collation, Shapes, Stack, shapes_of
 from padserve.core.descriptor import Descriptor, describe
 from padserve.core.dtypes import Array, DType, find_dtype
+from padserve.core.plan import make
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest, TooLarge
 
@@ -105,16 +106,15 @@ def collate(
     keywords = (*border, mask, quantization, backend, threads)
     items = batch_items(tensors, offsets, dtype)
     found = _native.item_shapes(items)
-    if not found and items and isinstance(items[0], Mapping):
+    if not found and items and type(items[0]) is not list and isinstance(items[0], Mapping):
         rest = {"dtype": dtype, "out": out, "return_paddings": return_paddings, **unknown}
         by_key = MappingBatch(items, given(dict(zip(COLLATE_KEYWORDS, keywords, strict=True)) | rest))
         return by_key.join(by_key.collate_each(lambda values, fields: collate(values, **fields)))  # type: ignore[no-any-return]
     element = found and find_dtype(items[0].dtype if dtype is None else dtype)
     if not found or not element or items[0].dtype != element.numpy:
         items = to_arrays(items, dtype)
-        element, shapes = find_dtype(items[0].dtype), shapes_of([item.shape for item in items])
-    else:
-        shapes = Shapes(*found)
+        element, found = find_dtype(items[0].dtype), _native.item_shapes(items)
+    shapes = make(Shapes, found) if found else shapes_of([item.shape for item in items])
     batch, options = plan_batch(keywords, unknown, element, items[0].shape, shapes, dtype)
     results: list[Any] = [fill_stack(batch.tensor, items, options, out)]
     if batch.mask is not None:

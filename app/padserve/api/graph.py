@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, Never, TypeVar, overload
 
 import numpy as np
@@ -12,10 +13,10 @@ from padserve import _native
 from padserve.api.arrays import (
     allocate,
     check_backend,
-    is_cupy,
     check_device_call,
     check_matches,
     check_out,
+    is_cupy,
     is_on_device,
     to_array,
     to_quantization,
@@ -26,7 +27,7 @@ from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs,
 from padserve.backends.base import Backend, Kernel, Kernels
 from padserve.backends.registry import local_registry
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
-from padserve.core.dtypes import Array
+from padserve.core.dtypes import DTYPES, Array
 from padserve.core.layer import Layer
 from padserve.core.pipeline import Pipeline, plan_layers
 from padserve.core.plan import Plan
@@ -73,15 +74,21 @@ class ConfiguredGraph(_native.Runner):
     backend: str
     """What ran the last call, or will run the first."""
     device: str
+    _on_device: Callable[[Any, Any], Any] | None = None
 
     def __init__(self, pipeline: Pipeline, options: BackendOptions, specialise: bool) -> None:
         self._pipeline, self._options, self._specialise = pipeline, options, specialise
         self._kernels = Kernels(pipeline.plans, specialise)
-        self._on_device: Callable[[Any, Any], Any] | None = None
         if options.backend == "cuda":
             self.backend = self.device = "cuda"
-        elif isinstance(kernel := self._with_backend(self._kernel_for), _native.Kernel):
-            self._attach(kernel, self.input.element.numpy)
+            return
+        dtype, shape, _ = pipeline.steps[-1].output
+        element = DTYPES[dtype].numpy
+        kernel = local_registry().run(
+            options.backend, element.itemsize * prod(shape), self._kernel_for, options.threads
+        )
+        if type(kernel) is _native.Kernel:
+            self._attach(kernel, element)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The plans travel, and the receiver prepares its own kernels for them."""

@@ -29,6 +29,14 @@ def take_options(fields: dict[str, Any]) -> BackendOptions:
     return BackendOptions.parse(chosen) if chosen else _DEFAULT_OPTIONS
 
 
+def spelling(values: Any) -> bytes | None:
+    """A key for lists and arrays too, which tells 1 from True and 0.0 from -0.0. The pickle is never loaded."""
+    try:
+        return pickle.dumps(values)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        return None
+
+
 class KeywordCache(Generic[_Parsed]):
     """`parse` gets the keywords that were given. A call passes the values in the order of `names`."""
 
@@ -37,11 +45,7 @@ class KeywordCache(Generic[_Parsed]):
         self._known: BoundedCache[bytes, _Parsed] = BoundedCache(256)
 
     def __call__(self, values: tuple[Any, ...], unknown: Mapping[str, Any]) -> _Parsed:
-        try:
-            # The pickle is never loaded. It makes a key of lists and arrays, and tells 1 from True and 0.0 from -0.0.
-            key = None if unknown else pickle.dumps(values)
-        except (pickle.PicklingError, TypeError, AttributeError):
-            key = None
+        key = None if unknown else spelling(values)
         if key and (parsed := self._known.get(key)):
             return parsed
         with LOADING:

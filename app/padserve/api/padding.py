@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from padserve.api.arrays import is_cupy, is_on_device, to_array, to_quantization
 from padserve.api.graph import ConfiguredGraph, Graph
-from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, take_options
+from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, spelling, take_options
 from padserve.api.types import (
     Amounts,
     Axes,
@@ -26,7 +26,7 @@ from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import TensorSpec, describe
 from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
-from padserve.core.pipeline import plan_layers
+from padserve.core.pipeline import Planner
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
 from padserve.loading import LOADING
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 class _Request(NamedTuple):
     layers: Sequence[Layer]
-    listed: bool
+    planner: Planner
     options: BackendOptions
     quantization: Quantization | None
 
@@ -49,14 +49,14 @@ def parse_pad(fields: dict[str, Any]) -> _Request:
     if layers is not None and fields:
         raise InvalidRequest(f"give layers or {next(iter(fields))}, not both", "layers")
     parsed = [Layer.parse(fields)] if layers is None else Graph(layers).layers
-    return _Request(parsed, layers is not None, options, quantization)
+    return _Request(parsed, Planner(parsed, listed=layers is not None), options, quantization)
 
 
 _LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
 PAD_KEYWORDS = (*_LAYER, "layers", "quantization", "dtype", "backend", "threads")
 _requests = KeywordCache(PAD_KEYWORDS, parse_pad)
-# An entry holds its request, so that no other can take its id.
-_configured: BoundedCache[tuple[int, tuple[int, ...], Any], tuple[ConfiguredGraph, _Request]] = BoundedCache(256)
+_configured: BoundedCache[tuple[bytes | None, tuple[int, ...], Any], ConfiguredGraph] = BoundedCache(256)
+_PLAIN_AMOUNTS = frozenset({int, list, tuple, np.ndarray})
 
 
 _Device = TypeVar("_Device", bound="DeviceArray")
@@ -137,14 +137,15 @@ def configured(
     keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: np.dtype[Any], named: Any
 ) -> ConfiguredGraph:
     """For the values of `PAD_KEYWORDS`, in order. `named` is the `dtype` among them."""
-    request = _requests(keywords, unknown)
-    key = (id(request), shape, element)
-    entry = _configured.get(key)
-    if entry is None:
-        source = describe(element if named is None else named, shape, request.quantization)
-        run = ConfiguredGraph(plan_layers(request.layers, source, request.listed), request.options, specialise=False)
-        entry = _configured.remember(key, (run, request))
-    return entry[0]
+    key = (None if unknown else spelling(keywords), shape, element)
+    if run := _configured.get(key):
+        return run
+    # The planner checks the amounts, so the rest is validated once for any amounts.
+    paddings = keywords[0] if type(keywords[0]) in _PLAIN_AMOUNTS else None
+    _, planner, options, quantization = _requests(keywords if paddings is None else (0, *keywords[1:]), unknown)
+    source = describe(element if named is None else named, shape, quantization)
+    run = ConfiguredGraph(planner.plan(source, paddings), options, False)
+    return _configured.remember(key, run) if key[0] else run
 
 
 def plan(
@@ -173,4 +174,4 @@ def plan(
     if spec.shape is None or spec.dtype is None:
         raise InvalidRequest("a plan needs shape and dtype", "shape" if spec.shape is None else "dtype")
     source = describe(spec.dtype, spec.shape, request.quantization)
-    return cast(PlanResult, plan_layers(request.layers, source, request.listed).to_json())
+    return cast(PlanResult, request.planner.plan(source).to_json())

@@ -21,13 +21,10 @@ class CpuBackend(Backend):
         self.threads = threads
 
     def prepare(self, plans: Sequence[Plan], specialise: bool = False) -> Kernel:
-        kernels = [
-            _native.Kernel(
-                p.width, MODES.index(p.mode), p.fill, p.axes, p.channel_axis, p.gaps, self.device, self.threads
-            )
-            for p in plans
-        ]
-        return chain(plans, kernels)
+        if len(plans) > 1:
+            return chain(plans, [self.prepare([plan]) for plan in plans])
+        width, mode, fill, axes, channel_axis, gaps = plans[0]
+        return _native.Kernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
         return _native.LetterboxKernel(*plan, self.device, self.threads)

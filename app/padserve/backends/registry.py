@@ -55,6 +55,8 @@ class Registry:
 
     def run(self, name: LocalBackendName, nbytes: int, work: Callable[[Backend], _T], threads: int | None = None) -> _T:
         """Call `work` with the backend for an output of `nbytes`. Under `auto` it may be called again with another."""
+        if nbytes <= _LEAST_FOR_A_DEVICE and name == "auto" and not (threads or self._faults):
+            return work(self.cpu)
         if name == "opencl":
             return self._named_device().run(work)
         if name == "auto" and (device := self._faster_device(nbytes)):

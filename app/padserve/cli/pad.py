@@ -53,7 +53,7 @@ def pad(
 
     import padserve
     from padserve.formats.npy import NpyPayload
-    from padserve.formats.query import read_query, to_request
+    from padserve.formats.query import parse_flat, read_query, to_document
     from padserve.formats.schemas.requests import ANY_TENSOR
     from padserve.models.kinds import LayersModel
 
@@ -62,7 +62,7 @@ def pad(
     except PadError as error:
         raise error.within(str(source)) from None
     fields = read_query((name, text) for name, text in flags.items() if text is not None)
-    request = to_request(fields, payload)
+    request = parse_flat(to_document(fields, payload))
     fixed = ANY_TENSOR
     if request.model is not None and url is None:
         model = local_model(models, fields.pop("model"), LayersModel)

@@ -9,7 +9,7 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array, find_dtype
 from padserve.core.fit import Fit, offset
 from padserve.core.layer import Border
-from padserve.core.plan import Axis, BatchPlan
+from padserve.core.plan import Axis, BatchPlan, make
 from padserve.core.schema import MAX_RANK, read_as
 from padserve.errors import InvalidRequest
 
@@ -80,21 +80,22 @@ class Collation(Border):
                 target[axis] = length
         changed = [axis for axis in range(rank) if not shortest[axis] == longest[axis] == target[axis]]
         for axis in changed:
-            self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
+            if axis not in axes or shortest[axis] == 0:
+                self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
         width = first.element.numpy.itemsize
         fill, channel_axis = self.fill(self.stored_value(first, changed), width, rank)
         output = first.reshaped((count, *target))
 
         table = np.zeros((len(Axis._fields), count, rank), np.int64)
         table[_LENGTH] = table[_KEPT] = shapes
-        table[_SIZE] = target
+        table[_SIZE] = target[0] if rank == 1 else target  # A list takes NumPy twice as long to read.
         if fit.crop:
             table[_KEPT] = np.minimum(shapes, target)
             table[_START] = offset(fit.kept_side, shapes - table[_KEPT])
         if fit.align != "start":
             table[_BEFORE] = offset(fit.align, target - table[_KEPT])
-        tensor = Stack(output, BatchPlan(width, self.mode, fill, table, channel_axis))
-        return Batch(tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None)
+        tensor = make(Stack, (output, make(BatchPlan, (width, self.mode, fill, table, channel_axis))))
+        return make(Batch, (tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None))
 
     def _check_axis(self, axis: int, shapes: Array, is_chosen: bool, grows_from_nothing: bool) -> None:
         lengths = shapes[:, axis]

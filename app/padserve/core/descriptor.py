@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from padserve.core.dtypes import ARM_NAMES, DTYPES, DType, find_dtype, lookup_dtype, unsupported_dtype
+from padserve.core.plan import make
 from padserve.core.quantization import Quantization
 from padserve.core.schema import MAX_RANK, Schema, read_as, read_integers
 from padserve.errors import InvalidRequest, TooLarge
+
+_MOST_BYTES = sys.maxsize // 4
 
 
 class Descriptor(NamedTuple):
@@ -31,24 +34,24 @@ class Descriptor(NamedTuple):
         return math.prod(self.shape) * DTYPES[self.dtype].numpy.itemsize
 
     def reshaped(self, shape: tuple[int, ...]) -> "Descriptor":
-        check_addressable(shape, self.element)
-        return Descriptor(self.dtype, shape, self.quantization)
+        check_addressable(shape, self.element.numpy.itemsize, self.dtype)
+        return make(Descriptor, (self.dtype, shape, self.quantization))
 
     def to_json(self) -> dict[str, Any]:
         quantization = {} if self.quantization is None else {"quantization": self.quantization.to_json()}
         return {"dtype": self.dtype, "shape": list(self.shape), **quantization}
 
 
-def check_addressable(shape: Sequence[int], dtype: DType) -> None:
+def check_addressable(shape: Sequence[int], width: int, dtype: str) -> None:
     # An empty axis does not excuse the others: strides are still their product.
-    if abs(math.prod(filter(None, shape))) * dtype.numpy.itemsize > sys.maxsize // 4:
-        raise TooLarge(f"a {dtype.name} tensor of shape {list(shape)} is too large to address")
+    if abs(math.prod(shape) or math.prod(filter(None, shape))) * width > _MOST_BYTES:
+        raise TooLarge(f"a {dtype} tensor of shape {list(shape)} is too large to address")
 
 
 def resolve_dtype(name: Any, quantization: Quantization | None) -> DType:
     """The type, once the demands of Arm's quantized names are met."""
     dtype = find_dtype(name)
-    if isinstance(name, str) and (arm_name := name.strip().lower()) in ARM_NAMES:
+    if isinstance(name, str) and name != dtype.name and (arm_name := name.strip().lower()) in ARM_NAMES:
         if quantization is None:
             raise InvalidRequest(f"dtype {arm_name} needs quantization", "quantization")
         if arm_name.startswith("qsymm") and quantization.zero_point:
@@ -65,10 +68,10 @@ def describe(dtype_name: Any, shape: Sequence[int], quantization: Quantization |
         raise InvalidRequest(f"the tensor has rank {len(shape)}, and the most is {MAX_RANK}", "shape")
     if shape and min(shape) < 0:
         raise InvalidRequest(f"shape {list(shape)} has a negative length; only data can decide a -1", "shape")
-    check_addressable(shape, dtype)
+    check_addressable(shape, dtype.numpy.itemsize, dtype.name)
     if quantization is not None:
         quantization.check(dtype, shape)
-    return Descriptor(dtype.name, shape, quantization)
+    return make(Descriptor, (dtype.name, shape, quantization))
 
 
 def infer_shape(shape: Sequence[int], count: int) -> tuple[int, ...]:
@@ -90,6 +93,16 @@ def read_dtype_name(value: Any) -> str:
     if dtype is None:
         raise ValueError(unsupported_dtype(value))
     return value.strip().lower() if isinstance(value, str) and value.strip().lower() in ARM_NAMES else dtype.name
+
+
+def is_plain_shape(value: Any) -> bool:
+    """Whether it is a list of known lengths that validation would take as it is."""
+    if type(value) is not list or len(value) > MAX_RANK:
+        return False
+    for length in value:  # noqa: SIM110 (all() would take three times as long)
+        if type(length) is not int or length < 0 or length > _MOST_BYTES:
+            return False
+    return True
 
 
 def _read_shape(value: Any) -> list[int]:

@@ -16,9 +16,9 @@ MAX_AMOUNT = 1 << 56
 
 def read_paddings(value: Any) -> Paddings:
     """A number, a flat list or a list of rows. Which of them a dialect takes is settled later."""
-    if not is_list(value):
+    if type(value) is int or not is_list(value):
         return read_integer(value)
-    if len(value) and is_list(value[0]):
+    if len(value) and type(value[0]) is not int and is_list(value[0]):
         return read_list(value, _read_row)
     return read_list(value, read_integer, 3 * MAX_RANK)
 
@@ -47,12 +47,10 @@ def _is_flat(paddings: Any) -> bool:
 
 def _broadcast(paddings: Any, count: int) -> list[Pair] | None:
     amounts: Any = [paddings] if isinstance(paddings, int) else paddings
-    pairs = _pairs(amounts, count)
-    if pairs is None and _has_rows_of(amounts, 1):
-        pairs = [(both, both) for (both,) in amounts]
-    if pairs is None:
-        return [(amounts[0], amounts[-1])] * count if len(amounts) <= 2 and type(amounts[0]) is int else None
-    return pairs * count if len(pairs) == 1 else pairs
+    if amounts and type(amounts[0]) is int:
+        return [(amounts[0], amounts[-1])] * count if len(amounts) <= 2 else None
+    pairs = [(both, both) for (both,) in amounts] if _has_rows_of(amounts, 1) else _pairs(amounts, count)
+    return pairs * count if pairs and len(pairs) == 1 else pairs
 
 
 def _innermost_first(paddings: Any, count: int) -> list[Pair] | None:
@@ -67,7 +65,9 @@ def _begins_then_ends(paddings: Any, count: int) -> list[Pair] | None:
 
 
 def _flat_last_first(paddings: Any, count: int) -> list[Pair] | None:
-    return _innermost_first(_in_rows(paddings, 2), count) if _is_flat(paddings) else None
+    if not _is_flat(paddings):
+        return None
+    return [(0, 0)] * (count - len(paddings) // 2) + list(zip(paddings[-2::-2], paddings[::-2], strict=True))
 
 
 def _in_rows(amounts: list[Any], length: int) -> list[list[Any]]:
@@ -89,6 +89,11 @@ class Dialect:
     widest: Mapping[Mode, int] = field(default_factory=dict)
     """By mode, the widest border, relative to the axis's length."""
     widest_follows_crop: bool = False
+
+    @property
+    def is_pair_for_each_axis(self) -> bool:
+        """Whether a `[before, after]` for each axis, outermost first, means just that."""
+        return self.arrange in (_broadcast, _pairs)
 
     def arranged(self, paddings: Paddings, count: int) -> list[Pair]:
         pairs = self.arrange(paddings, count)

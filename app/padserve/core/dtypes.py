@@ -64,6 +64,8 @@ _BY_NAME = {
     **{name: DTYPES[plain] for name, plain in ARM_NAMES.items()},
 }
 _BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+_BY_NUMPY_CLASS = {type(dtype.numpy): dtype for dtype in DTYPES.values()}
+"""Each NumPy type has a class of its own, which is quicker to look up."""
 # Letter case matters here: "<U1" is text. The types of ml_dtypes have no string of their own.
 _BY_TYPE_STRING = {
     order + dtype.numpy.str[1:]: dtype
@@ -76,7 +78,7 @@ _BY_TYPE_STRING = {
 def lookup_dtype(name: Any) -> DType | None:
     """The type that a name, a torch dtype, or anything `numpy.dtype` takes other than text, stands for."""
     if isinstance(name, str):
-        return _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
+        return DTYPES.get(name) or _BY_TYPE_STRING.get(name.strip()) or _BY_NAME.get(name.strip().lower())
     if isinstance(name, (np.dtype, type)):
         return _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
     return DTYPES.get(str(name).removeprefix("torch.")) if type(name).__module__ == "torch" else None
@@ -88,7 +90,7 @@ def unsupported_dtype(name: Any) -> str:
 
 
 def find_dtype(name: Any, field: str = "dtype") -> DType:
-    found = lookup_dtype(name)
+    found = _BY_NUMPY_CLASS.get(type(name)) or lookup_dtype(name)
     if found is None:
         raise InvalidRequest(f"{field} {unsupported_dtype(name)}", field)
     return found

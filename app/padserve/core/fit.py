@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import model_validator
 
@@ -67,25 +67,23 @@ class Fit(Schema):
     def kept_side(self) -> str:
         return self.crop if isinstance(self.crop, str) else self.align
 
-    def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
-        """The output's length on each of `axes`. It is `OPEN` where it depends on a length that is."""
-        self.check_count(len(axes), axes_given)
-        targets = [shape[axis] for axis in axes]
-        for index, wanted in _entries(self.shape, targets):
-            targets[index] = wanted
-        for index, least in _entries(self.min_shape, targets):
-            targets[index] = OPEN if targets[index] == OPEN else max(targets[index], least)
-        if self.square and targets:
-            targets = [OPEN if OPEN in targets else max(targets)] * len(targets)
-        self._round_up(targets)
-        for index, cap in _entries(self.max_shape, targets):
-            targets[index] = min(targets[index], cap)
-        for axis, target in zip(axes, targets, strict=True):
-            if OPEN < target < shape[axis] and not self.crop:
+    def demands(self, count: int, axes_given: bool) -> "Demands":
+        """For this many axes."""
+        self.check_count(count, axes_given)
+        sizes = (self.shape, self.min_shape, self.multiple, self.remainder, self.max_shape)
+        wanted, least, multiples, remainders, caps = [_entries(demand, count) for demand in sizes]
+        for index, remainder in remainders.items():
+            # One number passes over the axes that have no multiple.
+            if remainder >= multiples.get(index, 1 if isinstance(self.remainder, list) else remainder + 1):
                 raise InvalidRequest(
-                    f"axis {axis} has length {shape[axis]}, past its target of {target}; set fit.crop to cut it", "fit"
+                    f"fit.remainder {remainder} must be less than its multiple, {multiples.get(index, 1)}",
+                    "fit.remainder",
                 )
-        return targets
+        steps = [(index, multiple, remainders.get(index, 0)) for index, multiple in multiples.items()]
+        return Demands(self, list(wanted.items()), list(least.items()), steps, list(caps.items()))
+
+    def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
+        return self.demands(len(axes), axes_given).targets(shape, axes)
 
     def pair(self, length: int, target: int) -> Pair:
         room = target - length
@@ -101,21 +99,6 @@ class Fit(Schema):
                 what, advice = ("for all of axes", "") if key == "buckets" else ("one number", ", or a list")
                 raise InvalidRequest(f"{field} is {what} and the tensor has {count} axes: give axes{advice}", field)
 
-    def _round_up(self, targets: list[int]) -> None:
-        multiples, remainders = dict(_entries(self.multiple, targets)), dict(_entries(self.remainder, targets))
-        for index, remainder in remainders.items():
-            # One number passes over the axes that have no multiple.
-            if remainder >= multiples.get(index, 1 if isinstance(self.remainder, list) else remainder + 1):
-                raise InvalidRequest(
-                    f"fit.remainder {remainder} must be less than its multiple, {multiples.get(index, 1)}",
-                    "fit.remainder",
-                )
-        for index, target in enumerate(targets):
-            if target != OPEN and self.buckets:
-                targets[index] = self.buckets[min(bisect_left(self.buckets, target), len(self.buckets) - 1)]
-            elif target != OPEN and index in multiples:
-                targets[index] += (remainders.get(index, 0) - target) % multiples[index]
-
     @model_validator(mode="after")
     def _take_one_rounding(self) -> Self:
         if self.buckets and self.multiple is not None:
@@ -125,9 +108,46 @@ class Fit(Schema):
         return self
 
 
-def _entries(demand: Demand | None, targets: list[int]) -> list[tuple[int, int]]:
-    """Each place among the targets at which something is demanded, and what."""
+class Demands(NamedTuple):
+    """What a fit asks of each of some axes, by the axis's place among them."""
+
+    fit: Fit
+    wanted: list[tuple[int, int]]
+    least: list[tuple[int, int]]
+    steps: list[tuple[int, int, int]]
+    """With the multiple and the remainder."""
+    caps: list[tuple[int, int]]
+
+    def targets(self, shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+        """The output's length on each of `axes`. It is `OPEN` where it depends on a length that is."""
+        fit, wanted, least, steps, caps = self
+        targets = [shape[axis] for axis in axes]
+        for index, length in wanted:
+            targets[index] = length
+        for index, length in least:
+            targets[index] = OPEN if targets[index] == OPEN else max(targets[index], length)
+        if fit.square and targets:
+            targets = [OPEN if OPEN in targets else max(targets)] * len(targets)
+        for index, multiple, remainder in steps:
+            if targets[index] != OPEN:
+                targets[index] += (remainder - targets[index]) % multiple
+        if buckets := fit.buckets:
+            targets = [n if n == OPEN else buckets[min(bisect_left(buckets, n), len(buckets) - 1)] for n in targets]
+        for index, cap in caps:
+            targets[index] = min(targets[index], cap)
+        for index, axis in enumerate(axes):
+            if OPEN < targets[index] < shape[axis] and not fit.crop:
+                raise InvalidRequest(
+                    f"axis {axis} has length {shape[axis]}, past its target of {targets[index]}; "
+                    "set fit.crop to cut it",
+                    "fit",
+                )
+        return targets
+
+
+def _entries(demand: Demand | None, count: int) -> dict[int, int]:
+    """Each place at which something is demanded, and what."""
     if demand is None:
-        return []
-    each = demand if isinstance(demand, list) else [demand] * len(targets)
-    return [(index, entry) for index, entry in enumerate(each) if entry is not None and entry != -1]
+        return {}
+    each = demand if isinstance(demand, list) else [demand] * count
+    return {index: entry for index, entry in enumerate(each) if entry is not None and entry != -1}

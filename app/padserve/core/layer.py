@@ -1,16 +1,15 @@
-"""One pad operation, and the plan that it makes of a descriptor."""
+"""One pad operation, as a request states it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
-import numpy as np
 from pydantic import PlainSerializer, field_validator, model_validator
 
 from padserve.core.descriptor import Descriptor
-from padserve.core.dialects import DIALECTS, Dialect, DialectName, Paddings, Pair, read_paddings, spread_axis
+from padserve.core.dialects import DIALECTS, DialectName, Paddings, read_paddings
 from padserve.core.fit import Fit
 from padserve.core.numbers import Element, as_json, read_element, read_number, store_number, store_numbers
-from padserve.core.plan import OPEN, Axis, Mode, Plan
+from padserve.core.plan import OPEN, Mode
 from padserve.core.schema import Axes, Integer, Schema, choice, is_list, read_as, read_list, resolve_axes
 from padserve.errors import InvalidRequest
 
@@ -71,14 +70,10 @@ class Border(Schema):
 
     def stored_value(self, tensor: Descriptor, changed_axes: Sequence[int]) -> bytes:
         """The border's bytes, once the axes that must stay as they are have been checked."""
-        dtype, quantization, rank = tensor.element, tensor.quantization, len(tensor.shape)
-        if quantization and quantization.axis is not None and quantization.axis % rank in changed_axes:
-            raise InvalidRequest(
-                f"axis {quantization.axis} has a scale per channel, so it cannot be padded or cropped",
-                "fit" if self.fit else "paddings",
-            )
+        self.check_channels(tensor, changed_axes)
+        dtype, quantization = tensor.element, tensor.quantization
         if self.channel_values is not None:
-            return self._stored_channel_values(self.channel_values, tensor, changed_axes)
+            return store_numbers(self.channel_values, dtype, "channel_values").tobytes()
         if self.real_pad_value is not None:
             real = self.real_pad_value
             stored = quantization.quantize(real, dtype) if quantization and not isinstance(real, complex) else real
@@ -98,8 +93,16 @@ class Border(Schema):
             return first, -1
         return stored_value, self.channel_axis % rank - rank
 
-    def _stored_channel_values(self, values: list[Element], tensor: Descriptor, changed_axes: Sequence[int]) -> bytes:
-        axis, shape = self.channel_axis, tensor.shape
+    def check_channels(self, tensor: Descriptor, changed_axes: Sequence[int]) -> None:
+        """An axis with a scale or a value for each entry must stay as it is."""
+        axis, shape, values, quantization = self.channel_axis, tensor.shape, self.channel_values, tensor.quantization
+        if quantization and quantization.axis is not None and quantization.axis % len(shape) in changed_axes:
+            raise InvalidRequest(
+                f"axis {quantization.axis} has a scale per channel, so it cannot be padded or cropped",
+                "fit" if self.fit else "paddings",
+            )
+        if values is None:
+            return
         name = "the last axis" if axis == -1 else f"axis {axis}"
         if axis != -1 and not -len(shape) <= axis < len(shape):
             raise InvalidRequest(f"channel_axis {axis} is not within a tensor of rank {len(shape)}", "channel_axis")
@@ -111,22 +114,6 @@ class Border(Schema):
             )
         if axis % len(shape) in changed_axes:
             raise InvalidRequest(f"with channel_values {name} cannot be padded or cropped", "channel_values")
-        return store_numbers(values, tensor.element, "channel_values").tobytes()
-
-
-class Step(NamedTuple):
-    """A layer applied to a descriptor."""
-
-    plan: Plan
-    output: Descriptor
-    paddings: list[Pair]
-    stored_value: bytes
-
-    @property
-    def pad_value(self) -> Any:
-        """The stored number; a list of them for `channel_values`."""
-        values = list(map(as_json, np.frombuffer(self.stored_value, self.output.element.numpy).tolist()))
-        return values[0] if len(values) == 1 else values
 
 
 class LayerFields(Border):
@@ -166,46 +153,6 @@ class LayerFields(Border):
         except InvalidRequest:
             return False
         return True
-
-    def apply(self, tensor: Descriptor) -> Step:
-        """A length that is `OPEN` passes every check that some length would."""
-        shape = list(tensor.shape)
-        axes = self.chosen_axes(len(shape))
-        if self.fit is not None:
-            dialect, amounts = DIALECTS["numpy"], []
-            for axis, target in zip(axes, self.fit.targets(shape, axes, self.axes is not None), strict=True):
-                if OPEN in (shape[axis], target):
-                    shape[axis] = target
-                amounts.append(self.fit.pair(shape[axis], target))
-        else:
-            assert self.paddings is not None
-            dialect = DIALECTS[self.dialect]
-            amounts = dialect.pairs(self.paddings, len(axes))
-        pairs = [(0, 0)] * len(shape)
-        for axis, pair in zip(axes, amounts, strict=True):
-            pairs[axis] = pair
-        planned, gaps = self._plan_axes(dialect, shape, axes, pairs)
-        changed = [axis for axis, pair in enumerate(pairs) if pair != (0, 0) or (gaps and gaps[axis])]
-        value, width = self.stored_value(tensor, changed), tensor.element.numpy.itemsize
-        fill, channel_axis = self.fill(value, width, len(shape))
-        plan = Plan(width, self.mode, fill, planned, channel_axis, gaps if any(gaps) else ())
-        return Step(plan, tensor.reshaped(plan.output_shape), pairs, value)
-
-    def _plan_axes(
-        self, dialect: Dialect, shape: Sequence[int], axes: Sequence[int], pairs: Sequence[Pair]
-    ) -> tuple[tuple[Axis, ...], tuple[int, ...]]:
-        """With each axis's gap, in a dialect that has interior amounts."""
-        if not dialect.has_interior:
-            return tuple([dialect.plan_axis(axis, shape[axis], pair, self.mode) for axis, pair in enumerate(pairs)]), ()
-        rows: Any = self.paddings
-        spread = {axis: row for axis, row in zip(axes, rows, strict=True) if row[2]}
-        planned = [
-            spread_axis(axis, shape[axis], spread[axis], self.mode)
-            if axis in spread
-            else (dialect.plan_axis(axis, shape[axis], pair, self.mode), 0)
-            for axis, pair in enumerate(pairs)
-        ]
-        return tuple(axis for axis, _ in planned), tuple(gap for _, gap in planned)
 
 
 class Layer(LayerFields):

@@ -6,7 +6,7 @@ from itertools import takewhile
 from padserve.core.descriptor import Descriptor, TensorSpec, resolve_dtype
 from padserve.core.layer import Layer
 from padserve.core.letterbox import LetterboxFields, Picture
-from padserve.core.pipeline import apply_layers
+from padserve.core.pipeline import Planner
 from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK
 from padserve.errors import InvalidRequest
@@ -49,7 +49,7 @@ def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) 
             spec.quantization.check(dtype, shape)
     except InvalidRequest as error:
         raise error.within("input") from None
-    steps = apply_layers(layers, Descriptor(dtype.name, shape, spec.quantization), listed=True)
+    steps = Planner(layers, listed=True).steps(Descriptor(dtype.name, shape, spec.quantization))
     return shape, steps[-1].output.shape
 
 

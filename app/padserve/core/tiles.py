@@ -12,6 +12,7 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.layer import Border, LayerFields
 from padserve.core.plan import Axis, BatchPlan
 from padserve.core.schema import MAX_RANK, Axes, PerAxis, Schema, at_least, for_each_axis, resolve_axes
+from padserve.core.steps import apply_layer
 from padserve.errors import InvalidRequest
 
 _BEFORE, _SIZE = Axis._fields.index("before"), Axis._fields.index("size")
@@ -34,7 +35,7 @@ class Tiling(Border):
         pairs = [[halo, halo + -tensor.shape[axis] % size] for axis, size, halo in tiled]
         border: dict[str, Any] = {name: getattr(self, name) for name in Border.model_fields}
         border |= {"paddings": pairs, "axes": sorted(axes)}
-        whole = LayerFields.model_construct(**border).apply(tensor).plan
+        whole = apply_layer(LayerFields.model_construct(**border), tensor).plan
         counts = [-(-tensor.shape[axis] // size) for axis, size, _ in tiled]
         shape = list(tensor.shape)
         for axis, size, halo in tiled:

@@ -137,9 +137,14 @@ def read_query(pairs: Iterable[tuple[str, str]], readers: _Readers = QUERY_FIELD
     return fields
 
 
-def to_request(fields: dict[str, Any], payload: Payload) -> PadRequest:
-    """Takes the tensor's fields out of `fields`. It is validated on its own, so that no refusal speaks of `tensor`."""
-    return PadRequest.parse({"tensor": Tensor.parse(_take_tensor(fields, payload)), **fields})
+def to_document(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
+    """As the body of `/v1/pad`. Takes the tensor's fields out of `fields`."""
+    return {"tensor": _take_tensor(fields, payload), **fields}
+
+
+def parse_flat(document: dict[str, Any]) -> PadRequest:
+    """The tensor is validated on its own, so that no refusal speaks of `tensor`."""
+    return PadRequest.parse(document | {"tensor": Tensor.parse(document["tensor"])})
 
 
 def _take_tensor(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from padserve.backends.names import BackendChoice
@@ -9,6 +10,7 @@ from padserve.core.descriptor import TensorSpec
 from padserve.core.layer import Layer
 from padserve.core.letterbox import Letterbox
 from padserve.core.outline import Shapes
+from padserve.core.pipeline import Planner
 from padserve.errors import InvalidRequest, NotFound
 
 
@@ -35,6 +37,10 @@ class LayersModel(NamedModel):
     layers: Sequence[Layer]
     shapes: Shapes
     """Of the input and the output, for metadata."""
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.layers, listed=len(self.layers) > 1)
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"layers": [layer.to_json() for layer in self.layers]}

@@ -7,7 +7,8 @@ from typing import Any
 from padserve.backends.progress import Progress, StoppedError
 from padserve.backends.timing import Benchmark
 from padserve.core.descriptor import describe
-from padserve.core.layer import LayerFields, Step
+from padserve.core.layer import LayerFields
+from padserve.core.steps import Step, apply_layer
 from padserve.errors import InvalidRequest, Overloaded, TooLarge
 from padserve.formats.schemas.requests import BenchmarkRequest
 from padserve.service.execution import run_on
@@ -57,7 +58,7 @@ def _plan(request: BenchmarkRequest) -> Step:
     tensor = describe(
         request.dtype or "uint8", _FRAME if request.shape is None else request.shape, request.quantization
     )
-    step = layer.apply(tensor)
+    step = apply_layer(layer, tensor)
     if (size := max(tensor.size, step.output.size)) > _MAX_ELEMENTS:
         raise TooLarge(f"a benchmark of {size} elements is past the limit of {_MAX_ELEMENTS}", "shape")
     return step

@@ -8,6 +8,7 @@ from typing import TypeVar
 from padserve.backends.base import Backend
 from padserve.backends.names import BackendName
 from padserve.core.memory import Memory
+from padserve.formats.payloads import BytesPayload
 from padserve.service.buffers import POOLED_FROM
 from padserve.service.jobs import Decoded, Encoder, Job
 from padserve.service.pool import Lane
@@ -32,13 +33,15 @@ def answer(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int =
 
 
 async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int) -> _T:
-    decoded = await decode()
-    ticket.service.requests.offer(context, ticket.body[skipped:], decoded, skipped)
-    return await run_decoded(ticket, decoded)
+    job, encoder, payloads = decoded = await decode()
+    if len(payloads) > 1 or type(payload := payloads[0]) is not BytesPayload:
+        return await _load_and_perform(ticket, decoded)
+    body = ticket.body[skipped:] if skipped else ticket.body
+    ticket.service.requests.offer(context, body, payload.offset - skipped, len(payload.view), job, encoder)
+    return await _perform(ticket, job, encoder, [payload.view], 0)
 
 
-async def run_decoded(ticket: Ticket, decoded: Decoded[_T]) -> _T:
-    """For a door whose requests cannot be recognised by their bytes."""
+async def _load_and_perform(ticket: Ticket, decoded: Decoded[_T]) -> _T:
     job, encoder, payloads = decoded
 
     def load() -> list[Memory]:

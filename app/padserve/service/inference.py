@@ -14,6 +14,7 @@ from padserve.core.layer import VALUE_FIELDS, Layer
 from padserve.core.letterbox import LetterboxFields
 from padserve.core.memory import as_bytes
 from padserve.core.outline import USUAL_RANK
+from padserve.core.pipeline import plan_layers
 from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK, Schema
 from padserve.errors import InvalidRequest, NotFound
@@ -24,7 +25,7 @@ from padserve.formats.schemas.requests import STRINGS, Tensor
 from padserve.models.kinds import LayersModel, LetterboxModel, NamedModel
 from padserve.service.jobs import Job, PadJob
 from padserve.service.letterboxing import Boxing, picture_bytes
-from padserve.service.planning import plan_model, plan_within_limits
+from padserve.service.planning import plan_model, within_limits
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
 
@@ -153,7 +154,7 @@ def _plan_pad(service: Service, model: LayersModel | None, call: InferCall) -> t
         pipeline = plan_model(service, model, data, "data")
     else:
         layer = _pad_layer(call.tensors, fields)
-        pipeline = plan_within_limits(service, [layer], data.resolve("data"), listed=False)
+        pipeline = within_limits(service, plan_layers([layer], data.resolve("data")))
     facts = {"paddings": np.array(pipeline.paddings, np.int64).reshape(-1, 2)} if model else {}
     return call, Inference(PadJob(pipeline, backend or "auto"), data.data, pipeline.output, facts)
 

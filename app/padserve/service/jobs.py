@@ -39,9 +39,15 @@ class Job(ABC):
 
 class PadJob(Job):
     def __init__(self, pipeline: Pipeline, backend: BackendName) -> None:
-        moved = sum([plan.output_bytes for plan in pipeline.plans])
-        super().__init__([pipeline.input], [pipeline.output], backend, scratch_bytes(pipeline.plans), moved)
-        self._kernels = Kernels(pipeline.plans)
+        source, steps, plans = self.pipeline = pipeline
+        self.output = output = steps[-1].output
+        self.inputs, self.backend, self._kernels = [source], backend, Kernels(plans)
+        self.memory_bytes = self.moved_bytes = size = output.nbytes
+        self.output_sizes, self.scratch_bytes = [size], 0
+        if len(plans) > 1:
+            super().__init__(
+                [source], [output], backend, scratch_bytes(plans), sum(plan.output_bytes for plan in plans)
+            )
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         self._kernels.on(backend)(sources[0], outputs[0])

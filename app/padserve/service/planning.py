@@ -1,23 +1,102 @@
 """From a validated request to its plans, held to the service's models and limits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from math import prod
+from types import NoneType
+from typing import Any, NamedTuple
 
+from padserve.api.keywords import spelling
+from padserve.backends.names import BackendName
 from padserve.core.batch import Batch, check_alike, shapes_of
-from padserve.core.descriptor import Descriptor
-from padserve.core.layer import LayerFields
-from padserve.core.pipeline import Pipeline, plan_layers
-from padserve.errors import InvalidRequest
+from padserve.core.cache import BoundedCache
+from padserve.core.descriptor import Descriptor, is_plain_shape
+from padserve.core.dtypes import DType
+from padserve.core.pipeline import Pipeline, Planner
+from padserve.core.plan import make
+from padserve.errors import InvalidRequest, PadError
+from padserve.formats.payloads import BytesPayload, Payload
 from padserve.formats.schemas.requests import CollateRequest, PadRequest, Tensor
 from padserve.models.kinds import LayersModel, letterbox_hint
+from padserve.service.jobs import PadJob
 from padserve.service.service import Service
 
+_PLAIN_AMOUNTS = frozenset({NoneType, int, list})
+_LONGEST_SPELLING = 1024
 
-def plan_pad(service: Service, request: PadRequest, field: str | None = "tensor", needs_data: bool = True) -> Pipeline:
-    """`field` is as for `Tensor.resolve`."""
+
+class _Validated(NamedTuple):
+    """A request without its data, shape and amounts."""
+
+    tensor: Tensor
+    backend: BackendName
+    layers: Planner | str
+    """Or a model's name."""
+    element: DType | None
+    """Where no shape can disagree with the tensor's other fields, or with a model."""
+
+
+_validated: BoundedCache[bytes, _Validated] = BoundedCache(256)
+
+
+def read_pad(
+    service: Service, document: Any, parse: Callable[[Any], PadRequest] = PadRequest.parse, field: str | None = "tensor"
+) -> tuple[PadJob, Payload]:
+    """Ragged traffic differs in shape and amounts alone, so the rest of a request is validated once.
+
+    `field` is as for `Tensor.resolve`.
+    """
+    key = None
+    if type(document) is dict and type(given := document.get("tensor")) is dict:
+        shape, data, paddings = given.get("shape"), given.get("data"), document.get("paddings")
+        if (
+            type(paddings) in _PLAIN_AMOUNTS
+            and is_plain_shape(shape)
+            and (type(data) is BytesPayload or isinstance(data, Payload))
+        ):
+            key = spelling({**document, "tensor": {**given, "shape": None, "data": None}, "paddings": paddings is None})
+            if key and (known := _validated.get(key)):
+                try:
+                    return PadJob(_plan_again(service, known, shape, data, paddings, field), known.backend), data
+                except PadError:
+                    pass  # Of several faults, the one that is named must not depend on earlier requests.
+    request = parse(document)
+    tensor, layers = request.tensor, _layers_of(request)
+    job = PadJob(_plan(service, layers, tensor, None, field), request.backend)
+    if key and len(key) <= _LONGEST_SPELLING:
+        is_free = request.model is None and not (tensor.quantization and tensor.quantization.per_channel)
+        bare = tensor.model_copy(update={"data": None})
+        _validated.remember(key, _Validated(bare, request.backend, layers, job.output.element if is_free else None))
+    return job, tensor.data
+
+
+def plan_without_data(service: Service, request: PadRequest) -> Pipeline:
+    return _plan(service, _layers_of(request), request.tensor, None, "tensor", needs_data=False)
+
+
+def _layers_of(request: PadRequest) -> Planner | str:
     if request.model is not None:
-        return plan_model(service, service.model(request.model, LayersModel), request.tensor, field, needs_data)
-    tensor = request.tensor.resolve(field, needs_data=needs_data)
-    return plan_within_limits(service, request.layers or [request], tensor, listed=request.layers is not None)
+        return request.model
+    return Planner(request.layers or [request.model_copy(update={"tensor": None})], listed=request.layers is not None)
+
+
+def _plan_again(
+    service: Service, known: _Validated, shape: Any, data: Payload, paddings: Any, field: str | None
+) -> Pipeline:
+    tensor, _, layers, element = known
+    if element and type(data) is BytesPayload and 0 < prod(shape) * element.numpy.itemsize == len(data.view):
+        assert not isinstance(layers, str)
+        return within_limits(
+            service, layers.plan(make(Descriptor, (element.name, tuple(shape), tensor.quantization)), paddings)
+        )
+    return _plan(service, layers, tensor.model_copy(update={"shape": shape, "data": data}), paddings, field)
+
+
+def _plan(
+    service: Service, layers: Planner | str, tensor: Tensor, paddings: Any, field: str | None, needs_data: bool = True
+) -> Pipeline:
+    if isinstance(layers, str):
+        return plan_model(service, service.model(layers, LayersModel), tensor, field, needs_data)
+    return within_limits(service, layers.plan(tensor.resolve(field, needs_data=needs_data), paddings))
 
 
 def plan_model(
@@ -25,15 +104,16 @@ def plan_model(
 ) -> Pipeline:
     resolved = tensor.resolve(field, model.input, needs_data)
     try:
-        return plan_within_limits(service, model.layers, resolved, listed=len(model.layers) > 1)
+        return within_limits(service, model.planner.plan(resolved))
     except InvalidRequest as error:
         raise letterbox_hint(service.models, model, error) from None
 
 
-def plan_within_limits(service: Service, layers: Sequence[LayerFields], tensor: Descriptor, listed: bool) -> Pipeline:
-    pipeline = plan_layers(layers, tensor, listed)
-    for index, step in enumerate(pipeline.steps):
-        service.check_output(step.output, f"the output of layer {index}" if len(layers) > 1 else "the output")
+def within_limits(service: Service, pipeline: Pipeline) -> Pipeline:
+    *between, last = pipeline.steps
+    for index, step in enumerate(between):
+        service.check_output(step.output, f"the output of layer {index}")
+    service.check_output(last.output, f"the output of layer {len(between)}" if between else "the output")
     return pipeline
 
 

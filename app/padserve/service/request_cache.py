@@ -7,8 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from padserve.core.cache import BoundedCache
-from padserve.formats.payloads import BytesPayload
-from padserve.service.jobs import Decoded, Encoder, Job
+from padserve.service.jobs import Encoder, Job
 
 Context = tuple[Hashable, ...]
 """All that a request's meaning depends on, apart from its body: the route, the query, some headers."""
@@ -31,20 +30,17 @@ class RequestCache:
         known = self._known.get((context, len(body), body[:start].tobytes(), body[end:].tobytes()))
         return known and (*known, body[start:end])
 
-    def offer(self, context: Context, body: memoryview, decoded: Decoded[Any], skipped: int) -> None:
+    def offer(self, context: Context, body: memoryview, start: int, size: int, job: Job, encoder: Encoder[Any]) -> None:
         """Keeps a request from the second time on, so that those which never repeat do not push out those that do.
 
-        `skipped` is how many of the request's bytes come before `body`.
+        `start` and `size` are of the tensor's data.
         """
-        payload = decoded.payloads[0]
-        if len(decoded.payloads) > 1 or not isinstance(payload, BytesPayload):
+        length = len(body)
+        if length - size > _LONGEST_KEY:
             return
-        if len(body) - len(payload.view) + sum([len(part) for part in context if type(part) is bytes]) > _LONGEST_KEY:
-            return
-        start, end = payload.offset - skipped, payload.offset - skipped + len(payload.view)
-        key = (context, len(body), body[:start].tobytes(), body[end:].tobytes())
-        if hash(key) in self._seen_once:
-            self._data_spans.remember(key[:2], (start, end))
-            self._known.remember(key, (decoded.job, decoded.encoder))
-        else:
-            self._seen_once.remember(hash(key), None)
+        key = (context, length, body[:start].tobytes(), body[start + size :].tobytes())
+        if (digest := hash(key)) not in self._seen_once:
+            self._seen_once.remember(digest, None)
+        elif sum([len(part) for part in context if type(part) is bytes]) <= _LONGEST_KEY:
+            self._data_spans.remember(key[:2], (start, start + size))
+            self._known.remember(key, (job, encoder))

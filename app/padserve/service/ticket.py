@@ -59,7 +59,7 @@ class Ticket:
     )
 
     def __init__(self, service: Service, request_id: bytes | None = None) -> None:
-        if service.loop is not asyncio.get_running_loop():
+        if not (service.loop and service.loop.is_running()):
             service.start()
         self.service, self.claim = service, Claim(service.budget)
         if request_id is None or not _PLAIN_ID.fullmatch(request_id):

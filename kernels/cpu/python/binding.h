@@ -46,6 +46,7 @@ void run_program(const Kernel *kernel, const pad_program *program, const uint8_t
 PyObject *run_batch(PyObject *module, PyObject *args);
 PyObject *any_overlaps(PyObject *module, PyObject *args);
 PyObject *item_shapes(PyObject *module, PyObject *args);
+PyObject *read_lists(PyObject *module, PyObject *args);
 PyObject *host_view(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *host_views(PyObject *module, PyObject *args);
 PyObject *device_layouts(PyObject *module, PyObject *args);

@@ -11,11 +11,14 @@ static int read_axes(pad_plan *plan, PyObject *axes, PyObject *gaps) {
     if (PyTuple_GET_SIZE(gaps) && PyTuple_GET_SIZE(gaps) != PyTuple_GET_SIZE(axes)) return refuse("the gaps are wrong");
     if (PyTuple_GET_SIZE(axes) > PAD_MAX_RANK) return refuse("the plan has too many axes");
     for (; plan->rank < PyTuple_GET_SIZE(axes); plan->rank++) {
-        long long f[5];
-        if (!PyArg_Parse(PyTuple_GET_ITEM(axes, plan->rank), "(LLLLL)", f, f + 1, f + 2, f + 3, f + 4)) return -1;
-        const long long gap = PyTuple_GET_SIZE(gaps) ? PyLong_AsLongLong(PyTuple_GET_ITEM(gaps, plan->rank)) : 0;
-        if (gap == -1 && PyErr_Occurred()) return -1;
-        plan->axes[plan->rank] = (pad_axis){f[0], f[1], f[2], f[3], f[4], 0, gap};
+        PyObject *axis = PyTuple_GET_ITEM(axes, plan->rank);
+        if (!PyTuple_Check(axis) || PyTuple_GET_SIZE(axis) != 5) return refuse("an axis has five fields");
+        long long f[6] = {0};
+        for (int field = 0; field < (PyTuple_GET_SIZE(gaps) ? 6 : 5); field++) {
+            f[field] = PyLong_AsLongLong(field < 5 ? PyTuple_GET_ITEM(axis, field) : PyTuple_GET_ITEM(gaps, plan->rank));
+            if (f[field] == -1 && PyErr_Occurred()) return -1;
+        }
+        plan->axes[plan->rank] = (pad_axis){f[0], f[1], f[2], f[3], f[4], 0, f[5]};
     }
     return 0;
 }

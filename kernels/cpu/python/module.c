@@ -96,6 +96,7 @@ static PyMethodDef functions[] = {
     {"host_view", (PyCFunction)(void (*)(void))host_view, METH_FASTCALL, NULL},
     {"host_views", host_views, METH_VARARGS, NULL},
     {"device_layouts", device_layouts, METH_VARARGS, NULL},
+    {"read_lists", read_lists, METH_VARARGS, NULL},
     {"run_batch", run_batch, METH_VARARGS, NULL},
     {0},
 };

@@ -50,4 +50,6 @@ class Codec(ABC):
 
 
 def tensor_document(tensor: Descriptor) -> dict[str, Any]:
+    if tensor.quantization is None:
+        return {"dtype": tensor.dtype, "shape": tensor.shape, "data": PLACEHOLDER}
     return {**tensor.to_json(), "data": PLACEHOLDER}

@@ -1,8 +1,9 @@
 """msgpack. The library decodes the values; this walks the outer maps, so that `data` is never copied."""
 
 import math
+import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -17,6 +18,7 @@ from padserve.formats.payloads import (
     MAX_STRINGS,
     MAX_TENSORS,
     PIECE_ELEMENTS,
+    PLACEHOLDER,
     BytesPayload,
     Content,
     ListPayload,
@@ -43,6 +45,11 @@ _NOT_MSGPACK_NUMPY = (
     "an array packed by msgpack-numpy is not read; "
     'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
 )
+_BINARY_DATA = re.compile(rb"\xa4data(\xc4.|\xc5..|\xc6....)", re.DOTALL)
+_USUAL_ENVELOPE_BYTES = 256
+_PACKED_PLACEHOLDER = msgpack.packb(PLACEHOLDER)
+_pack_short: Callable[[Any], bytes] = msgpack.Packer(buf_size=512).pack
+"""Threads may share it, since it holds the GIL throughout."""
 _HEADER = struct.Struct(">BI")
 
 
@@ -234,10 +241,32 @@ class _Walk:
         self.jump(end)
 
 
+def _decode_usual(body: memoryview) -> Any:
+    """The library alone reads a short document with one tensor in bytes, once those are cut out. Else None."""
+    if not (found := _BINARY_DATA.search(body, 0, _USUAL_ENVELOPE_BYTES)):
+        return None
+    start = found.end()
+    end = start + int.from_bytes(found[1][1:], "big")
+    if not 0 <= len(body) - end <= _USUAL_ENVELOPE_BYTES:
+        return None
+    envelope = b"".join([body[: found.start(1)], _PACKED_PLACEHOLDER, body[end:]])
+    try:
+        # Any other bin, and an array from msgpack-numpy, is left to the walk.
+        document = msgpack.unpackb(envelope, max_array_len=32, max_map_len=_MAX_KEYS, max_bin_len=0)
+        if document["tensor"]["data"] != PLACEHOLDER or "nd" in document["tensor"]:
+            return None
+    except (ValueError, LookupError, TypeError, OverflowError, msgpack.UnpackException):
+        return None
+    document["tensor"]["data"] = BytesPayload(body[start:end], start)
+    return document
+
+
 class MsgpackCodec(Codec):
     media_type = b"application/vnd.msgpack"
 
     def decode(self, body: memoryview) -> Any:
+        if document := _decode_usual(body):
+            return document
         walk = _Walk(body)
         try:
             document = walk.value(None, 0)
@@ -255,6 +284,10 @@ class MsgpackCodec(Codec):
 
     def encode(self, document: Any) -> bytes:
         return msgpack.Packer(buf_size=512).pack(document)  # type: ignore[no-any-return]
+
+    def head(self, document: Any, nbytes: int) -> bytes:
+        """All that comes before the bytes of a document's one tensor, whose `data` is the last value in it."""
+        return _pack_short(document)[: -len(_PACKED_PLACEHOLDER)] + _HEADER.pack(0xC6, nbytes)
 
     def encode_content(self, content: Content) -> list[Part]:
         if not content.as_list:

@@ -8,6 +8,7 @@ import numpy as np
 from padserve.core.descriptor import Descriptor
 from padserve.formats.codecs.base import tensor_document
 from padserve.formats.codecs.media import NPY, PNG
+from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.npy import npy_header
 from padserve.formats.payloads import Content, Part, check_list_length
 from padserve.formats.pictures import encode_picture
@@ -38,13 +39,14 @@ class DocumentEncoder:
         if head := self._heads.get(device):
             return Reply([head, outputs[0]], headers)
         document = {"backend": backend, "device": device, **self._fields}
-        document |= {key: tensor_document(tensor) for key, tensor in self._tensors.items()}
+        for key, tensor in self._tensors.items():
+            document[key] = tensor_document(tensor)
+        if self._codec is MSGPACK and not self._as_list and len(outputs) == 1:
+            self._heads[device] = head = MSGPACK.head(document, len(outputs[0]))
+            return Reply([head, outputs[0]], headers)
         pairs = zip(outputs, self._tensors.values(), strict=True)
         contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
-        parts = self._codec.assemble(self._codec.frame(document), contents)
-        if parts[-1] is outputs[0]:
-            self._heads[device] = b"".join(parts[:-1])
-        return Reply(parts, headers)
+        return Reply(self._codec.assemble(self._codec.frame(document), contents), headers)
 
 
 class RawEncoder:

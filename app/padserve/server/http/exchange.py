@@ -14,7 +14,7 @@ from padserve.formats.payloads import Part
 from padserve.formats.pictures import recognise
 from padserve.server.http.channel import Headers
 from padserve.service.service import Service
-from padserve.service.ticket import Ticket
+from padserve.service.ticket import LIGHT_BYTES, Ticket
 
 _T = TypeVar("_T")
 
@@ -64,4 +64,6 @@ class Exchange(Ticket):
     async def parse(self, validate: Callable[[Any], _T]) -> _T:
         """Decode a msgpack or JSON body, and hand its document to `validate`."""
         codec = self.codecs[0]
+        if len(self.body) <= LIGHT_BYTES and 2 * len(self.body) <= self.claim.size:  # It has no reason to wait.
+            return validate(codec.decode(self.body))
         return await self.decode(lambda: validate(codec.decode(self.body)), codec.decoding_bytes(len(self.body)))

@@ -6,29 +6,24 @@ from padserve.errors import InvalidRequest
 from padserve.formats.codecs.media import BYTES, NPY, media_type
 from padserve.formats.npy import NpyPayload
 from padserve.formats.payloads import BytesPayload
-from padserve.formats.query import QUERY_FIELDS, query_key, query_pairs, read_query, to_request
+from padserve.formats.query import QUERY_FIELDS, parse_flat, query_key, query_pairs, read_query, to_document
 from padserve.server.http.encoders import RawEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY, headers_of, query_of
 from padserve.service.execution import answer
-from padserve.service.jobs import Decoded, PadJob
-from padserve.service.planning import plan_pad
+from padserve.service.jobs import Decoded
+from padserve.service.planning import read_pad
 
 
 def _read(exchange: Exchange, query: bytes, content_type: bytes) -> Decoded[Reply]:
     is_npy = media_type(content_type) == NPY
     payload = NpyPayload(exchange.body) if is_npy else BytesPayload(exchange.body)
     try:
-        request = to_request(read_query(query_pairs(query)), payload)
-        pipeline = plan_pad(exchange.service, request, field=None)
+        job, _ = read_pad(exchange.service, to_document(read_query(query_pairs(query)), payload), parse_flat, None)
     except InvalidRequest as error:
         raise error.at(query_key(error.field)) from None
-    return Decoded(
-        PadJob(pipeline, request.backend),
-        RawEncoder(pipeline.output, pipeline.paddings, NPY if is_npy else BYTES),
-        [payload],
-    )
+    return Decoded(job, RawEncoder(job.output, job.pipeline.paddings, NPY if is_npy else BYTES), [payload])
 
 
 def pad_raw(exchange: Exchange) -> Awaitable[Reply]:

@@ -10,8 +10,8 @@ from padserve.server.http.encoders import DocumentEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
-from padserve.service.jobs import CollateJob, Decoded, PadJob
-from padserve.service.planning import plan_collate, plan_pad
+from padserve.service.jobs import CollateJob, Decoded
+from padserve.service.planning import plan_collate, plan_without_data, read_pad
 
 
 def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:
@@ -20,10 +20,9 @@ def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Deco
 
 
 def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
-    request = PadRequest.parse(document)
-    pipeline, payload = plan_pad(exchange.service, request), request.tensor.data
-    encoder = DocumentEncoder(exchange, {"paddings": pipeline.paddings}, {"tensor": pipeline.output}, payload.is_list)
-    return Decoded(PadJob(pipeline, request.backend), encoder, [payload])
+    job, payload = read_pad(exchange.service, document)
+    encoder = DocumentEncoder(exchange, {"paddings": job.pipeline.paddings}, {"tensor": job.output}, payload.is_list)
+    return Decoded(job, encoder, [payload])
 
 
 def _read_collate(exchange: Exchange, document: Any) -> Decoded[Reply]:
@@ -50,7 +49,7 @@ async def plan(exchange: Exchange) -> Reply:
     def reply(document: Any) -> Reply:
         if isinstance(document, dict) and document.get("model"):
             document.setdefault("tensor", {})  # A model may fix all of the tensor's fields.
-        return exchange.reply(plan_pad(exchange.service, PadRequest.parse(document), needs_data=False).to_json())
+        return exchange.reply(plan_without_data(exchange.service, PadRequest.parse(document)).to_json())
 
     return await exchange.parse(reply)
 
