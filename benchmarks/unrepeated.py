@@ -51,6 +51,11 @@ def pads() -> Iterator[dict[str, Any]]:
         yield compare(
             f"{name}, reflect", partial(np.pad, x, mode="reflect"), partial(padserve.pad, x, mode="reflect"), amounts
         )
+    x, amounts = np.ones((4, 4), "float32"), rng.integers(0, 16, (DISTINCT, 4)).tolist()
+    as_torch = partial(padserve.pad, x, dialect="torch")
+    yield compare(
+        "float32 [4, 4], new amounts in torch's order", lambda a: np.pad(x, (a[2:], a[:2])), as_torch, amounts
+    )
     ragged = [np.ones(shape, "uint8") for shape in rng.integers(1, 100, (DISTINCT, 2))]
     yield compare("new shapes", lambda x: np.pad(x, 2), lambda x: padserve.pad(x, 2), ragged)
     yield compare(

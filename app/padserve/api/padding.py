@@ -22,7 +22,7 @@ from padserve.api.types import (
     Value,
     Values,
 )
-from padserve.core.cache import BoundedCache
+from padserve.core.cache import BoundedCache, Sightings
 from padserve.core.descriptor import TensorSpec, describe
 from padserve.core.dtypes import Array
 from padserve.core.layer import Layer
@@ -56,6 +56,7 @@ _LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_v
 PAD_KEYWORDS = (*_LAYER, "layers", "quantization", "dtype", "backend", "threads")
 _requests = KeywordCache(PAD_KEYWORDS, parse_pad)
 _configured: BoundedCache[tuple[bytes | None, tuple[int, ...], Any], ConfiguredGraph] = BoundedCache(256)
+_sightings = Sightings()
 _PLAIN_AMOUNTS = frozenset({int, list, tuple, np.ndarray})
 
 
@@ -145,7 +146,7 @@ def configured(
     _, planner, options, quantization = _requests(keywords if paddings is None else (0, *keywords[1:]), unknown)
     source = describe(element if named is None else named, shape, quantization)
     run = ConfiguredGraph(planner.plan(source, paddings), options, False)
-    return _configured.remember(key, run) if key[0] else run
+    return _configured.remember(key, run) if key[0] and _sightings.is_repeat(key) else run
 
 
 def plan(

@@ -1,9 +1,11 @@
 """The one kind of cache for validated requests and plans."""
 
+from collections.abc import Hashable
 from typing import TypeVar
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+_MOST_SIGHTINGS = 2048
 
 
 class BoundedCache(dict[_Key, _Value]):
@@ -17,3 +19,16 @@ class BoundedCache(dict[_Key, _Value]):
             self.clear()
         self[key] = value
         return value
+
+
+class Sightings(set[int]):
+    """For a cache that keeps a key from its second time on, so that those which never repeat cost it nothing."""
+
+    def is_repeat(self, key: Hashable) -> bool:
+        """It may also say so of a key with another's hash, or not say so after thousands of others."""
+        if (digest := hash(key)) in self:
+            return True
+        if len(self) >= _MOST_SIGHTINGS:
+            self.clear()
+        self.add(digest)
+        return False

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from padserve.core.plan import OPEN, Axis, Mode
 from padserve.core.schema import MAX_RANK, is_list, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
@@ -18,6 +20,8 @@ def read_paddings(value: Any) -> Paddings:
     """A number, a flat list or a list of rows. Which of them a dialect takes is settled later."""
     if type(value) is int or not is_list(value):
         return read_integer(value)
+    if type(value) is np.ndarray and value.size <= 3 * MAX_RANK:
+        value = value.tolist()
     if len(value) and type(value[0]) is not int and is_list(value[0]):
         return read_list(value, _read_row)
     return read_list(value, read_integer, 3 * MAX_RANK)

@@ -42,6 +42,7 @@ class BoundLayer:
         self._demands = layer.fit and layer.fit.demands(len(self._axes), layer.axes is not None)
         self._dialect = DIALECTS["numpy" if layer.fit else layer.dialect]
         self._takes_plain_pairs = self._dialect.is_pair_for_each_axis and layer.axes is None and not layer.fit
+        self._broadcasts = layer.dialect == "numpy"
         self._has_channels = layer.channel_values is not None or bool(
             like.quantization and like.quantization.per_channel
         )
@@ -56,7 +57,14 @@ class BoundLayer:
         if paddings is None:
             paddings = self._layer.paddings
         gaps: tuple[int, ...] = ()
-        planned = self._plan_plain(tensor.shape, paddings) if self._takes_plain_pairs else None
+        planned = None
+        if self._takes_plain_pairs:
+            rows = paddings
+            if self._broadcasts and type(paddings) is int:
+                rows = [(paddings, paddings)] * len(tensor.shape)
+            elif self._broadcasts and type(paddings) in _SEQUENCES and paddings and type(paddings[0]) is int:
+                rows = [paddings] * len(tensor.shape)
+            planned = self._plan_plain(tensor.shape, rows) if tensor.shape else None
         if planned is None:
             planned, gaps = self._plan_any(tensor.shape, paddings)
         axes, pairs, sizes = planned

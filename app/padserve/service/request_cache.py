@@ -6,7 +6,7 @@ A repeat skips decoding and validation, and yet cannot differ from what was vali
 from collections.abc import Hashable
 from typing import Any
 
-from padserve.core.cache import BoundedCache
+from padserve.core.cache import BoundedCache, Sightings
 from padserve.service.jobs import Encoder, Job
 
 Context = tuple[Hashable, ...]
@@ -19,7 +19,7 @@ class RequestCache:
         self._known: BoundedCache[Hashable, tuple[Job, Encoder[Any]]] = BoundedCache(512)
         self._data_spans: BoundedCache[Hashable, tuple[int, int]] = BoundedCache(512)
         """Where the tensor lay in the last body of this context and length."""
-        self._seen_once: BoundedCache[int, None] = BoundedCache(4096)
+        self._sightings = Sightings()
 
     def recall(self, context: Context, body: memoryview) -> tuple[Job, Encoder[Any], memoryview] | None:
         """The last is the tensor's data."""
@@ -39,8 +39,9 @@ class RequestCache:
         if length - size > _LONGEST_KEY:
             return
         key = (context, length, body[:start].tobytes(), body[start + size :].tobytes())
-        if (digest := hash(key)) not in self._seen_once:
-            self._seen_once.remember(digest, None)
-        elif sum([len(part) for part in context if type(part) is bytes]) <= _LONGEST_KEY:
+        if (
+            self._sightings.is_repeat(key)
+            and sum([len(part) for part in context if type(part) is bytes]) <= _LONGEST_KEY
+        ):
             self._data_spans.remember(key[:2], (start, start + size))
             self._known.remember(key, (job, encoder))
