@@ -34,6 +34,7 @@ _FLAGS = [
 @click.command(
     params=[
         *(click.Option([f"--{name}"], metavar=metavar, help=text) for name, metavar, text in _FLAGS),
+        click.Option(["--cors-origin"], multiple=True, metavar="ORIGIN", help="Let its pages call. May be repeated."),
         click.Option(["--access-log"], is_flag=True, help="Log every request, not only those that fail."),
         click.Option(["--compress-replies"], is_flag=True, help="On /v2, for a client that accepts just one encoding."),
     ]

@@ -1,10 +1,20 @@
 """What an operator sets. Each field is also the variable PADSERVE_<FIELD>."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ByteSize, Field, FilePath, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from padserve.backends.processors import cpus_on_offer
 from padserve.core.schema import choice, to_refusal
@@ -12,6 +22,23 @@ from padserve.core.schema import choice, to_refusal
 _Bytes = Annotated[ByteSize, Field(gt=0), AfterValidator(int)]
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Level = Literal["debug", "info", "warning", "error"]
+_ORIGIN = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?/?")
+_USUAL_PORTS = {"http": "80", "https": "443"}
+
+
+def _read_origins(given: Any) -> list[str]:
+    """A list, or text with commas or spaces between them."""
+    return list(map(_read_origin, re.findall(r"[^\s,]+", given if isinstance(given, str) else ",".join(given))))
+
+
+def _read_origin(text: str) -> str:
+    """As a browser spells it in `Origin`."""
+    if text in ("*", "null"):
+        return text
+    if not (found := _ORIGIN.fullmatch(text.lower())):
+        raise ValueError(f"must be * or a scheme and a host with no path, such as https://app.example, not {text!r}")
+    port = "" if found["port"] in (None, _USUAL_PORTS.get(found["scheme"])) else f":{found['port']}"
+    return f"{found['scheme']}://{found['host'].encode('idna').decode()}{port}"
 
 
 class Settings(BaseSettings):
@@ -30,6 +57,7 @@ class Settings(BaseSettings):
     stall_timeout: _Seconds = 30
     device_timeout: _Seconds = 10
     api_key: SecretStr | None = None
+    cors_origin: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_origins)] = ()
     models: Path | None = None
     opencl_device: str | None = None
     tls_cert: FilePath | None = None
@@ -55,6 +83,7 @@ class Settings(BaseSettings):
     def as_variables(self) -> dict[str, str]:
         """The environment from which another process reads the same settings."""
         values = {**dict(self), "api_key": self.api_key and self.api_key.get_secret_value()}
+        values["cors_origin"] = ",".join(self.cors_origin)
         return {f"PADSERVE_{name.upper()}": str(value) for name, value in values.items() if value is not None}
 
 

@@ -12,6 +12,7 @@ from padserve import __version__
 from padserve.errors import NotFound
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
 from padserve.server.grpc.listening import grpc_door
+from padserve.server.http.cors import is_preflight, preflight
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
@@ -21,6 +22,8 @@ from padserve.service.inference import VERSION
 from padserve.service.metrics import UNMATCHED
 from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
+
+_PREFLIGHT = Endpoint("OPTIONS", UNMATCHED, preflight, is_open=True)
 
 
 class _Route:
@@ -57,6 +60,8 @@ class PadServe(FastAPI):
         if known and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
             endpoint, scope["path_params"] = known
             await dispatch(self.service, endpoint, scope, receive, send)
+        elif self.service.settings.cors_origin and is_preflight(scope):
+            await dispatch(self.service, _PREFLIGHT, scope, receive, send)
         else:
             await super().__call__(_without_final_slash(scope), receive, send)
 

@@ -6,6 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from padserve.errors import Timeout
 from padserve.server.http.channel import SCOPE_KEY, Channel, ClientGoneError, Headers
+from padserve.server.http.cors import cors_headers
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.upload import has_unread_body, read_body
@@ -71,6 +72,8 @@ def _headers(exchange: Exchange, reply: Reply, size: int, closes: bool) -> Heade
         decode, queue, kernel = exchange.stage_seconds
         timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * queue, 1e3 * kernel)
         headers.append((b"server-timing", timing))
+    if exchange.service.settings.cors_origin:
+        headers += cors_headers(exchange)
     if closes:
         headers.append((b"connection", b"close"))
     return headers
