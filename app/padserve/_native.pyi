@@ -20,13 +20,13 @@ def read_lists(lists: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, 
 def any_overlaps(items: tuple[Array, ...], out: Array, /) -> bool:
     """Whether `out` may share memory with any of the items."""
 
-def host_view(capsule: Any, dtype: np.dtype[Any], /) -> Array:
-    """The memory of a DLPack capsule, as an array of any dtype of its width."""
+def plain_spelling(values: Any, /) -> bytes | None:
+    """Bytes that tell the values from all others, or None unless they are few and of Python's own plain types."""
 
-def host_views(capsules: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
-    """Likewise, or None unless they are all in host memory, and of one dtype and rank."""
+def host_views(tensors: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
+    """Their memory as arrays of the dtype, or None unless all are dense, on the host, and of one dtype and rank."""
 
-def device_layouts(capsules: tuple[Any, ...], /) -> Array | None:
+def device_layouts(tensors: tuple[Any, ...], /) -> Array | None:
     """Each one's address and then its shape, or None unless all are C-contiguous, of one device, dtype and rank."""
 
 def run_batch(
@@ -70,4 +70,6 @@ class Runner:
     """Calls its kernel directly on arrays that are just as configured, and leaves all else to the subclass's `run`."""
 
     def _attach(self, kernel: Kernel, dtype: np.dtype[Any], /) -> None: ...
+    def pad_tensor(self, tensor: Any, /) -> Any:
+        """A new tensor of the same library, or None unless this one is on the host, C-contiguous and as configured."""
     def __call__(self, tensor: Any, out: Any = None) -> Any: ...

@@ -73,9 +73,10 @@ def test_lists_and_arrays_become_cpu_tensors():
     assert pt.unpad([0, 1, 0], [[1, 1]]).tolist() == [1]
 
 
-def test_both_tensors_stay_resizable():
+def test_the_input_stays_resizable():
     x = torch.ones(3)
-    assert [len(tensor.resize_(99)) for tensor in (pt.pad(x, 1), x)] == [99, 99]
+    pt.pad(x, 1), pt.collate([x])
+    assert len(x.resize_(99)) == 99
 
 
 def test_out(device):

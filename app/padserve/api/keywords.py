@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 
+from padserve import _native
 from padserve.backends.names import LocalBackendName
 from padserve.core.cache import BoundedCache
 from padserve.core.schema import Schema, choice
@@ -32,7 +33,7 @@ def take_options(fields: dict[str, Any]) -> BackendOptions:
 def spelling(values: Any) -> bytes | None:
     """A key for lists and arrays too, which tells 1 from True and 0.0 from -0.0. The pickle is never loaded."""
     try:
-        return pickle.dumps(values)
+        return _native.plain_spelling(values) or pickle.dumps(values)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
         return None
 

@@ -1,9 +1,9 @@
 """padserve's own calls for PyTorch: tensors go in, and tensors come out on the same device, CPU or CUDA."""
 
-from importlib.util import find_spec
+import torch
 
-if not find_spec("torch"):
-    raise ModuleNotFoundError("padserve.torch needs PyTorch; install the extra padserve[torch]", name="torch")
+if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"padserve.torch needs PyTorch 2.11 or later, not {torch.__version__}")
 
 from padserve.torch.batching import collate, pack
 from padserve.torch.letterboxing import letterbox

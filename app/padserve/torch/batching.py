@@ -116,7 +116,7 @@ def collate(
         results = [found.fill(batch.tensor, options, out)]
     if batch.mask is not None:
         ones = first.new_ones(batch.mask.plan.axes[0, 0].tolist(), dtype=TORCH_DTYPES[batch.mask.output.dtype])
-        results.append(gather([ones]).fill(batch.mask, options))
+        results.append(gather((ones,)).fill(batch.mask, options))
     if return_paddings:
         results.append(batch.paddings)
     return tuple(results) if len(results) > 1 else results[0]

@@ -1,12 +1,13 @@
 """`padserve.torch.pad` and `padserve.torch.unpad`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Never, Unpack, overload
 
 from numpy.typing import ArrayLike
-from torch import _C, Tensor
-from torch.compiler import is_compiling
+from torch import _C, Tensor, is_grad_enabled
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from padserve.api import unpadding
 from padserve.api.padding import PAD_KEYWORDS, configured
@@ -25,12 +26,13 @@ from padserve.api.types import (
 )
 from padserve.core.dtypes import Array
 from padserve.core.plan import Plan
-from padserve.torch.gradients import adjoint_of, differentiable, tracks_gradients
+from padserve.torch.gradients import adjoint_of, differentiable
 from padserve.torch.operators import pad_in_graph
 from padserve.torch.running import run_pad
 from padserve.torch.tensors import deliver, element_of, to_tensor, untraced
 
 _Pairs = Sequence[Sequence[int]]
+_dispatch_modes, _is_tracing, _is_batched = _C._len_torch_dispatch_stack, _C._is_tracing, _C._functorch.is_batchedtensor
 
 
 @overload
@@ -80,28 +82,34 @@ def pad(
     keywords = (*layer, layers, quantization, dtype, backend, threads)
     if type(tensor) is not Tensor or dtype is not None:
         tensor = to_tensor(tensor, dtype)
-    if _is_recorded(tensor):
-        result, amounts = pad_in_graph(
-            tensor, dict(zip(PAD_KEYWORDS, keywords, strict=True), **unknown), return_paddings
-        )
-        return (deliver(result, out), amounts) if return_paddings else deliver(result, out)
+    # Whatever records a graph must see an operator, and not only an empty tensor that a kernel then fills.
+    if is_dynamo_compiling() or _dispatch_modes() or _is_tracing():
+        return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
     run = configured(keywords, unknown, tensor.shape, element_of(tensor).numpy, dtype)
-    if tracks_gradients((tensor,)):
+    if (tensor.requires_grad and is_grad_enabled() and not tensor.is_meta) or forward_ad._current_level >= 0:
         result = deliver(differentiable(partial(run_pad, run), partial(_adjoint, run.plans), [tensor]), out)
-    else:
+    elif (
+        out is not None
+        or not tensor.is_cpu
+        or tensor.is_neg()
+        or tensor.is_conj()
+        or (result := run.pad_tensor(tensor)) is None
+    ):
+        if tensor.is_meta or _is_batched(tensor):
+            return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
         result = run_pad(run, tensor, out)
     return (result, run.paddings) if return_paddings else result
 
 
+def _pad_as_operator(
+    tensor: Tensor, keywords: tuple[Any, ...], unknown: Mapping[str, Any], out: Any, return_paddings: bool
+) -> Tensor | tuple[Tensor, Pairs]:
+    result, paddings = pad_in_graph(tensor, dict(zip(PAD_KEYWORDS, keywords, strict=True), **unknown), return_paddings)
+    return (deliver(result, out), paddings) if return_paddings else deliver(result, out)
+
+
 def _adjoint(plans: Sequence[Plan], gradient: Tensor) -> list[Tensor]:
     return [adjoint_of(plans, gradient)]
-
-
-def _is_recorded(tensor: Tensor) -> bool:
-    """Whether torch must see the call as an operator, and not only the empty tensor that a kernel then fills."""
-    if is_compiling() or _C._len_torch_dispatch_stack() or _C._is_tracing() or tensor.is_meta:
-        return True
-    return _C._functorch.is_batchedtensor(tensor)
 
 
 @overload

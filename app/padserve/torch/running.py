@@ -1,11 +1,10 @@
 """Runs plans on tensors, on whichever device those are. Nothing here knows of gradients."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from padserve import _native
 from padserve.api.arrays import check_backend
@@ -15,8 +14,9 @@ from padserve.api.graph import ConfiguredGraph
 from padserve.api.keywords import BackendOptions
 from padserve.core.batch import Shapes, Stack, check_alike, shapes_of
 from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest
-from padserve.torch.tensors import current_stream, deliver, element_of, readable, target_for, view_of
+from padserve.torch.tensors import current_stream, deliver, element_of, no_memory, readable, target_for, view_of
 
 
 def run_pad(run: ConfiguredGraph, tensor: Tensor, out: Any = None) -> Tensor:
@@ -27,15 +27,16 @@ def run_pad(run: ConfiguredGraph, tensor: Tensor, out: Any = None) -> Tensor:
     else:
         source = source.contiguous()
         start = source.data_ptr()
+        if not start and source.numel():
+            raise no_memory(source)
         target = target_for(source, run.output, out, start, start + source.nbytes)
         run.on_cuda(current_stream(source), start, target.data_ptr())
     return deliver(target, out)
 
 
 class _HostItems:
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        arrays = _native.host_views(tuple(map(to_dlpack, tensors)), element_of(tensors[0]).numpy)
-        self._first, self._arrays = tensors[0], arrays or _refuse(tensors)
+    def __init__(self, first: Tensor, arrays: tuple[Array, ...]) -> None:
+        self._first, self._arrays = first, arrays
         found = _native.item_shapes(self._arrays)
         self.shapes = Shapes(*found) if found else shapes_of([array.shape for array in self._arrays])
 
@@ -46,13 +47,7 @@ class _HostItems:
 
 
 class _CudaItems:
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        layouts = _native.device_layouts(tuple(map(to_dlpack, tensors)))
-        if layouts is None:
-            tensors = [tensor.contiguous() for tensor in tensors]
-            layouts = _native.device_layouts(tuple(map(to_dlpack, tensors)))
-        if layouts is None:
-            _refuse(tensors)
+    def __init__(self, tensors: Sequence[Tensor], layouts: Array) -> None:
         self._tensors, self._addresses, self.shapes = tensors, layouts[:, 0], shapes_of(layouts[:, 1:])
 
     def fill(self, stack: Stack, options: BackendOptions, out: Any = None) -> Tensor:
@@ -66,22 +61,23 @@ class _CudaItems:
         return deliver(target, out)
 
 
-def gather(tensors: Sequence[Tensor]) -> _HostItems | _CudaItems:
+def gather(tensors: tuple[Tensor, ...]) -> _HostItems | _CudaItems:
     """Tensors that are alike but for their shapes. `fill` pads one into each slot, or the only one into them all."""
-    first = tensors[0]
-    if not first.is_complex() and not any(map(Tensor.is_neg, tensors)):
-        try:
-            return _HostItems(tensors) if first.is_cpu else _CudaItems([readable(first, "tensors.0"), *tensors[1:]])
-        except (RuntimeError, BufferError):
-            pass  # DLPack has refused one, and `readable` says which and why.
-    tensors = [readable(tensor, f"tensors.{index}") for index, tensor in enumerate(tensors)]
-    return _HostItems(tensors) if first.is_cpu else _CudaItems(tensors)
-
-
-def _refuse(tensors: Sequence[Tensor]) -> NoReturn:
+    if not tensors[0].is_complex() and not any(map(Tensor.is_neg, tensors)) and (found := _as_they_are(tensors)):
+        return found
+    tensors = tuple(readable(tensor, f"tensors.{index}") for index, tensor in enumerate(tensors))
     check_alike([Descriptor(element_of(tensor).name, tuple(tensor.shape)) for tensor in tensors])
     check_one_device(tensors, "tensors")
-    raise InvalidRequest("a tensor has no memory of its own to read", "tensors")
+    if found := _as_they_are(tuple(tensor.contiguous() if tensor.is_cuda else tensor for tensor in tensors)):
+        return found
+    raise no_memory(tensors[0])
+
+
+def _as_they_are(tensors: tuple[Tensor, ...]) -> _HostItems | _CudaItems | None:
+    if tensors[0].is_cuda:
+        return None if (layouts := _native.device_layouts(tensors)) is None else _CudaItems(tensors, layouts)
+    arrays = _native.host_views(tensors, element_of(tensors[0]).numpy)
+    return _HostItems(tensors[0], arrays) if arrays else None
 
 
 def check_one_device(tensors: Sequence[Tensor], field: str) -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from padserve import _native
 from padserve.api.arrays import check_dtype, to_array
@@ -57,7 +56,14 @@ def readable(tensor: Tensor, field: str) -> Tensor:
 
 def view_of(tensor: Tensor) -> Array:
     """Of a readable CPU tensor. Unlike `Tensor.numpy`, it takes every dtype, and leaves the tensor resizable."""
-    return _native.host_view(to_dlpack(tensor), element_of(tensor).numpy)
+    views = _native.host_views((tensor,), element_of(tensor).numpy)
+    if views is None:
+        raise no_memory(tensor)
+    return views[0]
+
+
+def no_memory(tensor: Tensor) -> InvalidRequest:
+    return InvalidRequest(f"this {type(tensor).__name__} only stands for a tensor, and has no memory to read", "tensor")
 
 
 def current_stream(tensor: Tensor) -> "Stream":

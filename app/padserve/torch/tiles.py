@@ -42,9 +42,9 @@ def tile(
     source = readable(to_tensor(x, dtype, "x"), "x")
     stack, options = plan_tiles(fields, source.dtype, source.shape)
     if not tracks_gradients([source]):
-        return gather([source]).fill(stack, options, out)
+        return gather((source,)).fill(stack, options, out)
     adjoint = partial(_adjoint, stack, options, source.shape)
-    return deliver(differentiable(lambda tensor: gather([tensor]).fill(stack, options), adjoint, [source]), out)
+    return deliver(differentiable(lambda tensor: gather((tensor,)).fill(stack, options), adjoint, [source]), out)
 
 
 def _adjoint(stack: Stack, options: BackendOptions, shape: torch.Size, gradient: Tensor) -> list[Tensor]:
@@ -53,7 +53,7 @@ def _adjoint(stack: Stack, options: BackendOptions, shape: torch.Size, gradient:
     numbered = Stack(
         Descriptor("int64", stack.output.shape), stack.plan._replace(width=8, fill=bytes(8), channel_axis=-1)
     )
-    places = gather([torch.arange(1, count + 1, device=gradient.device).view(shape)]).fill(numbered, options)
+    places = gather((torch.arange(1, count + 1, device=gradient.device).view(shape),)).fill(numbered, options)
     return [gradient.new_zeros(count + 1).index_add(0, places.flatten(), gradient.flatten())[1:].view(shape)]
 
 

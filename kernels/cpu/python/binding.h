@@ -47,7 +47,8 @@ PyObject *run_batch(PyObject *module, PyObject *args);
 PyObject *any_overlaps(PyObject *module, PyObject *args);
 PyObject *item_shapes(PyObject *module, PyObject *args);
 PyObject *read_lists(PyObject *module, PyObject *args);
-PyObject *host_view(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *plain_spelling(PyObject *module, PyObject *values);
+PyObject *pad_tensor(const Kernel *kernel, PyObject *tensor);
 PyObject *host_views(PyObject *module, PyObject *args);
 PyObject *device_layouts(PyObject *module, PyObject *args);
 

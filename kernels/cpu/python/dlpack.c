@@ -1,26 +1,32 @@
-/* Tensors of other libraries, read from their DLPack capsules: asking each one in Python would cost more than the pad. */
+/* Tensors, through the table of C functions that DLPack has their type carry: asking Python about each one would cost
+ * more than the pad. The structs are those of DLPack 1. */
 #include "binding.h"
 
-enum { DEVICE_CPU = 1, DEVICE_PINNED = 3 };
+enum { DEVICE_CPU = 1, DEVICE_PINNED = 3, ALIGNMENT = 64 };
 
-/* The start of what a capsule named "dltensor" points to. */
 typedef struct {
     uint8_t *data;
     int32_t device_type, device_id, rank;
-    struct {
-        uint8_t code, bits;
-        uint16_t lanes;
-    } dtype;
-    const int64_t *shape, *strides; /* the strides count elements, and may be NULL for C order */
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides; /* the strides count elements */
     uint64_t byte_offset;
 } tensor;
 
-static const tensor *read_capsule(PyObject *capsule) { return PyCapsule_GetPointer(capsule, "dltensor"); }
+typedef struct {
+    uint32_t version[2];
+    void *owner;
+    void (*release)(void *);
+    uint64_t flags;
+    tensor tensor;
+} owned_tensor;
 
-static bool are_alike(const tensor *first, const tensor *other) {
-    return first->dtype.code == other->dtype.code && first->dtype.bits == other->dtype.bits &&
-           first->rank == other->rank;
-}
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate, *export;
+    int (*import)(owned_tensor *, PyObject **out);
+    int (*describe)(PyObject *, tensor *out);
+} exchange;
 
 static bool is_empty(const tensor *t) {
     for (int axis = 0; axis < t->rank; axis++)
@@ -30,59 +36,61 @@ static bool is_empty(const tensor *t) {
 
 static bool is_contiguous(const tensor *t) {
     int64_t stride = 1;
-    for (int axis = t->rank - 1; t->strides && axis >= 0; stride *= t->shape[axis--])
+    for (int axis = t->rank - 1; axis >= 0; stride *= t->shape[axis--])
         if (t->shape[axis] > 1 && t->strides[axis] != stride) return is_empty(t);
     return true;
 }
 
-static bool has_data(const tensor *t) { return t->data || is_empty(t); }
-
 static bool is_on_host(const tensor *t) { return t->device_type == DEVICE_CPU || t->device_type == DEVICE_PINNED; }
 
-/* The array keeps the capsule, and so the tensor's memory. */
-static PyObject *view_of(PyObject *capsule, const tensor *t, PyArray_Descr *dtype) {
-    const npy_intp width = PyDataType_ELSIZE(dtype);
-    npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
-    if (!is_on_host(t) || !has_data(t) || t->rank > NPY_MAXDIMS ||
-        t->dtype.bits * t->dtype.lanes != 8 * width || PyDataType_REFCHK(dtype)) {
-        refuse("the tensor does not hold elements of that dtype in host memory");
-        return NULL;
-    }
-    for (int axis = 0; axis < t->rank; axis++) {
-        shape[axis] = t->shape[axis];
-        strides[axis] = t->strides ? t->strides[axis] * width : 0;
-    }
-    Py_INCREF(dtype);
-    PyObject *view = t->data ? PyArray_NewFromDescr(&PyArray_Type, dtype, t->rank, shape, t->strides ? strides : NULL,
-                                                    t->data + t->byte_offset, NPY_ARRAY_WRITEABLE, NULL)
-                             : PyArray_Empty(t->rank, shape, dtype, 0);
-    if (view && t->data && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(capsule))) Py_CLEAR(view);
-    return view;
+static bool are_alike(const tensor *first, const tensor *other) {
+    return first->code == other->code && first->bits == other->bits && first->rank == other->rank;
 }
 
-PyObject *host_view(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    (void)module;
-    if (count != 2 || !PyArray_DescrCheck(args[1])) return PyErr_Format(PyExc_TypeError, "give a capsule and a dtype");
-    const tensor *t = read_capsule(args[0]);
-    return t ? view_of(args[0], t, (PyArray_Descr *)args[1]) : NULL;
+/* NULL, with no exception, for anything that has no dense memory. The caller's slower way then finds out why. */
+static const exchange *describe(PyObject *object, tensor *t) {
+    static PyObject *name;
+    if (!name) name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+    PyObject *capsule = name ? PyObject_GetAttr((PyObject *)Py_TYPE(object), name) : NULL;
+    const exchange *library = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule); /* the table lives as long as the process */
+    if (library && library->major == 1 && library->describe && !library->describe(object, t) && (t->data || is_empty(t)))
+        return library;
+    PyErr_Clear();
+    return NULL;
+}
+
+static PyObject *view_of(PyObject *object, const tensor *t, PyArray_Descr *dtype) {
+    npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
+    for (int axis = 0; axis < t->rank; axis++) {
+        shape[axis] = t->shape[axis];
+        strides[axis] = t->strides[axis] * PyDataType_ELSIZE(dtype);
+    }
+    Py_INCREF(dtype);
+    if (!t->data) return PyArray_Empty(t->rank, shape, dtype, 0);
+    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, t->rank, shape, strides, t->data + t->byte_offset,
+                                          NPY_ARRAY_WRITEABLE, NULL);
+    if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(object))) Py_CLEAR(view);
+    return view;
 }
 
 PyObject *host_views(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *capsules;
+    PyObject *items;
     PyArray_Descr *dtype;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &capsules, &PyArrayDescr_Type, &dtype)) return NULL;
-    PyObject *views = PyTuple_New(PyTuple_GET_SIZE(capsules));
-    const tensor *first = NULL;
-    for (Py_ssize_t index = 0; views && index < PyTuple_GET_SIZE(capsules); index++) {
-        PyObject *capsule = PyTuple_GET_ITEM(capsules, index);
-        const tensor *t = read_capsule(capsule);
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &items, &PyArrayDescr_Type, &dtype)) return NULL;
+    PyObject *views = PyTuple_New(PyTuple_GET_SIZE(items));
+    tensor first, t;
+    for (Py_ssize_t index = 0; views && index < PyTuple_GET_SIZE(items); index++) {
+        PyObject *item = PyTuple_GET_ITEM(items, index);
+        const bool is_read = describe(item, &t);
         if (!index) first = t;
-        if (t && (!are_alike(first, t) || !is_on_host(t))) {
+        if (!is_read || !is_on_host(&t) || !are_alike(&first, &t) || t.rank > NPY_MAXDIMS ||
+            t.bits * t.lanes != 8 * PyDataType_ELSIZE(dtype) || PyDataType_REFCHK(dtype)) {
             Py_DECREF(views);
             Py_RETURN_NONE;
         }
-        PyObject *view = t ? view_of(capsule, t, dtype) : NULL;
+        PyObject *view = view_of(item, &t, dtype);
         if (view) PyTuple_SET_ITEM(views, index, view);
         else Py_CLEAR(views);
     }
@@ -91,24 +99,55 @@ PyObject *host_views(PyObject *module, PyObject *args) {
 
 PyObject *device_layouts(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *capsules;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &capsules)) return NULL;
-    if (!PyTuple_GET_SIZE(capsules)) Py_RETURN_NONE;
-    const tensor *first = read_capsule(PyTuple_GET_ITEM(capsules, 0));
-    if (!first) return NULL;
-    npy_intp shape[2] = {PyTuple_GET_SIZE(capsules), 1 + first->rank};
+    PyObject *items;
+    tensor first, t;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
+    if (!PyTuple_GET_SIZE(items) || !describe(PyTuple_GET_ITEM(items, 0), &first)) Py_RETURN_NONE;
+    npy_intp shape[2] = {PyTuple_GET_SIZE(items), 1 + first.rank};
     PyObject *layouts = PyArray_SimpleNew(2, shape, NPY_INT64);
     if (!layouts) return NULL;
     int64_t *field = PyArray_DATA((PyArrayObject *)layouts);
     for (npy_intp index = 0; index < shape[0]; index++) {
-        const tensor *t = read_capsule(PyTuple_GET_ITEM(capsules, index));
-        if (!t || !are_alike(first, t) || t->device_type != first->device_type || t->device_id != first->device_id ||
-            !has_data(t) || !is_contiguous(t)) {
+        if (!describe(PyTuple_GET_ITEM(items, index), &t) || !are_alike(&first, &t) || !is_contiguous(&t) ||
+            t.device_type != first.device_type || t.device_id != first.device_id) {
             Py_DECREF(layouts);
-            return t ? Py_NewRef(Py_None) : NULL;
+            Py_RETURN_NONE;
         }
-        *field++ = (int64_t)((uintptr_t)t->data + t->byte_offset);
-        for (int axis = 0; axis < t->rank; axis++) *field++ = t->shape[axis];
+        *field++ = (int64_t)((uintptr_t)t.data + t.byte_offset);
+        for (int axis = 0; axis < t.rank; axis++) *field++ = t.shape[axis];
     }
     return layouts;
+}
+
+/* One block holds an output's description and its data. The library's own allocator would make the tensor twice. */
+typedef struct {
+    owned_tensor owned;
+    int64_t shape[PAD_MAX_RANK], strides[PAD_MAX_RANK];
+    uint8_t data[];
+} output;
+
+PyObject *pad_tensor(const Kernel *kernel, PyObject *object) {
+    const pad_plan *plan = &kernel->plan;
+    tensor source;
+    const exchange *library = describe(object, &source);
+    if (!library || !is_on_host(&source) || source.rank != plan->rank || source.bits * source.lanes != 8 * plan->width ||
+        !is_contiguous(&source) || !source.data || !kernel->program.output_bytes)
+        Py_RETURN_NONE;
+    for (int axis = 0; axis < plan->rank; axis++)
+        if (source.shape[axis] != plan->axes[axis].length) Py_RETURN_NONE;
+    output *out = malloc(sizeof *out + ALIGNMENT + (size_t)kernel->program.output_bytes);
+    if (!out) return PyErr_NoMemory();
+    uint8_t *data = out->data + -(uintptr_t)out->data % ALIGNMENT;
+    out->owned = (owned_tensor){
+        .version = {1, 0},
+        .release = free,
+        .tensor = {data, DEVICE_CPU, 0, plan->rank, source.code, source.bits, source.lanes, out->shape, out->strides, 0},
+    };
+    for (int64_t axis = plan->rank - 1, stride = 1; axis >= 0; stride *= out->shape[axis--]) {
+        out->shape[axis] = plan->axes[axis].size;
+        out->strides[axis] = stride;
+    }
+    run_program(kernel, &kernel->program, source.data + source.byte_offset, data);
+    PyObject *result;
+    return library->import(&out->owned, &result) ? NULL : result;
 }

@@ -93,7 +93,7 @@ static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
-    {"host_view", (PyCFunction)(void (*)(void))host_view, METH_FASTCALL, NULL},
+    {"plain_spelling", plain_spelling, METH_O, NULL},
     {"host_views", host_views, METH_VARARGS, NULL},
     {"device_layouts", device_layouts, METH_VARARGS, NULL},
     {"read_lists", read_lists, METH_VARARGS, NULL},

@@ -75,7 +75,15 @@ static PyObject *runner_call(Runner *self, PyObject *args, PyObject *keywords) {
     return result;
 }
 
-static PyMethodDef methods[] = {{"_attach", (PyCFunction)runner_attach, METH_VARARGS, NULL}, {0}};
+static PyObject *runner_pad_tensor(Runner *self, PyObject *tensor) {
+    return self->kernel ? pad_tensor(self->kernel, tensor) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef methods[] = {
+    {"_attach", (PyCFunction)runner_attach, METH_VARARGS, NULL},
+    {"pad_tensor", (PyCFunction)runner_pad_tensor, METH_O, NULL},
+    {0},
+};
 
 PyTypeObject RunnerType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "padserve._native.Runner",
