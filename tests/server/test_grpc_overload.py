@@ -71,11 +71,14 @@ def test_calls_that_break_off_leave_nothing_behind(door):
 
 
 def test_silent_senders_hold_up_nobody(door):
+    door.channel.unary_unary(INFER)(pad_request(np.ones(2 * MIB)).SerializeToString())  # They now count as large.
     release = threading.Event()
     silent = [held_back(door.channel, SMALL, release) for _ in range(20)]
+    wait_until(lambda: door.metric("padserve_requests_in_progress") == 20)
     with door.connect() as channel:
-        assert channel.unary_unary(INFER)(SMALL.SerializeToString(), timeout=10)
+        status = channel.unary_unary(INFER).future(SMALL.SerializeToString(), timeout=8).code()
     release.set()
+    assert status == grpc.StatusCode.OK
     assert [outputs_of(call.result())["output"].tolist() for call in silent] == [[0, 5, 0]] * 20
 
 

@@ -5,8 +5,8 @@ start of a read. Until then, flow control keeps all but a window of the message 
 
 - Two reads are under way at once. More would be no quicker, and any of them may bring a large message.
 - Each first claims room for a message as large as the last, and keeps its turn until it has claimed its real size.
-- A read that takes long gives up its turn, so that a slow sender holds up nobody. What such reads hold shows only in
-  the process's size: as that grows they keep their turns, and at last the newest are refused.
+- A read that takes long gives up its turn, and later its claim, so that a slow sender holds up nobody. What such reads
+  hold shows only in the process's size: as that grows they keep their turns longer, and at last the newest are refused.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ _SMALL_BYTES = 1 << 16
 _LARGE_SHARE = 256
 """A message is large from this share of the budget on."""
 _MEMORY_SECONDS = 2.0
-"""For how long a large message makes the next ones count as large."""
+"""For how long a large message makes the next ones count as large, and the longest that a read keeps its turn."""
 _COPIES = 3
 """As a message is handed over it exists in gRPC's buffers, in pieces, and whole."""
 
@@ -68,7 +68,7 @@ class Intake:
         self._reads: dict[_Read, None] = {}
         self._expected, self._expected_until = 0, 0.0
         self._process, self._is_watching = psutil.Process(), False
-        self._usual_unclaimed = 0
+        self._usual_unclaimed = self._least_unclaimed = int(self._process.memory_info().rss)
         self._heap = Heap(limit)
 
     async def read(self, ticket: Ticket, context: Any) -> None:
@@ -133,8 +133,9 @@ class Intake:
             self._turns.give_back()
 
     def _unclaimed_bytes(self) -> int:
-        service = self._service
-        return int(self._process.memory_info().rss) - max(service.budget.held, service.buffers.nbytes)
+        """A claim may not have been filled yet, so this is never taken for less than it was at the start."""
+        claimed = max(self._service.budget.held, self._service.buffers.nbytes)
+        return max(int(self._process.memory_info().rss) - claimed, self._least_unclaimed)
 
     def _watch(self) -> None:
         now, limit, stall = time.monotonic(), self._service.budget.limit, self._service.settings.stall_timeout
@@ -148,6 +149,9 @@ class Intake:
                 read.refuse(Timeout(f"the message did not arrive within {stall:g} s"))
             elif excess > limit // 2 and place >= _TURNS:
                 read.refuse(Overloaded("the server is full of messages that are still arriving"))
+            elif now - read.began > _MEMORY_SECONDS:
+                read.ticket.claim.try_resize(0)
+                self._end_turn(read)
             elif excess < limit // 16:
                 self._end_turn(read)
         self._is_watching = bool(self._reads)
