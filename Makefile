@@ -7,7 +7,7 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-http bench-overload load clean
-.PHONY: test-torch bench-torch demo-gateway test-upstreams bench-gateway
+.PHONY: test-installs test-torch bench-torch demo-gateway test-upstreams bench-gateway
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -19,6 +19,9 @@ test: $(VENV)/.group-test
 # `make test` runs these too once the group is installed, and skips them until then.
 test-torch: $(VENV)/.group-test $(VENV)/.group-torch
 	$(BIN)/pytest tests/pytorch tests/backends/cuda $(ARGS)
+
+test-installs: $(VENV)/.group-test
+	$(BIN)/pytest -m installs tests/test_installs.py
 
 test-neon: $(VENV)/.built
 	@$(BIN)/python -m tests.kernels.neon

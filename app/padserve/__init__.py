@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from padserve.client import AsyncClient, Client
     from padserve.core.placement import Placement
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient",
     "BackendFailed",

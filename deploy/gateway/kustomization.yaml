@@ -14,4 +14,4 @@ patches:
 images:
   - name: triton
     newName: registry.example.com/minilm-triton
-    newTag: 0.1.0
+    newTag: 0.2.0
