@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,14 +16,19 @@ import httpx
 
 _T = TypeVar("_T")
 _START_SECONDS, _STOP_SECONDS = 120, 35
+_given_ports: deque[int] = deque(maxlen=100)
 PADSERVE = ("-m", "padserve", "serve")
 NO_OPENCL = {"OCL_ICD_VENDORS": "/nonexistent"}
 """An environment in which a server starts quickly."""
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Never one that it gave lately, whose server may not be listening yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            if (port := listener.getsockname()[1]) not in _given_ports:
+                _given_ports.append(port)
+                return port
 
 
 def wait_until(condition: Callable[[], _T], seconds: float = 20) -> _T:

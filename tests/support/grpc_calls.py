@@ -23,12 +23,10 @@ LISTS = {
 
 
 class GrpcServer(Server):
-    def __init__(self, *flags, port=None, **options):
-        port = self.grpc_port = port or free_port()
-        while self.grpc_port == port:
-            self.grpc_port = free_port()
+    def __init__(self, *flags, **options):
+        self.grpc_port = free_port()
         self.target = f"127.0.0.1:{self.grpc_port}"
-        super().__init__("--grpc-port", self.grpc_port, *flags, port=port, **options)
+        super().__init__("--grpc-port", self.grpc_port, *flags, **options)
         self.channel = self.connect()
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
 

@@ -77,6 +77,7 @@ class Gateway:
         finally:
             self._scheduler.remove(seat)
             member.inputs = {}  # A batch that is still out must not keep them.
+        ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
         check_outputs(call.wanted, outputs)
         return {name: outputs[name] for name in call.wanted} or outputs
 

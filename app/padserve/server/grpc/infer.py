@@ -86,7 +86,6 @@ async def _forward(ticket: Ticket, envelope: Envelope, gateway: "Gateway") -> by
         ticket, InferCall(request.id, tensors, request.parameters or {}, request.wanted(None), by_input)
     )
     writer = _Writer(envelope, _outline(outputs))
-    ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
     return await ticket.encode(writer.nbytes, partial(writer.write, outputs))
 
 
