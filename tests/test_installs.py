@@ -1,6 +1,7 @@
 """The wheel, the sdist and a git URL, each installed outside the checkout with no extra."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,8 +12,7 @@ from tests.support.picture_files import sample
 from tools.launcher import NO_OPENCL, Process, free_port
 
 pytestmark = [pytest.mark.installs, pytest.mark.timeout(600)]
-APART = {"PYTHONPATH": "", "PIP_CONSTRAINT": str(ROOT / "constraints.txt"), **NO_OPENCL}
-OF_ANY_VENV = ("pip", "setuptools", "pkg_resources")
+APART = {"PYTHONPATH": "", **NO_OPENCL}
 PROGRAM = """
 import sys, importlib.resources, padserve, padserve.numpy
 assert padserve.__file__.startswith(sys.prefix)
@@ -38,6 +38,10 @@ def folder(tmp_path_factory):
     run("git", "init", "--bare", "repository.git", cwd=folder)
     run(*git, "--work-tree", ROOT, "add", "--all", cwd=ROOT)
     run(*git, "--work-tree", ROOT, "commit", "--message", "The tree as it stands", cwd=ROOT)
+    # Only the tests' tritonclient holds ml_dtypes back, at a release that is 22 MB larger than the one that users get.
+    (folder / "pins.txt").write_text(
+        re.sub("ml_dtypes==.*", "ml_dtypes==0.7.0", (ROOT / "constraints.txt").read_text())
+    )
     (folder / "photo.jpg").write_bytes(sample("JPEG RGB"))
     return folder
 
@@ -46,9 +50,15 @@ def folder(tmp_path_factory):
 def test_it_pads_letterboxes_and_serves(folder, source):
     programs = folder / "venv/bin"
     run(programs / "pip", "uninstall", "--yes", "padserve", cwd=folder)
-    run(programs / "pip", "install", next(folder.glob(source), f"git+{folder.as_uri()}/repository.git"), cwd=folder)
-    installed = run("du", "--summarize", "--bytes", *(f"--exclude={name}" for name in OF_ANY_VENV), "venv", cwd=folder)
-    assert int(installed.split()[0]) < 200_000_000
+    run(
+        programs / "pip",
+        "install",
+        "--constraint",
+        "pins.txt",
+        next(folder.glob(source), f"git+{folder.as_uri()}/repository.git"),
+        cwd=folder,
+    )
+    assert int(run("du", "--summarize", "--bytes", "venv", cwd=folder).split()[0]) < 200_000_000
     run(programs / "python", "-c", PROGRAM, cwd=folder)
 
     (folder / "down.toml").write_text(f'[upstream]\nurl = "http://127.0.0.1:{free_port()}"')
