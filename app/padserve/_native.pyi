@@ -27,7 +27,7 @@ def host_views(tensors: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array
     """Their memory as arrays of the dtype, or None unless all are dense, on the host, and of one dtype and rank."""
 
 def device_layouts(tensors: tuple[Any, ...], /) -> Array | None:
-    """Each one's address and then its shape, or None unless all are C-contiguous, of one device, dtype and rank."""
+    """Their addresses, then a row for each axis; or None unless all are C-contiguous, of one device, dtype and rank."""
 
 def run_batch(
     width: int,

@@ -1,14 +1,13 @@
-// CUDA's way into letterbox.cl.
+// CUDA's way into letterbox.cl. The host defines PICTURES, the most in a launch.
 #undef global
 
 // backends/cuda/letterboxes.py writes this, field by field.
 struct Launch {
-    const uchar* source;
     uchar* out;
     const Letterbox* plan;
-    ulong step;  // Between the pictures.
+    const uchar* pictures[PICTURES];
 };
 
-extern "C" __global__ void run(Launch launch) {
-    letterbox(launch.source, launch.out, launch.plan, offset4{0, launch.step, 0, 0});
+extern "C" __global__ void run(const __grid_constant__ Launch launch) {
+    letterbox(launch.pictures[blockIdx.y], launch.out, launch.plan, offset4{0, 0, 0, 0});
 }

@@ -122,7 +122,7 @@ def test_letterboxes(device):
 
 
 def test_batches_of_pictures(device):
-    stack, mixed = noise(5, 13, 17, 3), [noise(40, 9, 3), noise(1, 1, 3), noise(40, 9, 3, seed=1)]
+    stack, mixed = noise(5, 13, 17, 3), [noise(40, 9, 3), noise(40, 9, 3, seed=1), noise(1, 1, 3)]
     fields = {"size": [20, 33], "pad_value": 114, "layout": "chw", "dtype": torch.bfloat16}
     for given, there in ((stack[::2], tensor_of(stack, device)[::2]), (mixed, [tensor_of(p, device) for p in mixed])):
         expected, placed = padserve.letterbox(given, **fields)

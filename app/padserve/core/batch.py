@@ -147,6 +147,6 @@ def _same_quantization(first: Descriptor, item: Descriptor) -> bool:
     return one is other or (one is not None and other is not None and one.equals(other, len(first.shape)))
 
 
-def shapes_of(shapes: Sequence[tuple[int, ...]] | Array) -> Shapes:
+def shapes_of(shapes: Sequence[tuple[int, ...]]) -> Shapes:
     by_axis = list(zip(*shapes, strict=True))
     return Shapes(np.array(shapes, np.int64), list(map(min, by_axis)), list(map(max, by_axis)))

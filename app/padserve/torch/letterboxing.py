@@ -1,6 +1,7 @@
 """`padserve.torch.letterbox`."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, Never, Unpack, overload
 
 import numpy as np
@@ -91,13 +92,17 @@ def _on_cuda(
     boxes, options = plan_letterbox(fields, tuple(pictures))
     check_backend(options.backend, "cuda", "a CUDA tensor")
     output, placed = stack_of(boxes, len(tensors[0]) if is_stack else len(tensors) if is_list else None)
-    cuda, stacks = load_cuda(), []
-    for box, tensor in zip(boxes, tensors, strict=True):
-        number, step = (len(tensor), tensor.stride(0)) if is_stack else (1, 0)
-        stacks.append(cuda.Pictures(box.plan, tensor.data_ptr(), number, step, tensor.stride()[is_stack:]))
-    spans = [] if out is None else [(stack.address, _end_of(t)) for stack, t in zip(stacks, tensors, strict=True)]
-    target = target_for(tensors[0], output, out, *np.array(spans).T)
-    cuda.letterbox(current_stream(target), stacks, target.data_ptr())
+    cuda, starts = load_cuda(), [tensor.data_ptr() for tensor in tensors]
+    if is_stack:
+        step, *strides = tensors[0].stride()
+        groups = [cuda.Pictures(boxes[0].plan, tuple(strides), [starts[0] + n * step for n in range(len(tensors[0]))])]
+    else:
+        kinds = [(box.plan, tensor.stride()) for box, tensor in zip(boxes, tensors, strict=True)]
+        runs = groupby(range(len(kinds)), kinds.__getitem__)
+        groups = [cuda.Pictures(*kind, [starts[index] for index in indices]) for kind, indices in runs]
+    ends = 0 if out is None else np.array(list(map(_end_of, tensors)))
+    target = target_for(tensors[0], output, out, np.array(starts), ends)
+    cuda.letterbox(current_stream(target), groups, target.data_ptr())
     return deliver(target, out), placed
 
 

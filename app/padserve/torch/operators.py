@@ -43,7 +43,7 @@ def _spell(value: Any, amounts: list[int], is_amount: bool) -> str:
     elif isinstance(value, np.dtype | type):
         value = find_dtype(value).name
     elif isinstance(value, Schema):
-        value = value.__dict__
+        value = {name: entry for name, entry in value.__dict__.items()}  # noqa: C416  PyTorch 2.11 traces only this.
     if isinstance(value, Mapping):
         given = [(key, entry) for key, entry in value.items() if entry is not None]
         entries = [f"{key!r}:{_spell(entry, amounts, is_amount or key == 'paddings')}," for key, entry in given]

@@ -20,18 +20,21 @@ from padserve.torch.tensors import current_stream, deliver, element_of, no_memor
 
 
 def run_pad(run: ConfiguredGraph, tensor: Tensor, out: Any = None) -> Tensor:
-    source = readable(tensor, "tensor")
+    source, output = readable(tensor, "tensor"), run.output
     if source.is_cpu:
-        target = target_for(source, run.output, out)
+        target = target_for(source, output, out)
         run(view_of(source), view_of(target))
+        return deliver(target, out)
+    source = source.contiguous()
+    start = source.data_ptr()
+    if not start and source.numel():
+        raise no_memory(source)
+    if out is None:
+        target = source.new_empty(size=output.shape)
     else:
-        source = source.contiguous()
-        start = source.data_ptr()
-        if not start and source.numel():
-            raise no_memory(source)
-        target = target_for(source, run.output, out, start, start + source.nbytes)
-        run.on_cuda(current_stream(source), start, target.data_ptr())
-    return deliver(target, out)
+        target = target_for(source, output, out, start, start + source.nbytes)
+    run.on_cuda(current_stream(source), start, target.data_ptr())
+    return target if out is None else deliver(target, out)
 
 
 class _HostItems:
@@ -48,7 +51,8 @@ class _HostItems:
 
 class _CudaItems:
     def __init__(self, tensors: Sequence[Tensor], layouts: Array) -> None:
-        self._tensors, self._addresses, self.shapes = tensors, layouts[:, 0], shapes_of(layouts[:, 1:])
+        self._tensors, self._addresses, lengths = tensors, layouts[0], layouts[1:]
+        self.shapes = Shapes(lengths.T, lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist())
 
     def fill(self, stack: Stack, options: BackendOptions, out: Any = None) -> Tensor:
         check_backend(options.backend, "cuda", "a CUDA tensor")
@@ -56,7 +60,7 @@ class _CudaItems:
         ends = 0 if out is None else starts + self.shapes.each.prod(axis=1) * first.itemsize
         target = target_for(first, stack.output, out, starts, ends)
         if stack.output.size:
-            addresses = np.repeat(starts, stack.output.shape[0] // len(starts))
+            addresses = starts if len(starts) > 1 else np.repeat(starts, stack.output.shape[0])
             load_cuda().pad_batch(current_stream(first), stack.plan, addresses, target.data_ptr())
         return deliver(target, out)
 
@@ -81,8 +85,7 @@ def _as_they_are(tensors: tuple[Tensor, ...]) -> _HostItems | _CudaItems | None:
 
 
 def check_one_device(tensors: Sequence[Tensor], field: str) -> None:
+    first = tensors[0].device
     for index, tensor in enumerate(tensors):
-        if tensor.device != tensors[0].device:
-            raise InvalidRequest(
-                f"{field}.{index} is on {tensor.device}, but {field}.0 is on {tensors[0].device}", f"{field}.{index}"
-            )
+        if tensor.device != first:
+            raise InvalidRequest(f"{field}.{index} is on {tensor.device}, but {field}.0 on {first}", f"{field}.{index}")

@@ -103,18 +103,18 @@ PyObject *device_layouts(PyObject *module, PyObject *args) {
     tensor first, t;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
     if (!PyTuple_GET_SIZE(items) || !describe(PyTuple_GET_ITEM(items, 0), &first)) Py_RETURN_NONE;
-    npy_intp shape[2] = {PyTuple_GET_SIZE(items), 1 + first.rank};
+    npy_intp shape[2] = {1 + first.rank, PyTuple_GET_SIZE(items)};
     PyObject *layouts = PyArray_SimpleNew(2, shape, NPY_INT64);
     if (!layouts) return NULL;
-    int64_t *field = PyArray_DATA((PyArrayObject *)layouts);
-    for (npy_intp index = 0; index < shape[0]; index++) {
+    int64_t *fields = PyArray_DATA((PyArrayObject *)layouts);
+    for (npy_intp index = 0; index < shape[1]; index++) {
         if (!describe(PyTuple_GET_ITEM(items, index), &t) || !are_alike(&first, &t) || !is_contiguous(&t) ||
             t.device_type != first.device_type || t.device_id != first.device_id) {
             Py_DECREF(layouts);
             Py_RETURN_NONE;
         }
-        *field++ = (int64_t)((uintptr_t)t.data + t.byte_offset);
-        for (int axis = 0; axis < t.rank; axis++) *field++ = t.shape[axis];
+        fields[index] = (int64_t)((uintptr_t)t.data + t.byte_offset);
+        for (int axis = 0; axis < t.rank; axis++) fields[(1 + axis) * shape[1] + index] = t.shape[axis];
     }
     return layouts;
 }

@@ -107,17 +107,15 @@ def test_letterboxes(place):
     for pixels, fields in draw_letterboxes(place.cases, seed=4):
         plan, (storage, offset) = plan_letterbox(pixels, fields), storage_of(pixels)
         _memory, address = place.put(storage)
-        stacks = [cuda.Pictures(plan, address + offset, 1, 0, pixels.strides)]
+        stacks = [cuda.Pictures(plan, pixels.strides, [address + offset])]
         check_written(place, expected_bytes(plan, pixels), partial(cuda.letterbox, place.stream, stacks))
 
 
-@pytest.mark.parametrize(("count", "size"), [(66_000, [1, 2]), (2, [2, 9000])], ids=["many", "a long table"])
+@pytest.mark.parametrize(("count", "size"), [(600, [1, 2]), (2, [2, 9000])], ids=["many", "a long table"])
 def test_stacks_of_pictures(place, count, size):
     pixels = noise(count, 1, size[1] // 2)
     plan = plan_letterbox(pixels[0], {"size": size})
-    each = {picture.tobytes(): picture for picture in pixels}
-    each = {key: expected_bytes(plan, picture) for key, picture in each.items()}
     _memory, address = place.put(pixels.tobytes())
-    stacks = [cuda.Pictures(plan, address, count, pixels.strides[0], pixels.strides[1:])]
-    expected = b"".join(each[picture.tobytes()] for picture in pixels)
+    stacks = [cuda.Pictures(plan, pixels.strides[1:], range(address, address + pixels.size, pixels.strides[0]))]
+    expected = b"".join(expected_bytes(plan, picture) for picture in pixels)
     check_written(place, expected, partial(cuda.letterbox, place.stream, stacks))

@@ -6,16 +6,16 @@ import pyopencl.array
 import pytest
 
 from padserve.backends.opencl import OpenCLBackend, prepare_on_device
-from tests.support.plans import expected_output, make_plan, padded
+from tests.support.plans import make_plan, padded
 
 
 @pytest.mark.parametrize(("rows", "mode"), [(65_000, "constant"), (70_000, "reflect")], ids=["below 2^32", "above"])
 def test_offsets(queue, rows, mode):
     if not queue.device.type & cl.device_type.GPU or queue.device.max_mem_alloc_size < 16 << 30:
         pytest.skip("needs a GPU that allows buffers of 16 GiB")
-    plan = make_plan(1, mode, padded(rows, 2, 3), padded(65_521, 5, 4))
+    plan = make_plan(1, mode, padded(rows, 2, 3), padded(65_521, 5, 4), fill=bytes(1))
     source = np.random.PCG64(0).random_raw(plan.input_bytes // 8).view(np.uint8).reshape(plan.input_shape)
-    expected = expected_output(plan, source).reshape(-1)
+    expected = np.pad(source, [(2, 3), (5, 4)], mode).reshape(-1)
 
     def check(actual):
         pieces = zip(np.array_split(actual.reshape(-1), 64), np.array_split(expected, 64), strict=True)

@@ -1,6 +1,8 @@
 """NVRTC and the driver, through NVIDIA's own bindings."""
 
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from padserve.errors import BackendFailed, BackendUnavailable
@@ -48,24 +50,30 @@ class Device:
         )
         self._architecture = 10 * major + minor
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self._context_id = int(self._context)
 
     def build(self, source: str) -> Any:
         """The source's kernel `run`. It is never unloaded, since a CUDA graph may hold it."""
         code = compile_source(source, self._architecture)
-        _checked(driver.cuCtxPushCurrent(self._context))
-        try:
+        with self._as_current():
             return _checked(driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(code)), b"run"))
-        finally:
-            driver.cuCtxPopCurrent()
 
     def launch(self, kernel: Any, stream: int, work_items: int, count: int, words: "array[int]") -> None:
         """The kernel's one argument is `words` from the second on. The first is room for the driver's pointer to it."""
         pointer = words.buffer_info()[0]
-        words[0] = pointer + words.itemsize
-        groups = -(-work_items // _GROUP_SIZE)
+        words[0] = pointer + 8
+        arguments = (kernel, -(-work_items // _GROUP_SIZE), count, 1, _GROUP_SIZE, 1, 1, 0, stream, pointer, 0)
+        if int(driver.cuCtxGetCurrent()[1]) == self._context_id:
+            _checked(driver.cuLaunchKernel(*arguments))
+        else:
+            with self._as_current():
+                _checked(driver.cuLaunchKernel(*arguments))
+
+    @contextmanager
+    def _as_current(self) -> Iterator[None]:
         _checked(driver.cuCtxPushCurrent(self._context))
         try:
-            _checked(driver.cuLaunchKernel(kernel, groups, count, 1, _GROUP_SIZE, 1, 1, 0, stream, pointer, 0))
+            yield
         finally:
             driver.cuCtxPopCurrent()
 

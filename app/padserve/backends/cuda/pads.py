@@ -10,7 +10,7 @@ import numpy as np
 from padserve.backends.cuda.driver import Device
 from padserve.backends.cuda.streams import LARGEST_ARGUMENT, Stream, argument, build, device_at, stage
 from padserve.backends.gpu.geometry import NARROW_LIMIT, Geometry, batch_geometry, geometry_of, table_of
-from padserve.backends.gpu.grids import Extent, Grid, grids_for, least_step, make_grid
+from padserve.backends.gpu.grids import Extent, Grid, grids_for, least_step, make_grid, repeats_for
 from padserve.backends.gpu.tables import fill_table, plans_that_run
 from padserve.core.dtypes import Array
 from padserve.core.plan import MODES, BatchPlan, Plan
@@ -22,8 +22,6 @@ _FILES = ("cuda/opencl.cuh", "opencl/locate.cl", "opencl/pad.cl", "cuda/pad.cu")
 _SOURCE, _OUT, _STAGED_FILL = 1, 2, 3
 """Where the pointers of pad.cu's `Launch` lie among an argument's words."""
 _POINTER_BYTES, _FILL_BYTES = 32, 160
-_REPEATS = {1: 16, 2: 8, 4: 4}
-"""By unit, the vectors that a work item writes: enough to hide the search for their sources."""
 _LARGEST_HEAD = 1024
 """A bound on the bytes of `Launch` ahead of its items."""
 
@@ -46,8 +44,8 @@ def pad_batch(stream: Stream, batch: BatchPlan, addresses: Array, out: int) -> N
     """The items lie at `addresses`. The output must not be empty."""
     device, geometry = device_at(stream.device), batch_geometry(batch)
     layout, slot = _Layout(geometry, fill_table(batch)), geometry.output_bytes
-    windows = table_of(geometry.window_fields(), len(addresses), layout.bits)
-    items = np.hstack([addresses.astype(np.uint64)[:, None].view(windows.dtype), windows])
+    pointers = [addresses] if layout.bits == 64 else [addresses & 0xFFFFFFFF, addresses >> 32]
+    items = table_of(pointers + geometry.window_fields(), len(addresses), layout.bits)
     most = (LARGEST_ARGUMENT - _LARGEST_HEAD) // items[0].nbytes
     kernel = layout.kernel(device, math.gcd(geometry.unit, out, int(np.bitwise_or.reduce(addresses))), most)
     grid = make_grid(layout.bits, Extent(range(0)), Extent(range(slot)))
@@ -65,7 +63,7 @@ class _Layout:
     def __init__(self, geometry: Geometry, fill: bytes) -> None:
         self.geometry, self.bits = geometry, 32 if geometry.largest_offset < NARROW_LIMIT else 64
         self._fill, self.is_staged = fill, len(fill) > _FILL_BYTES
-        self._plan = self.pack([0 if isinstance(field, np.ndarray) else field for field in geometry.fields(self.bits)])
+        self._plan = self.pack([field if type(field) is int else 0 for field in geometry.fields(self.bits)])
 
     def pack(self, fields: Sequence[int]) -> bytes:
         return array("I" if self.bits == 32 else "Q", fields).tobytes()
@@ -104,7 +102,7 @@ class _Pad:
         device, layout, geometry = device_at(index), self._layout, self._layout.geometry
         unit, item = math.gcd(geometry.unit, skew), bytes(8) + layout.pack(geometry.window_fields())
         source, out = Extent(range(geometry.input_bytes)), Extent(range(geometry.output_bytes))
-        grids = grids_for(geometry, layout.bits, source, out, _REPEATS[unit], least_step(device.processors))
+        grids = grids_for(geometry, layout.bits, source, out, repeats_for(unit), least_step(device.processors))
         launches = [(grid.work_items, layout.argument(grid, item)) for grid in grids]
         self._launches[index, skew] = prepared = device, layout.kernel(device, unit, 1), launches
         return prepared

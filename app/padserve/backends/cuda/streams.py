@@ -10,8 +10,6 @@ from padserve.backends.gpu.tables import kernel_source
 
 LARGEST_ARGUMENT = 32_736
 """CUDA allows a kernel 32,764 bytes of arguments."""
-MOST_ITEMS = 65_535
-"""In the second dimension of a launch."""
 _WORD = 8
 _STORED_WORDS = LARGEST_ARGUMENT // _WORD - 2
 

@@ -80,20 +80,20 @@ class Geometry(NamedTuple):
         return [self.input_bytes, self.origin, *(field for level in reversed(self.levels) for field in level[1:5])]
 
 
-def table_of(fields: Sequence[int], count: int, bits: int) -> Array:
+def table_of(fields: Sequence[int | Array], count: int, bits: int) -> Array:
     """A batch's fields, with a row for each item."""
     table = np.empty((len(fields), count), f"u{bits // 8}")
-    for row, field in zip(table, fields, strict=True):
-        row[...] = field
+    for index, field in enumerate(fields):
+        table[index] = field
     return table.T
 
 
 def batch_geometry(batch: BatchPlan) -> Geometry:
-    table: Array = batch.axes.transpose(2, 0, 1)
+    table: Array = np.ascontiguousarray(batch.axes.transpose(2, 0, 1))
     firsts, differs = table[..., 0].tolist(), (table != table[..., :1]).any(axis=-1).tolist()
     axes = [
-        Axis(*(each if varies else first for each, first, varies in zip(*fields, strict=True)))
-        for fields in zip(table, firsts, differs, strict=True)
+        Axis(*[table[axis, field] if varies else firsts[axis][field] for field, varies in enumerate(fields)])
+        for axis, fields in enumerate(differs)
     ]
     return geometry_of(Plan(batch.width, batch.mode, batch.fill, tuple(axes), batch.channel_axis))
 
@@ -105,9 +105,9 @@ def geometry_of(plan: Plan) -> Geometry:
         cell *= axes.pop().size
         gaps.pop()
     mode = plan.mode
-    if mode in ("constant", "wrap") and not gaps[-1]:
+    if mode in ("constant", "wrap") and not gaps[-1] and cell % _WIDEST_UNIT:
         # These modes keep the order of elements, so neighbours that are never parted can share a wider load.
-        neighbours = math.gcd(_WIDEST_UNIT // math.gcd(cell, _WIDEST_UNIT), *map(_common_factor, axes[-1]))
+        neighbours = math.gcd(_WIDEST_UNIT // math.gcd(cell, _WIDEST_UNIT), *map(_joined_bits, axes[-1]))
         axes[-1] = Axis(*(field // neighbours for field in axes[-1]))
         cell *= neighbours
     if not any(_varies(axis) or axis.has_border for axis in axes):
@@ -152,15 +152,16 @@ def _merge_untouched(plan: Plan) -> tuple[list[Axis], list[int]]:
 
 
 def _varies(axis: Axis) -> bool:
-    return np.ndarray in map(type, axis)
+    return np.ndarray in {*map(type, axis)}
 
 
 def _is_untouched(axis: Axis) -> bool:
     return not _varies(axis) and axis.is_untouched
 
 
-def _common_factor(field: Any) -> int:
-    return int(np.gcd.reduce(field) if isinstance(field, np.ndarray) else field)
+def _joined_bits(field: Any) -> int:
+    """With `_WIDEST_UNIT`, a power of two, several numbers have the same common factor as their bits together."""
+    return int(np.bitwise_or.reduce(field) if isinstance(field, np.ndarray) else field)
 
 
 def _clipped(mode: Mode, axis: Axis) -> Axis:
@@ -168,6 +169,8 @@ def _clipped(mode: Mode, axis: Axis) -> Axis:
     least, most = (np.minimum, np.maximum) if _varies(axis) else (min, max)
     length, start, kept, before, size = axis
     is_edge = mode == "edge"
+    if mode == "constant" and type(before) is int and before == 0:  # The usual batch, which this spares a dozen passes.
+        return Axis(length, start, least(kept, size), 0, size)
     first = least(most(-before, 0), kept - is_edge)
     shown = most(least(kept, size - before) - first, int(is_edge))
     return Axis(length, (start + first) * (shown > 0), shown, least(most(before, 0), size - is_edge), size)

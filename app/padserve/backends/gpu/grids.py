@@ -38,6 +38,11 @@ def make_grid(bits: int, source: Extent, out: Extent, source_step: int = 0, out_
     return Grid(argument, max(-(-out_step // VECTOR), _LOOSE_BYTES))
 
 
+def repeats_for(unit: int) -> int:
+    """Enough vectors to hide a work item's search for their sources. More would leave a longer tail to the grid."""
+    return 8 // unit
+
+
 def least_step(compute_units: int) -> int:
     return compute_units * _LEAST_WORK_ITEMS * VECTOR
 

@@ -1,6 +1,7 @@
 """Builds for one device: the general pad, pads for single shapes, and the letterbox."""
 
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +11,7 @@ from itertools import product
 import pyopencl as cl
 
 from padserve.backends.gpu.geometry import NARROW_LIMIT, Geometry
-from padserve.backends.gpu.grids import Extent, make_grid
+from padserve.backends.gpu.grids import Extent, make_grid, repeats_for
 from padserve.backends.gpu.tables import kernel_source
 from padserve.backends.opencl.faults import shorten
 from padserve.errors import BackendFailed, TooLarge
@@ -19,6 +20,9 @@ _GROUP_SIZE = 128
 _KEPT_BUILDS = 64
 _COUNTED_SHAPES = 256
 _CALLS_BEFORE_BUILD = 8
+
+# NVIDIA's driver remarks on every kernel, even under -w. With PYOPENCL_COMPILER_OUTPUT set, remarks still show.
+warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
 
 class Build:
@@ -58,8 +62,7 @@ class Program(Build):
 
     def __init__(self, context: cl.Context, device: cl.Device, bits: int, geometry: Geometry | None = None) -> None:
         self.unit = geometry.unit if geometry else 1
-        # Enough to hide the search for a vector's sources. More would leave a longer tail at the end of the grid.
-        self.repeats = 8 // self.unit if geometry else 16
+        self.repeats = repeats_for(self.unit) if geometry else 16
         definitions = {"WIDE": str(int(bits == 64)), "UNIT": str(self.unit)}
         if geometry:
             suffix = "UL" if bits == 64 else "U"
