@@ -11,5 +11,13 @@ set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidde
 target_compile_options(_native PRIVATE -O2 -Wall -Wextra)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 
+# On 32-bit Arm, NEON is optional: one file is built with it, and is chosen at run time. The compiler is asked, since a
+# 32-bit system may run on a 64-bit kernel.
+include(CheckSymbolExists)
+check_symbol_exists(__arm__ "" IS_ARM32)
+if(IS_ARM32)
+  set_source_files_properties(kernels/cpu/neon.c PROPERTIES COMPILE_OPTIONS "-march=armv7-a;-mfpu=neon")
+endif()
+
 install(TARGETS _native DESTINATION padserve)
 install(DIRECTORY kernels/opencl kernels/cuda DESTINATION padserve/kernels)

@@ -1,4 +1,4 @@
-/* The CPU kernels. A plan is compiled once into a program, which any instruction set can run. */
+/* The CPU kernels. A plan is compiled once into a program, for one instruction set to run. */
 #ifndef PAD_H
 #define PAD_H
 
@@ -8,7 +8,13 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-endian");
 
-enum { PAD_MAX_RANK = 8, PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_PATTERN = 512 };
+/* Arm processors that have NEON, or may have. */
+#if defined(__aarch64__) || (defined(__arm__) && defined(__ARM_FP) && defined(__linux__))
+#define PAD_ARM
+#endif
+
+enum { PAD_MAX_RANK = 8, PAD_PATTERN = 512 };
+enum { PAD_LANE = 16, PAD_PAIR = 2 * PAD_LANE, PAD_LINE = 64 }; /* no vector is wider than a cache line */
 typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
 
 /* As padserve.core.plan.Axis, with the input's stride in bytes, and the plan's gap for the axis. */
@@ -39,15 +45,30 @@ typedef struct {
     const uint8_t *fills;
 } pad_planes;
 
-/* One vector of output: each lane picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
+/* A pair of lanes of output: each picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
 typedef struct {
-    uint8_t pick[PAD_VECTOR], fill[PAD_VECTOR];
+    uint8_t pick[PAD_PAIR], fill[PAD_PAIR];
     int32_t from[2], to, unused; /* padded, so that the lanes stay aligned */
 } pad_shuffle;
 
-/* Shuffles that make a run of small blocks: rows, or whole planes. */
+/* The most permutes in a table, in registers, and with their offsets in one word. */
+enum { PAD_PERMUTES = 160, PAD_HELD = 28, PAD_PACKED = 4 };
+
+/* Each entry makes `made` bytes of output, picked from the line of input at `from`. Picks from PAD_LINE up take the
+ * fill's pattern in constant mode, and otherwise the line that the entry before loaded. */
+typedef struct {
+    int16_t from[PAD_PERMUTES + PAD_PACKED];
+    uint8_t made[PAD_PERMUTES + PAD_PACKED];
+    uint8_t (*picks)[PAD_LINE]; /* in the same allocation */
+    int held;                   /* how many entries run from registers */
+    uint32_t irregular;         /* a bit for the last of those, and for each that makes less than a line */
+    uint64_t irregular_made;    /* what those entries make, a byte each */
+} pad_permutes;
+
+/* Shuffles or permutes that make a run of small blocks: rows, or whole planes. */
 typedef struct {
     pad_shuffle *shuffles;
+    pad_permutes *permutes;
     int count, level;
     int64_t blocks, stride, reach; /* blocks in a pass; input bytes between blocks; input bytes that a pass reads */
 } pad_table;
@@ -61,6 +82,21 @@ typedef struct {
     int64_t picked;                                 /* the bytes of whole units in such a pick */
 } pad_row;
 
+/* The output as matrices to transpose. The levels from `split` on make the columns, or 0 if the walk is used. Those in
+ * `across` make the rows: they follow one another in the input, for `run` bytes. The other levels count matrices. */
+typedef struct {
+    int split, count, across[PAD_MAX_RANK];
+    int64_t run;
+} pad_transpose;
+
+/* Unit c of the row at to[r] is unit r of the column at from[c]. Rows shorter than a line follow one another, and only
+ * the first is listed. */
+typedef struct {
+    int64_t unit, rows, columns;
+    uint8_t *const *to;
+    const uint8_t *const *from;
+} pad_tile;
+
 typedef struct {
     pad_mode mode;
     int levels;
@@ -71,6 +107,7 @@ typedef struct {
     pad_row row;
     pad_table table;
     pad_planes planes;
+    pad_transpose transpose;
     const uint8_t *fill;
     int64_t fill_bytes;
     int64_t pattern_bytes; /* whole fills in `pattern`; 0 if not even one fits */
@@ -88,24 +125,34 @@ typedef void pad_rows_fn(const pad_letterbox *program, const uint8_t *input, uin
 
 typedef struct {
     const char *name;
+    void (*plan_table)(pad_program *program); /* NULL if it runs no table */
     pad_span_fn *cached, *streamed;
+    void (*transpose)(const pad_tile *tile); /* NULL if it leaves such inputs to the walk */
     pad_rows_fn *letterbox;
 } pad_isa;
 
-/* program.c, shuffles.c */
-void pad_compile(pad_program *program, const pad_plan *plan);
+/* program.c */
+void pad_compile(pad_program *program, const pad_plan *plan, const pad_isa *isa);
 void pad_compile_fill(pad_program *program, const pad_plan *plan); /* its two halves: a batch has one fill */
-void pad_compile_axes(pad_program *program, const pad_plan *plan);
+void pad_compile_axes(pad_program *program, const pad_plan *plan, const pad_isa *isa);
 void pad_compile_levels(pad_program *program, const pad_plan *plan); /* as the last, but with no table */
 void pad_release(pad_program *program);
-void pad_plan_row_borders(pad_program *program);
-void pad_plan_table(pad_program *program);
 void pad_contiguous_strides(pad_plan *plan);
+
+/* shuffles.c, permutes.c */
+void pad_plan_row_borders(pad_program *program);
+void pad_plan_shuffles(pad_program *program);
+void pad_plan_permutes(pad_program *program);
 
 /* planes.c */
 void pad_compile_planes(pad_program *program, const pad_plan *plan);
 void pad_write_planes(const pad_program *program, pad_span_fn *write, const uint8_t *input, uint8_t *to, int64_t first,
                       int64_t end);
+
+/* transposes.c. The first is false if the input is not of that kind. */
+bool pad_plan_transpose(pad_program *program);
+void pad_run_transposed(const pad_program *program, const pad_isa *isa, const uint8_t *input, uint8_t *output,
+                        int threads);
 
 /* run.c. The instruction sets that this processor has, best first; NULL past the last. */
 const pad_isa *pad_isa_at(int index);
@@ -119,7 +166,7 @@ extern int64_t pad_stream_bytes, pad_thread_bytes; /* outputs from this size byp
 /* threads.c. Calls task(context, i) for each i below count, on the caller's thread and up to threads - 1 others. */
 void pad_parallel(void (*task)(void *context, int64_t index), void *context, int64_t count, int threads);
 
-extern const pad_isa pad_avx2, pad_neon, pad_portable;
+extern const pad_isa pad_avx512, pad_avx2, pad_neon, pad_portable;
 
 static inline int64_t pad_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pad_max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -6,9 +6,10 @@
 #define KERNEL static
 #define INLINE static inline __attribute__((always_inline))
 #define SHUFFLES false
+#define TABLES "shuffles.h"
 
 typedef struct {
-    uint8_t bytes[PAD_VECTOR];
+    uint8_t bytes[PAD_PAIR];
 } vector;
 
 INLINE vector load(const uint8_t *from) {
@@ -17,22 +18,20 @@ INLINE vector load(const uint8_t *from) {
     return value;
 }
 INLINE void store(uint8_t *to, vector value) { memcpy(to, &value, sizeof value); }
-INLINE void stream(uint8_t *to, vector value) { store(to, value); }
-INLINE void end_streaming(void) {}
 
 INLINE void shuffle_lane(uint8_t *to, const uint8_t *from, const uint8_t *pick) {
     for (int byte = 0; byte < PAD_LANE; byte++) to[byte] = from[pick[byte]];
 }
 
-INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
+INLINE void shuffle_pair(uint8_t *to, const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
     vector value = load(shuffle->fill);
-    for (int byte = 0; byte < PAD_VECTOR; byte++)
+    for (int byte = 0; byte < PAD_PAIR; byte++)
         if (shuffle->pick[byte] < PAD_LANE) value.bytes[byte] = (byte < PAD_LANE ? low : high)[shuffle->pick[byte]];
-    return value;
+    store(to, value);
 }
 
 #include "walk.h"
 
 #include "letterbox/portable.h"
 
-const pad_isa pad_portable = {"portable", cached, streamed, letterbox};
+const pad_isa pad_portable = {"portable", NULL, cached, cached, NULL, letterbox};

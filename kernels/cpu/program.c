@@ -58,7 +58,7 @@ void pad_compile_fill(pad_program *program, const pad_plan *plan) {
     int64_t bytes = program->fill_bytes = plan->fill_bytes;
     program->fill = plan->fill;
     program->uniform = bytes <= PAD_LANE && (bytes & (bytes - 1)) == 0;
-    program->pattern_bytes = program->uniform ? 2 * PAD_VECTOR : PAD_PATTERN / bytes * bytes;
+    program->pattern_bytes = program->uniform ? 2 * PAD_LINE : PAD_PATTERN / bytes * bytes;
     if (program->pattern_bytes) memcpy(program->pattern, program->fill, (size_t)bytes);
     for (; bytes < program->pattern_bytes; bytes *= 2)
         memcpy(program->pattern + bytes, program->pattern, (size_t)pad_min(bytes, program->pattern_bytes - bytes));
@@ -73,13 +73,13 @@ static void measure_row(pad_program *program) {
     row->body = (end - first) * program->unit;
     row->tail = (level->size - end) * program->unit;
     row->skipped = (first - level->before) * program->unit;
-    row->reach = level->kept * program->unit + PAD_VECTOR;
+    row->reach = level->kept * program->unit + PAD_LINE;
 }
 
 void pad_compile_levels(pad_program *program, const pad_plan *plan) {
     program->mode = plan->mode;
     program->unit = program->input_end = program->output_bytes = plan->width;
-    program->offset = program->levels = program->planes.levels = 0;
+    program->offset = program->levels = program->planes.levels = program->transpose.split = 0;
     program->row = (pad_row){0};
     program->table = (pad_table){.level = -1};
     for (int axis = 0; axis < plan->rank; axis++) program->output_bytes *= plan->axes[axis].size;
@@ -97,23 +97,26 @@ void pad_compile_levels(pad_program *program, const pad_plan *plan) {
     if (program->levels && program->mode != PAD_CONSTANT) pad_plan_row_borders(program);
 }
 
-void pad_compile_axes(pad_program *program, const pad_plan *plan) {
+void pad_compile_axes(pad_program *program, const pad_plan *plan, const pad_isa *isa) {
     if (plan->after_channels) {
         pad_compile_planes(program, plan);
         return;
     }
     pad_compile_levels(program, plan);
-    if (program->levels > 1) pad_plan_table(program);
+    if (program->levels < 2 || (isa->transpose && pad_plan_transpose(program))) return;
+    if (isa->plan_table) isa->plan_table(program);
 }
 
-void pad_compile(pad_program *program, const pad_plan *plan) {
+void pad_compile(pad_program *program, const pad_plan *plan, const pad_isa *isa) {
     pad_compile_fill(program, plan);
-    pad_compile_axes(program, plan);
+    pad_compile_axes(program, plan, isa);
 }
 
 void pad_release(pad_program *program) {
-    if (!program->table.shuffles && !program->row.shuffles) return;
+    if (!program->table.shuffles && !program->table.permutes && !program->row.shuffles) return;
     free(program->table.shuffles);
+    free(program->table.permutes);
     free(program->row.shuffles);
     program->table.shuffles = program->row.shuffles = NULL;
+    program->table.permutes = NULL;
 }

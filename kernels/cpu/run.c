@@ -1,13 +1,20 @@
 /* Chooses the instruction set, the kind of store, and how the output is shared among threads. */
 #include "pad.h"
 
+#if defined(PAD_ARM) && defined(__arm__)
+#include <sys/auxv.h>
+#endif
+
 int64_t pad_stream_bytes = 24 << 20, pad_thread_bytes = 2 << 20;
 
 const pad_isa *pad_isa_at(int index) {
 #if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vl") && index-- == 0) return &pad_avx512;
     if (__builtin_cpu_supports("avx2") && index-- == 0) return &pad_avx2;
 #elif defined(__aarch64__)
     if (index-- == 0) return &pad_neon;
+#elif defined(PAD_ARM)
+    if (getauxval(AT_HWCAP) & HWCAP_ARM_NEON && index-- == 0) return &pad_neon;
 #endif
     return index == 0 ? &pad_portable : NULL;
 }
@@ -43,7 +50,10 @@ void pad_run_part(const pad_program *program, const pad_isa *isa, const uint8_t 
     const int64_t span_bytes = planes->levels ? planes->level[planes->levels - 1].step : bytes;
     const bool streams = whole_bytes >= pad_stream_bytes && span_bytes >= pad_stream_bytes / 256;
     job j = {program, streams ? isa->streamed : isa->cached, input, output, bytes};
-    if ((threads = pad_threads_for(bytes, threads)) > 1) {
+    threads = pad_threads_for(bytes, threads);
+    if (program->transpose.split) {
+        pad_run_transposed(program, isa, input, output, threads);
+    } else if (threads > 1) {
         /* Several pieces for each thread, so that one that wakes late or loses its core delays little. */
         j.piece = (bytes / (8 * threads) | 63) + 1;
         pad_parallel(write_piece, &j, (bytes + j.piece - 1) / j.piece, threads);

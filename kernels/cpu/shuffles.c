@@ -1,65 +1,47 @@
 /* Shuffle tables: for rows too short to be worth a copy each, and for narrow mirrored borders. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "pad.h"
+#include "maps.h"
 
 enum {
-    PASS_BYTES = 2048,    /* output of one pass over a table: the table stays in the first-level cache */
-    TINY_ROW = 64,        /* rows up to here are best made from a table */
-    SHORT_ROW = 128,      /* and up to here, as part of a small plane */
-    BORDER_BYTES = 512,   /* wider borders are worth a loop of their own */
-    PAYBACK = 4,          /* a table must be run this often to be worth building */
-    SPARSEST = 6,         /* with fewer bytes than this for each shuffle, plain copies do as well */
-    FILL = INT32_MIN,     /* in a map: this byte is fill */
-    FARTHEST = 1 << 18,   /* strides past this could overflow a map's offsets */
+    PASS_BYTES = 2048,  /* output of one pass over a table: the table stays in the first-level cache */
+    TINY_ROW = 64,      /* rows up to here are best made from a table */
+    SHORT_ROW = 128,    /* and up to here, as part of a small plane */
+    BORDER_BYTES = 512, /* wider borders are worth a loop of their own */
+    FEWEST_ROWS = 4,    /* that win back the shuffles of their borders */
+    SPARSEST = 6,       /* with fewer bytes than this for each shuffle, plain copies do as well */
 };
 
-/* For each output byte of a block of `depth`, its offset in the input. Returns the map's new end. */
-static int32_t *map_block(const pad_program *program, int depth, int64_t offset, int64_t first, int64_t end,
-                          int32_t *map) {
-    const pad_level *level = &program->level[depth];
-    for (int64_t index = first; index < end; index++) {
-        int64_t source = pad_source(program->mode, level, index), from = offset + source * level->stride;
-        if (source >= 0 && depth + 1 < program->levels)
-            map = map_block(program, depth + 1, from, 0, level[1].size, map);
-        else
-            for (int64_t byte = 0; byte < level->step; byte++) *map++ = source < 0 ? FILL : (int32_t)(from + byte);
-    }
-    return map;
-}
-
-/* Fills one lane with as many of the mapped bytes as lie within 16 of each other, and returns how many. */
-static int fill_lane(const pad_program *program, const int32_t *map, int64_t at, int64_t end, pad_shuffle *shuffle,
-                     int lane) {
+/* Fills one lane with as many grains from `at` on as lie within 16 bytes of each other. Returns where it stopped. */
+static int fill_lane(const pad_program *program, const int32_t *map, int at, int end, pad_shuffle *shuffle, int lane) {
+    const int shift = grain_shift(program), grain = 1 << shift;
     int32_t low = INT32_MAX, high = FILL;
-    int taken = 0;
-    for (; taken < PAD_LANE && at + taken < end; taken++) {
-        int32_t from = map[at + taken];
+    int stop = at;
+    for (end = (int)pad_min(end, at + (PAD_LANE >> shift)); stop < end; stop++) {
+        const int32_t from = map[stop];
         if (from == FILL) continue;
-        if (pad_max(high, from) - pad_min(low, from) >= PAD_LANE) break;
-        low = (int32_t)pad_min(low, from), high = (int32_t)pad_max(high, from);
+        if (pad_max(high, from) - pad_min(low, from) > PAD_LANE - grain) break;
+        low = from < low ? from : low;
+        high = from > high ? from : high;
     }
-    shuffle->from[lane] = low == INT32_MAX ? 0 : low;
-    for (int byte = 0; byte < taken; byte++) {
-        int32_t from = map[at + byte];
-        shuffle->pick[lane * PAD_LANE + byte] = from == FILL ? 0x80 : (uint8_t)(from - low);
-        if (from == FILL) shuffle->fill[lane * PAD_LANE + byte] = program->fill[(at + byte) % program->fill_bytes];
+    shuffle->from[lane] = high == FILL ? 0 : low;
+    for (int byte = at << shift, place = lane * PAD_LANE; byte < stop << shift; byte++) {
+        const int32_t from = map[byte >> shift];
+        if (from == FILL) shuffle->fill[place] = program->fill[fill_phase(program, byte)];
+        shuffle->pick[place++] = from == FILL ? 0x80 : (uint8_t)(from - low + (byte & (grain - 1)));
     }
-    return taken;
+    return stop;
 }
 
 /* Covers the map with shuffles, in order. Where one stops short, the next overwrites what it left. */
-static int cover(const pad_program *program, const int32_t *map, int64_t bytes, int64_t to, pad_shuffle *shuffles,
+static int cover(const pad_program *program, const int32_t *map, int grains, int64_t to, pad_shuffle *shuffles,
                  int most) {
+    const int shift = grain_shift(program);
     int count = 0;
-    for (int64_t at = 0; at < bytes; count++) {
+    for (int at = 0; at < grains; count++) {
         if (count == most) return -1;
         pad_shuffle *shuffle = memset(&shuffles[count], 0, sizeof *shuffles);
-        shuffle->to = (int32_t)(to + at);
-        int taken = fill_lane(program, map, at, bytes, shuffle, 0);
-        at += taken;
-        if (taken == PAD_LANE) at += fill_lane(program, map, at, bytes, shuffle, 1);
+        shuffle->to = (int32_t)(to + (at << shift));
+        const int stop = fill_lane(program, map, at, grains, shuffle, 0);
+        at = (stop - at) << shift == PAD_LANE ? fill_lane(program, map, stop, grains, shuffle, 1) : stop;
     }
     return count;
 }
@@ -80,45 +62,39 @@ void pad_plan_row_borders(pad_program *program) {
     const int depth = program->levels - 1;
     const int64_t size = program->level[depth].size;
     if (!row->body || row->head > BORDER_BYTES || row->tail > BORDER_BYTES || row->reach > INT32_MAX / 2 ||
-        size * program->unit > program->output_bytes / PAYBACK)
+        size * program->unit > program->output_bytes / FEWEST_ROWS)
         return;
     const int most = (int)pad_max(row->head, row->tail) / SPARSEST + 2;
     pad_shuffle *shuffles = malloc(2 * (size_t)most * sizeof *shuffles);
     if (!shuffles) return;
     int32_t map[BORDER_BYTES];
-    map_block(program, depth, 0, 0, row->head / program->unit, map);
-    const int heads = cover(program, map, row->head, 0, shuffles, most);
-    map_block(program, depth, 0, size - row->tail / program->unit, size, map);
-    const int tails = heads < 0 ? -1 : cover(program, map, row->tail, row->head + row->body, shuffles + heads, most);
-    if (tails < 0) free(shuffles);
-    else row->shuffles = shuffles, row->head_count = heads, row->count = heads + tails;
-}
-
-/* Whether the input's offsets within blocks of `depth`, and between them, suit a map. */
-static bool has_near_strides(const pad_program *program, int depth) {
-    for (const pad_level *level = &program->level[depth]; level < program->level + program->levels; level++)
-        if (llabs(level->stride) > FARTHEST / level->kept) return false;
-    const int64_t between = program->level[depth - 1].stride;
-    return between >= 0 && between <= FARTHEST; /* only the input's far end is guarded */
+    int grains = (int)(map_block(program, depth, 0, 0, row->head / program->unit, map) - map);
+    const int heads = cover(program, map, grains, 0, shuffles, most);
+    grains = (int)(map_block(program, depth, 0, size - row->tail / program->unit, size, map) - map);
+    const int tails = heads < 0 ? -1 : cover(program, map, grains, row->head + row->body, shuffles + heads, most);
+    if (tails < 0) {
+        free(shuffles);
+        return;
+    }
+    row->shuffles = shuffles;
+    row->head_count = heads;
+    row->count = heads + tails;
 }
 
 /* Tries to make blocks of `depth` from a table. */
 static bool plan_table(pad_program *program, int depth) {
     const pad_level *outer = &program->level[depth - 1];
-    int64_t block = outer->step, blocks = 1;
-    if (block > PASS_BYTES || block > program->output_bytes / PAYBACK || block % program->fill_bytes ||
-        !has_near_strides(program, depth))
-        return false;
-    /* Whole vectors in a pass waste no store. */
-    const int64_t longest = pad_min(PASS_BYTES / 2, program->output_bytes / PAYBACK);
-    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= longest) blocks *= 2;
+    const int64_t block = outer->step, affordable = affordable_bytes(program);
+    if (block > pad_min(PASS_BYTES, affordable) || !suits_a_map(program, depth)) return false;
+    /* Whole pairs of lanes in a pass waste no store. */
+    int64_t blocks = 1;
+    while (blocks * block % PAD_PAIR && 2 * blocks * block <= pad_min(PASS_BYTES / 2, affordable)) blocks *= 2;
 
-    int32_t map[PASS_BYTES], *end = map;
-    for (int64_t index = 0; index < blocks; index++)
-        end = map_block(program, depth, index * outer->stride, 0, outer[1].size, end);
-    int most = (int)(end - map) / SPARSEST + 1;
-    pad_table table = {malloc((size_t)most * sizeof(pad_shuffle)), 0, depth, blocks, outer->stride, 0};
-    if (!table.shuffles || (table.count = cover(program, map, end - map, 0, table.shuffles, most)) < 0) {
+    int32_t map[PASS_BYTES];
+    const int grains = map_blocks(program, depth, blocks, map), most = (int)(blocks * block) / SPARSEST + 1;
+    pad_table table = {.level = depth, .blocks = blocks, .stride = outer->stride};
+    table.shuffles = malloc((size_t)most * sizeof(pad_shuffle));
+    if (!table.shuffles || (table.count = cover(program, map, grains, 0, table.shuffles, most)) < 0) {
         free(table.shuffles);
         return false;
     }
@@ -129,7 +105,7 @@ static bool plan_table(pad_program *program, int depth) {
 }
 
 /* The outermost small block gets the table, which saves the walk the most; unless a long run of rows does as well. */
-void pad_plan_table(pad_program *program) {
+void pad_plan_shuffles(pad_program *program) {
     const int last = program->levels - 1;
     const pad_level *rows = &program->level[last - 1];
     if (rows->step > SHORT_ROW) return;

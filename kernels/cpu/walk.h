@@ -1,31 +1,23 @@
 /* The walk over a program. Each instruction set's file includes it, after defining:
  *
  *   KERNEL, INLINE                  how to declare a function for that set
- *   vector, load, store             32 bytes, at any address
+ *   vector, load, store             32 or 64 bytes, at any address
  *   SHUFFLES                        whether the next two are fast enough to use
- *   shuffle_lane, shuffle_vector    pick bytes by a table
- *   stream, end_streaming           store 32 aligned bytes past the cache, and order such stores
+ *   shuffle_lane, shuffle_pair      store bytes that a table picks
+ *   TABLES                          the header whose loop runs the set's kind of table
  */
-#include "bytes.h"
-#include "rows.h"
-
-enum { FEW = 8 };
-
 typedef struct {
     const pad_program *program;
     const uint8_t *input_end, *output_end;
 } walk;
 
-KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
+#include "bytes.h"
+#include "rows.h"
+#include TABLES
 
-/* How many of `count` blocks an inner loop may make without spilling past either buffer. */
-INLINE int64_t clear_of_ends(const walk *w, const uint8_t *from, int64_t stride, int64_t reach, const uint8_t *to,
-                             int64_t block, int64_t count) {
-    int64_t readable = w->input_end - from - reach, writable = w->output_end - to - PAD_VECTOR;
-    if (readable < 0 || writable < 0) return 0;
-    if ((count - 1) * stride > readable) count = readable / stride + 1;
-    return count * block > writable ? writable / block : count;
-}
+enum { FEW = 8 };
+
+KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
 
 /* `count` whole blocks of `depth`, which lie `stride` apart in the input. */
 INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
@@ -37,10 +29,7 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
     const pad_table *table = &program->table;
     const int64_t block = program->level[depth - 1].step;
     int64_t done = 0;
-    if (SHUFFLES && depth == table->level && stride == table->stride) {
-        done = clear_of_ends(w, from, stride, table->reach, to, block, count);
-        table_blocks(table, from, to, block, done);
-    }
+    if (SHUFFLES && depth == table->level && stride == table->stride) done = table_blocks(w, from, to, block, count);
     if (done < count && depth == program->levels - 1 && program->row.body &&
         (program->mode == PAD_CONSTANT || (SHUFFLES && program->row.shuffles))) {
         const uint8_t *next = from + done * stride;
@@ -153,7 +142,8 @@ KERNEL void span(const walk *w, int depth, const uint8_t *from, uint8_t *to, int
         } else {
             fill(program, to, n);
         }
-        to += n, first += n;
+        to += n;
+        first += n;
     }
 }
 
@@ -161,5 +151,3 @@ KERNEL void cached(const pad_program *program, const uint8_t *input, uint8_t *to
     const walk w = {program, input + program->input_end, to + (end - first)};
     span(&w, 0, input + program->offset, to, first, end);
 }
-
-#include "stream.h"

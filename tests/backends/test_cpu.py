@@ -12,8 +12,8 @@ from padserve.backends.reference import ReferenceBackend
 from padserve.backends.selftest import self_test
 from padserve.core.plan import MODES, Axis
 from padserve.errors import BackendFailed
-from tests.kernels.cases import kinds, sweep
-from tests.support.plans import check_plan, make_plan, padded, plans
+from tests.kernels.cases import in_order, kinds, permuted, small_planes, sweep
+from tests.support.plans import check_plan, expected_output, make_plan, padded, plans, random_input
 
 BACKENDS = [*(CpuBackend(1, name) for name in _native.instruction_sets()), ReferenceBackend()]
 each_backend = pytest.mark.parametrize("backend", BACKENDS, ids=lambda backend: backend.device)
@@ -29,8 +29,27 @@ def test_equals_numpy_pad(backend, plan, misalign):
 
 @each_backend
 def test_lengths_around_the_vector_width_and_every_kind_of_plan(backend):
-    for index, plan in enumerate([*sweep(), *kinds()]):
+    for index, plan in enumerate([*sweep(), *kinds(), *small_planes()]):
         check_plan(backend, plan, index % 35)
+
+
+def check_permuted(backends, plan, order):
+    source = in_order(random_input(plan), order)
+    expected = expected_output(plan, source).tobytes()
+    for backend in backends:
+        out = bytearray(plan.output_bytes)
+        backend.prepare([plan])(source, memoryview(out))
+        assert out == expected, (backend.device, plan, order)
+
+
+def test_transposed_and_permuted_inputs():
+    for plan, order in permuted():
+        check_permuted(BACKENDS, plan, order)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_threads_share_a_transposed_matrix(mode):
+    check_permuted([CpuBackend(3)], make_plan(4, mode, padded(900, 2, 70), padded(1100, 3, 1)), (1, 0))
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,15 +1,19 @@
 """Plans that reach every kernel path, and a way to run them through driver.c."""
 
+import os
 import random
 import subprocess
-from itertools import product
+from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations, product
 
 import numpy as np
 
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.plan import MODES
 from tests.support.needs import ROOT
-from tests.support.plans import draw_plan, make_plan, padded, random_input, spread
+from tests.support.plans import draw_axis, draw_plan, make_plan, padded, random_input, spread
+
+_PLANES = ((6, 1, 1), (7, 0, 1), (9, 2, 2), (13, 3, 0), (17, 2, 2), (19, 1, 1), (19, 3, 3))
 
 
 def sweep():
@@ -44,10 +48,53 @@ def kinds():
         yield make_plan(1, mode, padded(2, 2, 1), padded(70_001), fill=b"\x72")
 
 
+def small_planes():
+    """Enough planes and rows for tables of every length, with entries that stop short and passes that are not whole."""
+    for mode, width, (side, before, after) in product(MODES, (1, 2, 4, 8), _PLANES):
+        count = 40_000 // (width * side**2) + 41
+        yield make_plan(width, mode, padded(count), padded(side, before, after), padded(side, before, after))
+    for mode, pixels in product(MODES, (50, 300, 1000, 2100)):
+        yield make_plan(1, mode, padded(40, 1, 1), padded(pixels, 1, 1), padded(3, 0, 1))
+
+
+def permuted():
+    """Plans, each with the order of its input's axes in memory. ~axis is one that runs backward."""
+    generator = random.Random(3)
+
+    def draw(width, shape, order):
+        mode = generator.choice(MODES)
+        axes = [draw_axis(generator.randint, mode, 9) if length is None else around(length) for length in shape]
+        return make_plan(width, mode, *axes), order
+
+    def around(length):
+        return padded(length, *generator.choice([(0, 0), (0, 0), (1, 1), (0, 2), (3, 0), (5, 9)]))
+
+    for width in (1, 2, 4, 8, 16):
+        side, tile = 64 // width, 512 // width
+        for rows, columns in product((4, 9, side - 1, side, 2 * side + 1, tile + side, 2 * tile + 3), (side, 131, 590)):
+            yield draw(width, (rows, columns), generator.choice([(1, 0), (1, 0), (1, ~0), (~1, 0)]))
+        for columns, rows in product((*range(1, 19), 31, 33, 63), (tile, tile + 1, 1100)):
+            yield draw(width, (rows, columns), (1, 0))
+        for shape in ((3, 40, 70), (70, 40, 3), (2, 5, 9, 66), (3, 66, 7, 7), (70, None, None), (None, 70, None, 9)):
+            for order in permutations(range(len(shape))):
+                yield draw(width, shape, order)
+        for channels, pixels in product((2, 3, 4), (side // 4 + 1, side, 75)):
+            yield draw(width, (channels, 3, pixels), (1, 2, 0))
+        yield make_plan(width, "constant", padded(90, 1, 1), spread(padded(40), 2, 1, 3), gaps=(0, 2)), (1, 0)
+
+
+def in_order(array, order):
+    """The same values, with the axes laid out as `permuted` says."""
+    axes, backward = [max(axis, ~axis) for axis in order], [~axis for axis in order if axis < 0]
+    return np.flip(np.flip(array, backward).transpose(axes).copy().transpose(np.argsort(axes)), backward)
+
+
 def all_plans(random_count):
+    """Each with the order of its input's axes, or None for a layout drawn at random."""
     generator = random.Random(1)
     drawn = (draw_plan(generator.randint) for _ in range(random_count))
-    return [*sweep(), *kinds(), *(plan for plan in drawn if plan.output_bytes < 200_000)]
+    plans = [*sweep(), *kinds(), *small_planes(), *(plan for plan in drawn if plan.output_bytes < 200_000)]
+    return [*((plan, None) for plan in plans), *permuted()]
 
 
 def restride(array, choice):
@@ -66,7 +113,6 @@ def restride(array, choice):
 
 
 def _encode(plan, source, generator):
-    source = restride(source, generator.randrange(14))
     low, high = np.lib.array_utils.byte_bounds(source) if source.size else (0, 0)
     corner = source[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in source.strides) or ...]
     storage = np.lib.stride_tricks.as_strided(corner, ((high - low) // plan.width,), (plan.width,))
@@ -79,12 +125,17 @@ def _encode(plan, source, generator):
     return np.array(head + axes, np.int64).tobytes() + plan.fill + storage.tobytes()
 
 
-def build_driver(compiler, target, *flags):
+def build_driver(compiler, target, *flags, neon_flags=()):
     sources = [ROOT / "tests/kernels/driver.c", *ROOT.glob("kernels/cpu/*.c"), *ROOT.glob("kernels/cpu/letterbox/*.c")]
-    warnings = ["-Wall", "-Wextra", "-Werror"]
-    subprocess.run(
-        [compiler, *warnings, *flags, f"-I{ROOT}/kernels/cpu", "-pthread", *sources, "-o", target], check=True
-    )
+    command = [compiler, "-Wall", "-Wextra", "-Werror", *flags, f"-I{ROOT}/kernels/cpu", "-pthread"]
+
+    def build(index, source):
+        own_flags = neon_flags if source.name == "neon.c" else ()
+        subprocess.run([*command, *own_flags, "-c", source, "-o", f"{target}.{index}.o"], check=True)
+        return f"{target}.{index}.o"
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        subprocess.run([*command, *pool.map(build, range(len(sources)), sources), "-o", target], check=True)
 
 
 def run_driver(command, cases, *options):
@@ -106,8 +157,9 @@ def run_driver(command, cases, *options):
 def compare_with_reference(command, plans):
     """For each instruction set, the plans that it got wrong."""
     generator, cases = random.Random(2), []
-    for seed, plan in enumerate(plans):
+    for seed, (plan, order) in enumerate(plans):
         source, expected = random_input(plan, seed), bytearray(plan.output_bytes)
         ReferenceBackend().prepare([plan])(source, memoryview(expected))
+        source = in_order(source, order) if order else restride(source, generator.randrange(14))
         cases.append((plan, _encode(plan, source, generator), expected))
     return run_driver(command, cases)

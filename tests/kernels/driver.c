@@ -50,16 +50,16 @@ static void run_pads(void) {
         read_exactly(input.data, head.input_bytes);
         pad_stream_bytes = head.streamed ? 1 : INT64_MAX;
 
-        pad_program program;
-        pad_compile(&program, &plan);
         for (int index = 0; pad_isa_at(index); index++) {
+            pad_program program;
+            pad_compile(&program, &plan, pad_isa_at(index));
             buffer output = allocate(program.output_bytes, head.shift * 3 % 64);
             memset(output.data, 0x5A, (size_t)program.output_bytes);
             pad_run(&program, pad_isa_at(index), input.data + head.input_offset, output.data, (int)head.threads);
             fwrite(output.data, 1, (size_t)program.output_bytes, stdout);
             release(output);
+            pad_release(&program);
         }
-        pad_release(&program);
         release(fill), release(input);
     }
 }

@@ -27,6 +27,14 @@ def test_pads(driver):
     assert not any(wrong.values()), wrong
 
 
+def test_pads_between_forbidden_pages(tmp_path):
+    """The address sanitizer does not see masked loads and stores."""
+    build_driver(need_program("gcc"), tmp_path / "driver", "-O2")
+    wrong = compare_with_reference([tmp_path / "driver"], all_plans(1000))
+    assert "portable" in wrong
+    assert not any(wrong.values()), wrong
+
+
 def test_letterboxes(driver):
     wrong = compare_letterboxes(driver, draw_letterboxes(1500, seed=4))
     assert "portable" in wrong

@@ -21,7 +21,7 @@ INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, words 
             const int32_t *from = columns->from + 8 * half + 2 * j;
             const uint8x16_t bytes =
                 far ? vcombine_u8(vld1_u8(row + from[0]), vld1_u8(row + from[1])) : vld1q_u8(row + from[0]);
-            picked[j] = vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vld1q_u8(columns->pick[j][half])));
+            picked[j] = vreinterpretq_u32_u8(pick_bytes(bytes, vld1q_u8(columns->pick[j][half])));
         }
         const uint32x4x2_t a = vuzpq_u32(picked[0], picked[1]), b = vuzpq_u32(picked[2], picked[3]);
         const int16x8_t weight = vld1q_s16(columns->weight + 8 * half);
@@ -55,7 +55,7 @@ INLINE words to_words(lane levels) {
 }
 
 INLINE lane pick_levels(lane levels, const uint8_t *pick) {
-    return (lane)vqtbl1q_u8((uint8x16_t)levels, vld1q_u8(pick));
+    return (lane)pick_bytes((uint8x16_t)levels, vld1q_u8(pick));
 }
 
 typedef struct {

@@ -53,7 +53,7 @@ static void plan_lane(const pad_letterbox *program, pad_columns *columns, int co
 static bool plan_columns(pad_letterbox *program) {
     const pad_letterbox_plan *plan = &program->plan;
     const int64_t width = plan->scaled[1], blocks = (width + PAD_COLUMNS - 1) / PAD_COLUMNS;
-    program->columns = aligned_alloc(PAD_VECTOR, (size_t)blocks * sizeof(pad_columns));
+    program->columns = aligned_alloc(PAD_PAIR, (size_t)blocks * sizeof(pad_columns));
     if (!program->columns) return false;
     for (int64_t column = 0; column < blocks * PAD_COLUMNS; column++) {
         const pad_tap tap = pad_tap_at(pad_min(column, width - 1), plan->source[1], width);
@@ -64,6 +64,15 @@ static bool plan_columns(pad_letterbox *program) {
     for (int64_t column = 0; program->fetch != PAD_SCATTERED && column < blocks * PAD_COLUMNS; column += 2)
         plan_lane(program, &program->columns[column / PAD_COLUMNS], (int)(column % PAD_COLUMNS));
     return true;
+}
+
+/* ARMv7's NEON turns subnormal numbers into 0. Factors that could give one are left to the table. */
+static bool has_tiny_factor(const pad_letterbox_plan *plan) {
+    for (int index = 0; index < 2 * plan->channels; index++) {
+        const float factor = (index % 2 ? plan->bias : plan->scale)[index / 2];
+        if (factor != 0 && __builtin_fabsf(factor) < 0x1p-100f) return true;
+    }
+    return false;
 }
 
 static void plan_stores(pad_letterbox *program) {
@@ -83,7 +92,8 @@ static void plan_stores(pad_letterbox *program) {
     program->flip = plan->table[0];
     for (int entry = 0; only_flips && entry < channels * PAD_LEVELS; entry++)
         only_flips = plan->table[entry] == (uint8_t)(entry ^ program->flip);
-    program->conversion = only_flips ? PAD_FLIPPED_BITS : plan->is_affine ? PAD_AFFINE : PAD_TABLE;
+    const bool is_affine = plan->is_affine && !has_tiny_factor(plan);
+    program->conversion = only_flips ? PAD_FLIPPED_BITS : is_affine ? PAD_AFFINE : PAD_TABLE;
 }
 
 static void plan_border(pad_letterbox *program) {

@@ -89,7 +89,7 @@ static void pad_items(void *context, int64_t task) {
         pad_contiguous_strides(&plan);
         for (int axis = 0; b->inputs[item].array && axis < plan.rank; axis++)
             plan.axes[axis].stride = PyArray_STRIDE(b->inputs[item].array, axis);
-        pad_compile_axes(&program, &plan);
+        pad_compile_axes(&program, &plan, b->isa);
         pad_run_part(&program, b->isa, b->inputs[item].data, b->output + item * b->slot_bytes, b->threads,
                      b->count * b->slot_bytes);
         pad_release(&program);

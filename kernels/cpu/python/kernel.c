@@ -43,7 +43,7 @@ static PyObject *kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         return NULL;
     }
     pad_contiguous_strides(&self->plan);
-    pad_compile(&self->program, &self->plan);
+    pad_compile(&self->program, &self->plan, self->isa);
     return (PyObject *)self;
 }
 
@@ -64,7 +64,7 @@ static PyObject *kernel_call(Kernel *self, PyObject *args, PyObject *keywords) {
             refuse("out does not match the plan");
         } else if (input.array) { /* other strides merge differently */
             pad_program program;
-            pad_compile(&program, &plan);
+            pad_compile(&program, &plan, self->isa);
             run_program(self, &program, input.data, output.data);
             pad_release(&program);
         } else {
