@@ -31,15 +31,10 @@ def installed_peers() -> dict[str, Peer]:
 def _torch(workload: Workload, source: Array) -> Contender | None:
     import torch
 
-    mode = {"edge": "replicate", "wrap": "circular"}.get(workload.mode, workload.mode)
-    if mode == "symmetric" or not torch.cuda.is_available():
+    if workload.mode == "symmetric" or not torch.cuda.is_available():
         return None
-    outermost = next(axis for axis, pair in enumerate(workload.paddings) if any(pair))
-    amounts = [amount for pair in reversed(workload.paddings[outermost:]) for amount in pair]
-    value = workload.pad_value if mode == "constant" else None
-    tensor = torch.from_numpy(source).cuda()
-    if mode != "constant" and outermost == 0:
-        tensor = tensor[None]  # These modes need an axis ahead of the padded ones.
+    mode, amounts, value, needs_axis = workload.for_torch()
+    tensor = torch.from_numpy(source[None] if needs_axis else source).cuda()
     return Contender(
         lambda: torch.nn.functional.pad(tensor, amounts, mode, value),
         lambda _: torch.cuda.synchronize(),

@@ -32,6 +32,13 @@ class Workload(NamedTuple):
         options = {"constant_values": self.pad_value} if self.mode == "constant" else {}
         return library.pad(tensor, self.paddings, self.mode, **options)
 
+    def for_torch(self) -> tuple[str, list[int], float | None, bool]:
+        """`F.pad`'s mode, amounts and value, and whether that mode needs a new axis ahead of the padded ones."""
+        mode = {"edge": "replicate", "wrap": "circular"}.get(self.mode, self.mode)
+        outermost = next(axis for axis, pair in enumerate(self.paddings) if any(pair))
+        amounts = [amount for pair in reversed(self.paddings[outermost:]) for amount in pair]
+        return mode, amounts, self.pad_value if mode == "constant" else None, mode != "constant" and outermost == 0
+
 
 def read_suite(path: Path) -> list[Workload]:
     records = [json.loads(line) for line in path.read_text().splitlines() if line.strip()]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from tests.models.tflite_files import build, pad_graph
-from tests.support.needs import ROOT, need_program
+from tests.support.needs import ROOT, need_module, need_program
 from tests.support.picture_files import sample
 from tests.support.server import Server, free_port
 from tests.support.upstream import MockUpstream, Model
@@ -42,6 +42,8 @@ def test_python(page, server, request, monkeypatch):
         request.getfixturevalue("opencl")
     if "import torch" in code:
         pytest.importorskip("torch")
+    if "import torch" in code:
+        need_module("torch")
     monkeypatch.chdir(ROOT)
     assert "assert " in code or "print(" in code
     exec(compile(PADSERVE.sub(server.url, code), page, "exec"), {})

@@ -32,9 +32,25 @@ async def remote() -> None:
 """
 
 
-def test_a_users_program_type_checks(tmp_path):
+TORCH_PROGRAM = """
+from typing import assert_type
+import torch
+import padserve.torch
+
+x = torch.zeros(3)
+assert_type(padserve.torch.pad(x, 1, dtype=torch.float32, out=x), torch.Tensor)
+assert_type(padserve.torch.collate([x], mask=torch.int64), tuple[torch.Tensor, torch.Tensor])
+assert_type(padserve.torch.unpad(x, [[[1, 1]]]), list[torch.Tensor])
+assert_type(padserve.torch.letterbox([x], 640)[1], list[padserve.Placement])
+padserve.torch.pad(x, 1, value=1)  # type: ignore[call-overload]
+"""
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_users_program_type_checks(tmp_path, library):
     need_module("mypy")
-    (tmp_path / "program.py").write_text(PROGRAM)
+    need_module(library)
+    (tmp_path / "program.py").write_text(TORCH_PROGRAM if library == "torch" else PROGRAM)
     command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout

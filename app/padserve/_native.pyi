@@ -26,6 +26,9 @@ def plain_spelling(values: Any, /) -> bytes | None:
 def host_views(tensors: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
     """Their memory as arrays of the dtype, or None unless all are dense, on the host, and of one dtype and rank."""
 
+def cuda_address(tensor: Any, /) -> int:
+    """Of its first element, or 0 unless it is on a CUDA device and C-contiguous."""
+
 def device_layouts(tensors: tuple[Any, ...], /) -> Array | None:
     """Their addresses, then a row for each axis; or None unless all are C-contiguous, of one device, dtype and rank."""
 

@@ -72,6 +72,8 @@ def test_other_recorders_see_the_operator():
         make_fx(model)(example),
     ):
         assert run(torch.tensor([1.0, 2.0])).tolist() == [1, 1, 2, 2]
+    with pytest.raises(ValueError, match="can record only pad"):
+        torch.jit.trace(lambda x: pt.collate([x]), example)
 
 
 def test_the_operator_keeps_torchs_rules(device):

@@ -64,6 +64,7 @@ def test_out_no_grad_and_in_place(device):
 def test_function_transforms():
     x, edge = torch.ones(2, 3), partial(pt.pad, paddings=1, mode="edge")
     assert torch.func.grad(lambda x: edge(x).sum())(x[0]).tolist() == [2, 1, 2]
+    assert torch.func.grad(lambda y: (y * edge(x[0] * 2)).sum())(torch.ones(5)).tolist() == [2] * 5
     assert torch.func.vmap(edge)(x).shape == (2, 5)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         edge(torch.autograd.forward_ad.make_dual(x, x))

@@ -36,7 +36,7 @@ KEYWORDS = [
     {"paddings": {0: (1, 2)}, "channel_values": [1, 2, 3], "channel_axis": 1},
     {"paddings": [[0, 0, 0], [1, -1, 2], [0, 1, 1]], "dialect": "xla"},
     {"paddings": 1, "dtype": "qasymm8", "quantization": {"scale": 0.5, "zero_point": 3}, "real_pad_value": 2},
-    {"layers": [padserve.PadLayer(2, mode="wrap"), {"paddings": [1, -1], "pad_value": 9}]},
+    {"layers": [padserve.PadLayer(fit={"shape": [5, 6, 7]}, mode="wrap"), {"paddings": [1, -1], "pad_value": 9}]},
     {"paddings": [[-4, 0], [0, 0], [1, 1]]},
 ]
 

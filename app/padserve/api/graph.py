@@ -106,7 +106,7 @@ class ConfiguredGraph(_native.Runner):
     def input(self) -> Descriptor:
         return self._pipeline.input
 
-    @property
+    @cached_property
     def output(self) -> Descriptor:
         return self._pipeline.output
 

@@ -135,7 +135,7 @@ def pad(
 
 
 def configured(
-    keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: np.dtype[Any], named: Any
+    keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: Any, named: Any
 ) -> ConfiguredGraph:
     """For the values of `PAD_KEYWORDS`, in order. `named` is the `dtype` among them."""
     key = (None if unknown else spelling(keywords), shape, element)

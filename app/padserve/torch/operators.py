@@ -18,10 +18,14 @@ from padserve.api.graph import ConfiguredGraph
 from padserve.api.padding import PAD_KEYWORDS, configured, parse_pad
 from padserve.core.dialects import DIALECTS
 from padserve.core.dtypes import find_dtype
-from padserve.core.schema import Schema, read_integer
+from padserve.core.fit import Fit
+from padserve.core.layer import Layer
+from padserve.core.quantization import Quantization
+from padserve.core.schema import read_integer
 from padserve.torch.gradients import adjoint_of
 from padserve.torch.running import run_pad
-from padserve.torch.tensors import element_of
+
+_FIELDS = [(schema, tuple(schema.model_fields)) for schema in (Layer, Fit, Quantization)]
 
 
 def pad_in_graph(tensor: Tensor, keywords: Mapping[str, Any], return_paddings: bool) -> tuple[Tensor, Any]:
@@ -42,8 +46,9 @@ def _spell(value: Any, amounts: list[int], is_amount: bool) -> str:
         value = str(value).removeprefix("torch.")
     elif isinstance(value, np.dtype | type):
         value = find_dtype(value).name
-    elif isinstance(value, Schema):
-        value = {name: entry for name, entry in value.__dict__.items()}  # noqa: C416  PyTorch 2.11 traces only this.
+    for schema, names in _FIELDS:
+        if isinstance(value, schema):
+            value = {name: getattr(value, name) for name in names}
     if isinstance(value, Mapping):
         given = [(key, entry) for key, entry in value.items() if entry is not None]
         entries = [f"{key!r}:{_spell(entry, amounts, is_amount or key == 'paddings')}," for key, entry in given]
@@ -97,12 +102,12 @@ def _outline(shape: Sequence[int], keywords: str, amounts: Sequence[int]) -> tup
 
 @torch.library.custom_op("padserve::pad", mutates_args=())
 def _pad(tensor: Tensor, keywords: str, amounts: Sequence[int]) -> Tensor:
-    return run_pad(_configured(keywords, tuple(amounts), tensor.shape, element_of(tensor).numpy), tensor)
+    return run_pad(_configured(keywords, tuple(amounts), tensor.shape, tensor.dtype), tensor)
 
 
 @torch.library.custom_op("padserve::pad_backward", mutates_args=())
 def _pad_backward(gradient: Tensor, shape: Sequence[int], keywords: str, amounts: Sequence[int]) -> Tensor:
-    result = adjoint_of(_configured(keywords, tuple(amounts), tuple(shape), element_of(gradient).numpy).plans, gradient)
+    result = adjoint_of(_configured(keywords, tuple(amounts), tuple(shape), gradient.dtype).plans, gradient)
     is_view = result.untyped_storage() is gradient.untyped_storage()  # An operator must return memory of its own.
     return result.clone(memory_format=torch.contiguous_format) if is_view else result.contiguous()
 

@@ -28,11 +28,12 @@ from padserve.core.dtypes import Array
 from padserve.core.plan import Plan
 from padserve.torch.gradients import adjoint_of, differentiable
 from padserve.torch.operators import pad_in_graph
-from padserve.torch.running import run_pad
-from padserve.torch.tensors import deliver, element_of, to_tensor, untraced
+from padserve.torch.running import pad_on_cuda, run_pad
+from padserve.torch.tensors import deliver, to_tensor, untraced
 
 _Pairs = Sequence[Sequence[int]]
-_dispatch_modes, _is_tracing, _is_batched = _C._len_torch_dispatch_stack, _C._is_tracing, _C._functorch.is_batchedtensor
+_dispatch_modes, _is_tracing = _C._len_torch_dispatch_stack, _C._is_tracing
+_is_transformed = _C._are_functorch_transforms_active
 
 
 @overload
@@ -78,24 +79,26 @@ def pad(
 
     The amounts are read as NumPy's, unless `dialect="torch"` asks for those of `torch.nn.functional.pad`.
     """
-    layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
-    keywords = (*layer, layers, quantization, dtype, backend, threads)
+    keywords = (
+        paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis,
+        layers, quantization, dtype, backend, threads,
+    )  # fmt: skip
     if type(tensor) is not Tensor or dtype is not None:
         tensor = to_tensor(tensor, dtype)
     # Whatever records a graph must see an operator, and not only an empty tensor that a kernel then fills.
     if is_dynamo_compiling() or _dispatch_modes() or _is_tracing():
         return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
-    run = configured(keywords, unknown, tensor.shape, element_of(tensor).numpy, dtype)
+    run = configured(keywords, unknown, tensor.shape, tensor.dtype, dtype)
+    result = None
     if (tensor.requires_grad and is_grad_enabled() and not tensor.is_meta) or forward_ad._current_level >= 0:
         result = deliver(differentiable(partial(run_pad, run), partial(_adjoint, run.plans), [tensor]), out)
-    elif (
-        out is not None
-        or not tensor.is_cpu
-        or tensor.is_neg()
-        or tensor.is_conj()
-        or (result := run.pad_tensor(tensor)) is None
-    ):
-        if tensor.is_meta or _is_batched(tensor):
+    elif _is_transformed():
+        return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
+    elif out is None and not (tensor.is_neg() or tensor.is_conj()):
+        # The usual call. Either way gives None for a tensor that is not dense and in C order.
+        result = run.pad_tensor(tensor) if tensor.is_cpu else pad_on_cuda(run, tensor)
+    if result is None:
+        if tensor.is_meta:
             return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
         result = run_pad(run, tensor, out)
     return (result, run.paddings) if return_paddings else result

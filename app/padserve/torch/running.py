@@ -19,22 +19,29 @@ from padserve.errors import InvalidRequest
 from padserve.torch.tensors import current_stream, deliver, element_of, no_memory, readable, target_for, view_of
 
 
+def pad_on_cuda(run: ConfiguredGraph, tensor: Tensor) -> Tensor | None:
+    """As `run_pad`, with the fewest calls into torch, since those are most of a small pad's time."""
+    address = _native.cuda_address(tensor)
+    if not address:
+        return None
+    target = tensor.new_empty(size=run.output.shape)
+    run.on_cuda(current_stream(tensor), address, target.data_ptr())
+    return target
+
+
 def run_pad(run: ConfiguredGraph, tensor: Tensor, out: Any = None) -> Tensor:
-    source, output = readable(tensor, "tensor"), run.output
+    source = readable(tensor, "tensor")
     if source.is_cpu:
-        target = target_for(source, output, out)
+        target = target_for(source, run.output, out)
         run(view_of(source), view_of(target))
-        return deliver(target, out)
-    source = source.contiguous()
-    start = source.data_ptr()
-    if not start and source.numel():
-        raise no_memory(source)
-    if out is None:
-        target = source.new_empty(size=output.shape)
     else:
-        target = target_for(source, output, out, start, start + source.nbytes)
-    run.on_cuda(current_stream(source), start, target.data_ptr())
-    return target if out is None else deliver(target, out)
+        source = source.contiguous()
+        start = _native.cuda_address(source)
+        if not start and source.numel():
+            raise no_memory(source)
+        target = target_for(source, run.output, out, start, start + source.nbytes)
+        run.on_cuda(current_stream(source), start, target.data_ptr())
+    return deliver(target, out)
 
 
 class _HostItems:

@@ -1,7 +1,7 @@
 """Tensors as the backends take them: NumPy views on the CPU, and addresses and a stream on CUDA."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -69,7 +69,12 @@ def no_memory(tensor: Tensor) -> InvalidRequest:
 def current_stream(tensor: Tensor) -> "Stream":
     device = tensor.get_device()
     # torch.cuda.current_stream takes as long as a small pad. This is the call that torch's compiled code makes.
-    return load_cuda().Stream(device, torch._C._cuda_getCurrentRawStream(device), _allocate)  # type: ignore[no-any-return]
+    return _stream(device, torch._C._cuda_getCurrentRawStream(device))
+
+
+@lru_cache(256)
+def _stream(device: int, handle: int) -> "Stream":
+    return load_cuda().Stream(device, handle, _allocate)  # type: ignore[no-any-return]
 
 
 def _allocate(device: int, size: int) -> tuple[Tensor, int]:
@@ -90,6 +95,8 @@ def check_out(out: Any, like: Tensor, shape: tuple[int, ...], dtype: torch.dtype
 
 def target_for(like: Tensor, output: Descriptor, out: Any = None, starts: Any = 0, ends: Any = 0) -> Tensor:
     """What a kernel writes: `out` where it can, else a new tensor. The sources lie from `starts` to `ends`."""
+    if torch._C._is_tracing():
+        raise InvalidRequest("torch.jit.trace would not see this call's kernel; it can record only pad")
     dtype = TORCH_DTYPES[output.dtype]
     if out is not None:
         check_out(out, like, output.shape, dtype)

@@ -50,6 +50,7 @@ PyObject *read_lists(PyObject *module, PyObject *args);
 PyObject *plain_spelling(PyObject *module, PyObject *values);
 PyObject *pad_tensor(const Kernel *kernel, PyObject *tensor);
 PyObject *host_views(PyObject *module, PyObject *args);
+PyObject *cuda_address(PyObject *module, PyObject *tensor);
 PyObject *device_layouts(PyObject *module, PyObject *args);
 
 static inline void close_memory(memory *found) {

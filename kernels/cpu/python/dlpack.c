@@ -2,7 +2,7 @@
  * more than the pad. The structs are those of DLPack 1. */
 #include "binding.h"
 
-enum { DEVICE_CPU = 1, DEVICE_PINNED = 3, ALIGNMENT = 64 };
+enum { DEVICE_CPU = 1, DEVICE_CUDA = 2, DEVICE_PINNED = 3, ALIGNMENT = 64 };
 
 typedef struct {
     uint8_t *data;
@@ -95,6 +95,13 @@ PyObject *host_views(PyObject *module, PyObject *args) {
         else Py_CLEAR(views);
     }
     return views;
+}
+
+PyObject *cuda_address(PyObject *module, PyObject *object) {
+    (void)module;
+    tensor t;
+    const bool is_plain = describe(object, &t) && t.device_type == DEVICE_CUDA && is_contiguous(&t);
+    return PyLong_FromSize_t(is_plain ? (uintptr_t)t.data + t.byte_offset : 0);
 }
 
 PyObject *device_layouts(PyObject *module, PyObject *args) {

@@ -46,7 +46,7 @@ int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill, int c
 }
 
 int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes) {
-    const int64_t most = INT64_MAX / 4;
+    const int64_t most = pad_min(INT64_MAX / 4, PY_SSIZE_T_MAX);
     int64_t input = plan->width, output = plan->width;
     bool valid = true, no_input = false, no_output = false, unread = false;
     for (const pad_axis *axis = plan->axes; valid && axis < plan->axes + plan->rank; axis++) {
@@ -95,6 +95,7 @@ static PyMethodDef functions[] = {
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
     {"plain_spelling", plain_spelling, METH_O, NULL},
     {"host_views", host_views, METH_VARARGS, NULL},
+    {"cuda_address", cuda_address, METH_O, NULL},
     {"device_layouts", device_layouts, METH_VARARGS, NULL},
     {"read_lists", read_lists, METH_VARARGS, NULL},
     {"run_batch", run_batch, METH_VARARGS, NULL},

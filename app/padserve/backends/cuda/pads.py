@@ -24,6 +24,8 @@ _SOURCE, _OUT, _STAGED_FILL = 1, 2, 3
 _POINTER_BYTES, _FILL_BYTES = 32, 160
 _LARGEST_HEAD = 1024
 """A bound on the bytes of `Launch` ahead of its items."""
+_USUAL_ITEMS = 256
+"""Batches up to this size have a build of their own, since the driver copies all of an argument, used or not."""
 
 
 def prepare(plans: Sequence[Plan]) -> CudaKernel:
@@ -46,13 +48,16 @@ def pad_batch(stream: Stream, batch: BatchPlan, addresses: Array, out: int) -> N
     layout, slot = _Layout(geometry, fill_table(batch)), geometry.output_bytes
     pointers = [addresses] if layout.bits == 64 else [addresses & 0xFFFFFFFF, addresses >> 32]
     items = table_of(pointers + geometry.window_fields(), len(addresses), layout.bits)
-    most = (LARGEST_ARGUMENT - _LARGEST_HEAD) // items[0].nbytes
+    item_bytes = items[0].nbytes
+    most = (LARGEST_ARGUMENT - _LARGEST_HEAD) // item_bytes
+    if len(items) <= _USUAL_ITEMS < most:
+        most = _USUAL_ITEMS
     kernel = layout.kernel(device, math.gcd(geometry.unit, out, int(np.bitwise_or.reduce(addresses))), most)
     grid = make_grid(layout.bits, Extent(range(0)), Extent(range(slot)))
-    _owner, fill = layout.stage_fill(stream)
+    _owner, fill = stage(stream, layout.fill) if layout.is_staged else (None, 0)
     for first in range(0, len(items), most):
         group = items[first : first + most]
-        words = layout.argument(grid, group.tobytes(), LARGEST_ARGUMENT)
+        words = layout.argument(grid, group.tobytes(), _LARGEST_HEAD + most * item_bytes)
         words[_OUT], words[_STAGED_FILL] = out + first * slot, fill
         device.launch(kernel, stream.handle, grid.work_items, len(group), words)
 
@@ -62,8 +67,9 @@ class _Layout:
 
     def __init__(self, geometry: Geometry, fill: bytes) -> None:
         self.geometry, self.bits = geometry, 32 if geometry.largest_offset < NARROW_LIMIT else 64
-        self._fill, self.is_staged = fill, len(fill) > _FILL_BYTES
-        self._plan = self.pack([field if type(field) is int else 0 for field in geometry.fields(self.bits)])
+        self.fill, self.is_staged = fill, len(fill) > _FILL_BYTES
+        fields: list[Any] = geometry.fields(self.bits)
+        self._plan = self.pack([0 if type(field) is np.ndarray else field for field in fields])
 
     def pack(self, fields: Sequence[int]) -> bytes:
         return array("I" if self.bits == 32 else "Q", fields).tobytes()
@@ -74,11 +80,8 @@ class _Layout:
 
     def argument(self, grid: Grid, items: bytes, size: int = 0) -> "array[int]":
         """With its pointers left at 0."""
-        fill = self._fill[:_FILL_BYTES].ljust(_FILL_BYTES)
+        fill = self.fill[:_FILL_BYTES].ljust(_FILL_BYTES)
         return argument(bytes(_POINTER_BYTES), fill, grid.argument, self._plan, items, bytes(8), size=size)
-
-    def stage_fill(self, stream: Stream) -> tuple[object, int]:
-        return stage(stream, self._fill) if self.is_staged else (None, 0)
 
 
 class _Pad:
@@ -92,7 +95,7 @@ class _Pad:
     def run(self, stream: Stream, source: int, out: int) -> None:
         key = stream.device, (source | out) % 4
         device, kernel, launches = self._launches.get(key) or self._prepare(*key)
-        _owner, fill = self._layout.stage_fill(stream)
+        _owner, fill = stage(stream, self._layout.fill) if self._layout.is_staged else (None, 0)
         for work_items, template in launches:
             words = template[:]
             words[_SOURCE], words[_OUT], words[_STAGED_FILL] = source, out, fill
