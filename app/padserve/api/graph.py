@@ -74,15 +74,16 @@ class ConfiguredGraph(_native.Runner):
     backend: str
     """What ran the last call, or will run the first."""
     device: str
+    output: Descriptor
     _on_device: Callable[[Any, Any], Any] | None = None
 
     def __init__(self, pipeline: Pipeline, options: BackendOptions, specialise: bool) -> None:
         self._pipeline, self._options, self._specialise = pipeline, options, specialise
-        self._kernels = Kernels(pipeline.plans, specialise)
+        self._kernels, self.output = Kernels(pipeline.plans, specialise), pipeline.steps[-1].output
         if options.backend == "cuda":
             self.backend = self.device = "cuda"
             return
-        dtype, shape, _ = pipeline.steps[-1].output
+        dtype, shape, _ = self.output
         element = DTYPES[dtype].numpy
         kernel = local_registry().run(
             options.backend, element.itemsize * prod(shape), self._kernel_for, options.threads
@@ -105,10 +106,6 @@ class ConfiguredGraph(_native.Runner):
     @property
     def input(self) -> Descriptor:
         return self._pipeline.input
-
-    @cached_property
-    def output(self) -> Descriptor:
-        return self._pipeline.output
 
     @property
     def paddings(self) -> Pairs:
