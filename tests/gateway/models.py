@@ -56,6 +56,7 @@ FILES = {
     "static": file("text", TEXT.format("fit = { buckets = [16, 4] }"), "sizes = [1, 4]"),
     "hasty": file("text", TEXT.format(""), upstream="timeout = 0.3\nconcurrency = 1", wait=50),
     "unmasked": file("echo", "[inputs.ids]\naxes = 1"),
+    "pair": file("echo", '[inputs.a]\naxes = 1\nmask = "m"\n[inputs.b]\naxes = 1\nmask = "m"', wait=20),
     "audio": file(
         "audio", '[inputs.wave]\naxes = [-1]\nlengths = "samples"\n[outputs.frames]\nlength = "frame_count"\naxes = [1]'
     ),

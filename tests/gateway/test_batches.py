@@ -115,3 +115,7 @@ def test_batches_are_counted(gateway, client):
     before = counts()
     ask_all(client, "text", [{"ids": sentence(5)}, {"ids": sentence(7)}])
     assert counts() - before == pytest.approx([1, 2, 0.25, 2, 1])
+
+
+def test_inputs_may_share_a_mask(client):
+    assert client.infer("pair", {"a": sentence(2), "b": sentence(2)})["m_out"].tolist() == [[1, 1]]

@@ -46,6 +46,7 @@ def ask_text(client, sentences, model="text"):
         ("text", {"ids": [[b"a"]]}, InvalidRequest, "cannot be padded"),
         ("text", {"ids": sentence(2), "more": [1, 2]}, InvalidRequest, "more has 2 rows"),
         ("text", {"ids": sentence(2), "mask": [[1]]}, InvalidRequest, "the mask mask must be"),
+        ("pair", {"a": sentence(2), "b": sentence(3)}, InvalidRequest, r"\[1, 3\] for b"),
         ("upscale", {"x": np.zeros((1, 3, 0, 4))}, InvalidRequest, "no element to copy"),
         ("detect", {"images": [b"not a picture"]}, MalformedBody, "images"),
         ("detect", {"images": np.zeros((1, 3, 32, 32), "f4")}, InvalidRequest, "images"),

@@ -88,11 +88,11 @@ class Forms:
                 axes, kept, padded[name] = self._fit(name, table, array, quantizations.get(name))
                 for axis in axes:
                     shapes[name][axis - 1] = -1
-                if table.mask and table.mask not in mask_dtypes:
+                if mask := table.mask:  # Of inputs that share one, each is held to the first's.
                     shape = (rows, *(array.shape[axis] for axis in sorted(axes)))
-                    mask_dtypes[table.mask] = self._mask_dtype(table.mask, inputs.get(table.mask), shape)
-                    if table.mask not in inputs:
-                        made[table.mask] = _filled(1, mask_dtypes[table.mask], shape, table.mask)
+                    mask_dtypes[mask] = self._mask_dtype(mask, inputs.get(mask, made.get(mask)), shape, name)
+                    if mask not in inputs:
+                        made[mask] = _filled(1, mask_dtypes[mask], shape, mask)
                 if table.lengths and table.lengths not in inputs and table.lengths not in made:
                     shape = (rows, 1) if self.agreement.has_column_of(table.lengths) else (rows,)
                     dtype = self.agreement.made_dtype(table.lengths) or "int64"
@@ -130,10 +130,10 @@ class Forms:
             raise TooLarge(f"{name} would be padded to {nbytes} bytes, past the limit of {self._max_bytes}", name)
         return axes, list(map(min, row.shape, output.shape[1:])), output.size
 
-    def _mask_dtype(self, name: str, sent: Array | None, shape: tuple[int, ...]) -> str:
+    def _mask_dtype(self, name: str, sent: Array | None, shape: tuple[int, ...], owner: str) -> str:
         if sent is not None and (sent.shape != shape or sent.dtype.hasobject or sent.dtype.kind == "c"):
             raise InvalidRequest(
-                f"the mask {name} must be numbers of shape {list(shape)}, not {list(sent.shape)}", name
+                f"the mask {name} must be numbers of shape {list(shape)} for {owner}, not {list(sent.shape)}", name
             )
         return self.agreement.made_dtype(name) or ("int64" if sent is None else find_dtype(sent.dtype).name)
 
