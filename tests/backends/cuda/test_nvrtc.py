@@ -8,6 +8,7 @@ from tests.backends.cuda import test_kernels as kernels
 from tests.backends.opencl.cases import KINDS
 from tests.support.needs import need_module
 
+need_module("cuda.bindings")
 driver = need_module("padserve.backends.cuda.driver")
 
 
