@@ -2,15 +2,16 @@
 #include "pad.h"
 
 #ifdef __x86_64__
+#include <immintrin.h>
+#include <string.h>
+
 #define KERNEL static __attribute__((target("avx512vbmi,avx512vl")))
-#define TABLES "permutes.h"
-#include "x86.h"
+#define INLINE KERNEL inline __attribute__((always_inline))
 
 typedef __m512i vector;
 
 INLINE vector load(const uint8_t *from) { return _mm512_loadu_si512(from); }
 INLINE void store(uint8_t *to, vector value) { _mm512_storeu_si512(to, value); }
-INLINE void stream(uint8_t *to, vector value) { _mm512_stream_si512((__m512i *)to, value); }
 
 INLINE void zip(vector a, vector b, vector *woven, const int unit) {
     switch (unit) {
@@ -37,7 +38,7 @@ INLINE void zip(vector a, vector b, vector *woven, const int unit) {
 }
 
 INLINE vector shuffle_lanes(vector value, const uint8_t *pick) {
-    return _mm512_shuffle_epi8(value, _mm512_broadcast_i32x4(load_lane(pick)));
+    return _mm512_shuffle_epi8(value, _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i_u *)pick)));
 }
 
 INLINE void store_lane(uint8_t *to, vector value, const int part) {
@@ -48,14 +49,12 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) {
     _mm_storeu_si128((__m128i_u *)to, bytes);
 }
 
-#include "walk.h"
-
-#include "stream.h"
+#include "permutes.h"
 #include "tiles.h"
 
-static void letterbox(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first, int64_t end) {
-    pad_avx2.letterbox(program, input, output, first, end);
+void pad_run_permutes(const pad_walk *w, const uint8_t *from, uint8_t *to, int64_t count) {
+    permuted_blocks(w, from, to, count);
 }
 
-const pad_isa pad_avx512 = {"avx512", pad_plan_permutes, cached, streamed, transpose, letterbox};
+void pad_transpose_lines(const pad_tile *tile) { transpose(tile); }
 #endif

@@ -1,24 +1,17 @@
 /* Exact copies and fills, written once over an instruction set's vector operations (see walk.h). */
 #include <string.h>
 
+#include "ends.h"
+
 #define MOVE(type, to, from) \
     do { type value_; memcpy(&value_, (from), sizeof value_); memcpy((to), &value_, sizeof value_); } while (0)
 
-enum { VECTOR = sizeof(vector), PAGE = 4096 };
+enum { PAGE = 4096 };
 typedef uint8_t lane __attribute__((vector_size(PAD_LANE)));
-typedef uint8_t pair __attribute__((vector_size(PAD_PAIR)));
-
-/* The address may lie outside any buffer, which a hint may but a pointer may not. */
-INLINE void prefetch(const uint8_t *base, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
-}
 
 /* Below one vector: two overlapping moves. */
 INLINE void copy_short(uint8_t *to, const uint8_t *from, int64_t n) {
-    if (VECTOR > 32 && n >= 32) {
-        MOVE(pair, to, from);
-        MOVE(pair, to + n - 32, from + n - 32);
-    } else if (n >= 16) {
+    if (n >= 16) {
         MOVE(lane, to, from);
         MOVE(lane, to + n - 16, from + n - 16);
     } else if (n >= 8) {
@@ -34,23 +27,23 @@ INLINE void copy_short(uint8_t *to, const uint8_t *from, int64_t n) {
     }
 }
 
-/* Bytes from an address up to the next vector boundary: 1 to VECTOR. */
-INLINE int64_t to_boundary(const uint8_t *address) { return VECTOR - (int64_t)((uintptr_t)address % VECTOR); }
+/* Bytes from an address up to the next vector boundary: 1 to PAD_VECTOR. */
+INLINE int64_t to_boundary(const uint8_t *address) { return PAD_VECTOR - (int64_t)((uintptr_t)address % PAD_VECTOR); }
 
 /* At least one vector. A store that straddles a boundary costs two, so all but the first and last are aligned. */
 INLINE void copy_vectors(uint8_t *to, const uint8_t *from, int64_t n) {
     store(to, load(from));
     int64_t at = to_boundary(to);
-    for (; at + 4 * VECTOR <= n; at += 4 * VECTOR) {
-        vector a = load(from + at), b = load(from + at + VECTOR);
-        vector c = load(from + at + 2 * VECTOR), d = load(from + at + 3 * VECTOR);
+    for (; at + 4 * PAD_VECTOR <= n; at += 4 * PAD_VECTOR) {
+        vector a = load(from + at), b = load(from + at + PAD_VECTOR);
+        vector c = load(from + at + 2 * PAD_VECTOR), d = load(from + at + 3 * PAD_VECTOR);
         store(to + at, a);
-        store(to + at + VECTOR, b);
-        store(to + at + 2 * VECTOR, c);
-        store(to + at + 3 * VECTOR, d);
+        store(to + at + PAD_VECTOR, b);
+        store(to + at + 2 * PAD_VECTOR, c);
+        store(to + at + 3 * PAD_VECTOR, d);
     }
-    for (; at + VECTOR < n; at += VECTOR) store(to + at, load(from + at));
-    store(to + n - VECTOR, load(from + n - VECTOR));
+    for (; at + PAD_VECTOR < n; at += PAD_VECTOR) store(to + at, load(from + at));
+    store(to + n - PAD_VECTOR, load(from + n - PAD_VECTOR));
 }
 
 /* Not memcpy, which was no faster on AMD or Intel, and on Zen 3 is ten times slower at some distances. */
@@ -59,13 +52,13 @@ KERNEL __attribute__((noinline)) void copy_long(uint8_t *to, const uint8_t *from
 }
 
 INLINE void copy(uint8_t *to, const uint8_t *from, int64_t n) {
-    if (n < VECTOR) {
+    if (n < PAD_VECTOR) {
         copy_short(to, from, n);
-    } else if (n > 2 * VECTOR) {
+    } else if (n > 2 * PAD_VECTOR) {
         copy_long(to, from, n);
     } else {
         store(to, load(from));
-        store(to + n - VECTOR, load(from + n - VECTOR));
+        store(to + n - PAD_VECTOR, load(from + n - PAD_VECTOR));
     }
 }
 
@@ -90,7 +83,7 @@ KERNEL void fill(const pad_program *program, uint8_t *to, int64_t n) {
     if (!program->uniform) {
         if (program->pattern_bytes) repeat(to, pattern, program->pattern_bytes, n);
         else repeat(to, program->fill, program->fill_bytes, n);
-    } else if (n < VECTOR) {
+    } else if (n < PAD_VECTOR) {
         copy_short(to, pattern, n);
     } else if (n >= PAGE && !memcmp(pattern, pattern + 1, PAD_LANE)) { /* one byte: processors have a faster way */
         memset(to, pattern[0], (size_t)n);
@@ -98,12 +91,12 @@ KERNEL void fill(const pad_program *program, uint8_t *to, int64_t n) {
         store(to, load(pattern));
         int64_t at = to_boundary(to);
         vector value = load(pattern + at % PAD_LANE);
-        for (; at + 2 * VECTOR < n; at += 2 * VECTOR) {
+        for (; at + 2 * PAD_VECTOR < n; at += 2 * PAD_VECTOR) {
             store(to + at, value);
-            store(to + at + VECTOR, value);
+            store(to + at + PAD_VECTOR, value);
         }
-        if (at + VECTOR < n) store(to + at, value);
-        store(to + n - VECTOR, load(pattern + n % PAD_LANE));
+        if (at + PAD_VECTOR < n) store(to + at, value);
+        store(to + n - PAD_VECTOR, load(pattern + n % PAD_LANE));
     }
 }
 
@@ -113,7 +106,7 @@ KERNEL void splat(const pad_row *row, uint8_t *to, const uint8_t *from, int64_t 
     shuffle_lane(units, from, row->repeated);
     int64_t at = 0;
     for (const int64_t advance = row->picked; at + PAD_LANE <= n; at += advance) MOVE(lane, to + at, units);
-    copy_short(to + at, units, (n - at) % PAD_LANE);
+    copy_short(to + at, units, n - at);
 }
 
 /* `n` bytes of units, from the one at `from` downward. */
@@ -124,8 +117,8 @@ KERNEL void reverse(const pad_program *program, uint8_t *to, const uint8_t *from
         pad_shuffle both = {0}; /* a copy, so that it stays in registers */
         memcpy(both.pick, program->row.reversed, PAD_LANE);
         memcpy(both.pick + PAD_LANE, both.pick, PAD_LANE);
-        for (; advance == PAD_LANE && at + PAD_PAIR <= n; at += PAD_PAIR)
-            shuffle_pair(to + at, from + unit - PAD_LANE - at, from + unit - PAD_PAIR - at, &both);
+        for (; advance == PAD_LANE && at + PAD_VECTOR <= n; at += PAD_VECTOR)
+            store(to + at, shuffle_vector(from + unit - PAD_LANE - at, from + unit - PAD_VECTOR - at, &both));
         for (; at + PAD_LANE <= n; at += advance) shuffle_lane(to + at, from + unit - PAD_LANE - at, both.pick);
     }
     for (; at < n; at += unit) copy(to + at, from - at, unit);

@@ -8,7 +8,7 @@
 enum {
     FILL = INT32_MIN,   /* in a map: this grain is fill */
     FARTHEST = 1 << 18, /* strides past this could overflow a map's offsets */
-    PAYBACK = 32,       /* bytes of output that win back the mapping of one grain */
+    PAYBACK = 64,       /* bytes of output that win back the mapping of one grain */
     WORD = 8,
 };
 
@@ -16,9 +16,11 @@ static inline int grain_shift(const pad_program *program) {
     return __builtin_ctzll((uint64_t)(program->unit | program->fill_bytes | WORD));
 }
 
-/* The most bytes that a table may cover, if building it is to cost less than it saves on one run. */
+/* The most bytes that a table may cover, if building it is to cost less than it saves on one run. A single vector
+ * costs next to nothing. */
 static inline int64_t affordable_bytes(const pad_program *program) {
-    return program->output_bytes / PAYBACK << grain_shift(program);
+    const int64_t bytes = program->output_bytes;
+    return pad_max(bytes / PAYBACK << grain_shift(program), pad_min(bytes / 4, PAD_VECTOR));
 }
 
 /* Maps indices [first, end) of the level at `depth`, and returns the map's new end. */
@@ -31,7 +33,8 @@ static inline int32_t *map_block(const pad_program *program, int depth, int64_t 
         if (source >= 0 && depth + 1 < program->levels)
             map = map_block(program, depth + 1, from, 0, program->level[depth + 1].size, map);
         else
-            for (int64_t byte = 0; byte < level.step; byte += grain) *map++ = source < 0 ? FILL : (int32_t)(from + byte);
+            for (int64_t byte = 0; byte < level.step; byte += grain)
+                *map++ = source < 0 ? FILL : (int32_t)(from + byte);
     }
     return map;
 }

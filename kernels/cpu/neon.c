@@ -7,7 +7,6 @@
 #define KERNEL static
 #define INLINE static inline __attribute__((always_inline))
 #define SHUFFLES true
-#define TABLES "shuffles.h"
 
 typedef struct {
     uint8x16_t low, high;
@@ -35,10 +34,10 @@ INLINE void shuffle_lane(uint8_t *to, const uint8_t *from, const uint8_t *pick) 
 }
 
 /* tbx would save the orr, but is slower and needs a copy of the fill. */
-INLINE void shuffle_pair(uint8_t *to, const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
+INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
     const vector pick = load(shuffle->pick), fill = load(shuffle->fill);
-    store(to, (vector){vorrq_u8(pick_bytes(vld1q_u8(low), pick.low), fill.low),
-                       vorrq_u8(pick_bytes(vld1q_u8(high), pick.high), fill.high)});
+    return (vector){vorrq_u8(pick_bytes(vld1q_u8(low), pick.low), fill.low),
+                    vorrq_u8(pick_bytes(vld1q_u8(high), pick.high), fill.high)};
 }
 
 INLINE vector zip_lane(uint8x16_t a, uint8x16_t b, const int unit) {

@@ -14,7 +14,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-en
 #endif
 
 enum { PAD_MAX_RANK = 8, PAD_PATTERN = 512 };
-enum { PAD_LANE = 16, PAD_PAIR = 2 * PAD_LANE, PAD_LINE = 64 }; /* no vector is wider than a cache line */
+enum { PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_LINE = 64 };
 typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
 
 /* As padserve.core.plan.Axis, with the input's stride in bytes, and the plan's gap for the axis. */
@@ -45,18 +45,22 @@ typedef struct {
     const uint8_t *fills;
 } pad_planes;
 
-/* A pair of lanes of output: each picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
+/* One vector of output: each lane picks bytes from its own 16 of the input, or takes the fill where `pick` is 0x80. */
 typedef struct {
-    uint8_t pick[PAD_PAIR], fill[PAD_PAIR];
+    uint8_t pick[PAD_VECTOR], fill[PAD_VECTOR];
     int32_t from[2], to, unused; /* padded, so that the lanes stay aligned */
 } pad_shuffle;
 
 /* The most permutes in a table, in registers, and with their offsets in one word. */
 enum { PAD_PERMUTES = 160, PAD_HELD = 28, PAD_PACKED = 4 };
 
-/* Each entry makes `made` bytes of output, picked from the line of input at `from`. Picks from PAD_LINE up take the
- * fill's pattern in constant mode, and otherwise the line that the entry before loaded. */
+typedef struct pad_walk pad_walk;
+typedef void pad_blocks_fn(const pad_walk *w, const uint8_t *from, uint8_t *to, int64_t count);
+
+/* Each entry makes `made` bytes of output, picked from two lines. In constant mode they are the input's at `from` and
+ * the fill's pattern; otherwise the line that the entry before loaded, and the one at `from`. */
 typedef struct {
+    pad_blocks_fn *run;
     int16_t from[PAD_PERMUTES + PAD_PACKED];
     uint8_t made[PAD_PERMUTES + PAD_PACKED];
     uint8_t (*picks)[PAD_LINE]; /* in the same allocation */
@@ -143,6 +147,10 @@ void pad_contiguous_strides(pad_plan *plan);
 void pad_plan_row_borders(pad_program *program);
 void pad_plan_shuffles(pad_program *program);
 void pad_plan_permutes(pad_program *program);
+
+/* avx512.c */
+pad_blocks_fn pad_run_permutes;
+void pad_transpose_lines(const pad_tile *tile);
 
 /* planes.c */
 void pad_compile_planes(pad_program *program, const pad_plan *plan);

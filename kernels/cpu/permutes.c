@@ -1,11 +1,14 @@
-/* Tables of permutes, for instruction sets that pick from whole lines: small planes, and runs of short rows. */
+/* Tables of permutes, which AVX-512 runs: small planes, and runs of short rows. */
 #include "maps.h"
 
+#ifdef __x86_64__
 enum {
     MOST_GRAINS = 4096, /* in a map, which lies on the stack */
     MOST_BYTES = 8192,  /* in a block: a larger table would crowd the first-level cache */
     SHORT_ROW = 256,    /* longer rows are copied as fast one by one */
     SPARSEST = 8,       /* with fewer bytes than this for each permute, plain copies do as well */
+    BRIEF = 16384,      /* in smaller outputs, permutes save little on rows of a vector or more */
+    CACHED = 1 << 20,   /* past the second-level cache, they lose on runs of rows longer than a line */
     NO_LINE = INT32_MAX,
 };
 
@@ -35,24 +38,27 @@ static int add_entry(const pad_program *program, const int32_t *map, int at, int
     for (uint8_t *picks = entries->picks[index]; at < stop; picks += grain) {
         const int32_t from = map[at];
         if (from == FILL) write_picks(picks, PAD_LINE + fill_phase(program, at << shift));
-        else write_picks(picks, is_in_line(from, low, grain) ? from - low : PAD_LINE + from - previous);
+        else if (program->mode == PAD_CONSTANT) write_picks(picks, from - low);
+        else write_picks(picks, is_in_line(from, low, grain) ? PAD_LINE + from - low : from - previous);
         at++;
     }
     return stop;
 }
 
-/* Ends the pass after the block that gives each entry the most bytes, within the held entries if one ends there. The
- * start of a pass counts as an entry. */
-static void choose_pass(pad_table *table, int block) {
+/* Ends the pass after the block that makes a run of `run` blocks in the fewest entries, and within the held ones if a
+ * block ends there. The start of a pass counts as an entry. */
+static void choose_pass(pad_table *table, int block, int64_t run) {
     pad_permutes *entries = table->permutes;
     const int made = table->count;
-    table->blocks = 0;
+    int64_t least = INT64_MAX;
     for (int count = 1, bytes = 0; count <= made && (count <= PAD_HELD || !table->blocks); count++) {
         bytes += entries->made[count - 1];
-        if (bytes / block * (table->count + 1) > table->blocks * (count + 1)) {
-            table->blocks = bytes / block;
-            table->count = count;
-        }
+        const int blocks = bytes / block;
+        const int64_t cost = blocks ? (run + blocks - 1) / blocks * (count + 1) : INT64_MAX;
+        if (cost >= least) continue;
+        least = cost;
+        table->blocks = blocks;
+        table->count = count;
     }
     int left = (int)table->blocks * block;
     for (int index = 0; index < made; index++) {
@@ -81,8 +87,28 @@ static pad_permutes *allocate(int count) {
     pad_permutes *entries = malloc(sizeof *entries + (size_t)(pad_max(count + PAD_PACKED, PAD_HELD) + 1) * PAD_LINE);
     if (!entries) return NULL;
     uint8_t *picks = (uint8_t *)(entries + 1);
-    *entries = (pad_permutes){.picks = (void *)(picks + -(uintptr_t)picks % PAD_LINE)};
+    *entries = (pad_permutes){pad_run_permutes, .picks = (void *)(picks + -(uintptr_t)picks % PAD_LINE)};
     return entries;
+}
+
+static bool suits_row_loops(const pad_program *program) {
+    return program->row.body && (program->mode == PAD_CONSTANT || program->row.shuffles);
+}
+
+/* Whether the table makes its blocks sooner than the loops of rows.h would. The costs are in half cycles, on Zen 5. */
+static bool beats_rows(const pad_program *program, const pad_table *table) {
+    enum { STORE = 2, HELD = 5, FURTHER = 8, FILL_CALL = 10, PLANE = 60 };
+    const pad_row *row = &program->row;
+    const pad_level *rows = &program->level[program->levels - 2];
+    const int64_t bytes = table->blocks * program->level[table->level - 1].step, gap = row->head + row->tail;
+    const bool constant = program->mode == PAD_CONSTANT;
+    int64_t each_row = STORE * ((row->body + PAD_VECTOR - 1) / PAD_VECTOR + 1);
+    if (!constant) each_row += STORE * row->count;
+    else if (gap > PAD_VECTOR) each_row += FILL_CALL + STORE * gap / PAD_VECTOR;
+    const int64_t planes = table->level < program->levels - 1 ? bytes / (rows->size * rows->step) : 0;
+    const int held = table->permutes->held;
+    const int64_t cost = HELD * held + FURTHER * (table->count - held);
+    return cost < bytes / rows->step * each_row + planes * PLANE * (constant ? 1 : 2);
 }
 
 /* Tries to make blocks of `depth` from a table. */
@@ -90,7 +116,8 @@ static bool plan_table(pad_program *program, int depth) {
     const pad_level *outer = &program->level[depth - 1];
     const int shift = grain_shift(program);
     const int64_t block = outer->step, affordable = affordable_bytes(program);
-    if (block > pad_min(affordable, pad_min(MOST_BYTES, MOST_GRAINS << shift)) || !suits_a_map(program, depth))
+    const int64_t largest = program->output_bytes < 2 * BRIEF ? affordable : 4 * affordable;
+    if (block > pad_min(largest, pad_min(MOST_BYTES, MOST_GRAINS << shift)) || !suits_a_map(program, depth))
         return false;
     int64_t blocks = pad_min(pad_min(affordable, PAD_HELD * PAD_LINE) / block, outer->kept);
     if (blocks * outer->stride > INT16_MAX) blocks = INT16_MAX / outer->stride;
@@ -108,15 +135,27 @@ static bool plan_table(pad_program *program, int depth) {
         free(table.permutes);
         return false;
     }
-    choose_pass(&table, (int)block);
+    choose_pass(&table, (int)block, outer->kept);
     choose_held(table.permutes, table.count);
+    if (suits_row_loops(program) && !beats_rows(program, &table)) {
+        free(table.permutes);
+        return false;
+    }
     program->table = table;
     return true;
 }
 
 /* The outermost small block gets the table, which saves the walk the most. */
 void pad_plan_permutes(pad_program *program) {
-    if (program->level[program->levels - 2].step > SHORT_ROW || program->fill_bytes > PAD_LINE) return;
-    for (int depth = 1; depth < program->levels; depth++)
+    const int64_t row = program->level[program->levels - 2].step;
+    if (row > SHORT_ROW) return;
+    const bool is_brief = program->output_bytes < BRIEF && row >= PAD_VECTOR && suits_row_loops(program);
+    const bool is_far = program->output_bytes > CACHED && row > PAD_LINE && suits_row_loops(program);
+    if (program->fill_bytes > PAD_LINE || ((is_brief || is_far) && program->levels == 2)) {
+        pad_plan_shuffles(program);
+        return;
+    }
+    for (int depth = 1; depth < program->levels - (is_brief || is_far); depth++)
         if (plan_table(program, depth)) return;
 }
+#endif

@@ -1,15 +1,21 @@
-/* Runs a table of permutes, in AVX-512 (see walk.h). Within the second-level cache any load, even of an offset, costs
+/* Runs a table of permutes, in AVX-512 (see avx512.c). Within the second-level cache any load, even of an offset, costs
  * about a cycle. So a line of output has just one, and the table stays in registers as far as they go. */
+#include "ends.h"
 
 enum { READ_AHEAD = 1024 };
 
-INLINE __mmask64 first_bytes(int64_t n) { return n >= VECTOR ? ~0ull : (1ull << pad_max(n, 0)) - 1; }
+INLINE __mmask64 first_bytes(int64_t n) { return n >= PAD_LINE ? ~0ull : (1ull << pad_max(n, 0)) - 1; }
 
-/* Returns what the next entry's upper picks take. */
+/* The instruction overwrites its first line, so that is the one that the next entry has no use for. */
+INLINE vector pick_from(vector line, vector other, vector pick, const bool constant) {
+    return constant ? _mm512_permutex2var_epi8(line, pick, other) : _mm512_permutex2var_epi8(other, pick, line);
+}
+
+/* Returns the next entry's other line. */
 INLINE vector permute(uint8_t *to, const uint8_t *from, vector pick, vector other, const bool constant) {
     vector line = load(from);
     if (!constant) __asm__("" : "+v"(line)); /* The compiler would load it again for the next entry. */
-    store(to, _mm512_permutex2var_epi8(line, pick, other));
+    store(to, pick_from(line, other, pick, constant));
     return constant ? other : line;
 }
 
@@ -58,7 +64,7 @@ INLINE void whole_passes(const pad_table *table, vector other, const uint8_t *fr
                 to += (uint8_t)made;
                 if (!(made >>= 8)) break;
             } else {
-                to += VECTOR;
+                to += PAD_LINE;
             }
         }
         if (entries->held < count) to = further_entries(entries, count, other, from, to, constant);
@@ -77,33 +83,32 @@ KERNEL __attribute__((noinline)) void copied_passes(const pad_table *table, cons
     whole_passes(table, _mm512_setzero_si512(), from, to, passes, false);
 }
 
-/* Makes all `count` blocks, and returns that. Near the buffers' ends, masks keep the loads and stores inside. */
-KERNEL int64_t table_blocks(const walk *w, const uint8_t *from, uint8_t *to, int64_t block, int64_t count) {
+/* Makes `count` blocks. Near the buffers' ends, masks keep the loads and stores inside. */
+KERNEL void permuted_blocks(const pad_walk *w, const uint8_t *from, uint8_t *to, int64_t count) {
     const pad_table *table = &w->program->table;
     const pad_permutes *entries = table->permutes;
     const bool constant = w->program->mode == PAD_CONSTANT;
+    const int64_t block = w->program->level[table->level - 1].step;
     const int64_t read = table->blocks * table->stride, written = table->blocks * block;
     vector other = load(w->program->pattern);
-    int64_t passes = 0;
-    if (count >= 2 * table->blocks) {
-        passes = clear_of_ends(w, from, read, table->reach, to, written, count / table->blocks);
-        if (constant) constant_passes(table, other, from, to, passes);
-        else copied_passes(table, from, to, passes);
-    }
+    /* A last pass that is at least half wanted is made whole, and spills. */
+    int64_t passes = (count + table->blocks / 2) / table->blocks;
+    if (passes) passes = clear_of_ends(w, from, read, table->reach, to, written, PAD_LINE, passes);
+    if (passes && constant) constant_passes(table, other, from, to, passes);
+    else if (passes) copied_passes(table, from, to, passes);
     const int64_t end = count * block, readable = w->input_end - from;
     for (int64_t at = passes * written, start = passes * read; at < end; start += read) {
         for (int index = 0; index < table->count && at < end; index++) {
             const int64_t offset = start + entries->from[index];
             const vector pick = load(entries->picks[index]);
-            if (offset + VECTOR <= readable && at + VECTOR <= end) {
+            if (offset + PAD_LINE <= readable && at + PAD_LINE <= end) {
                 other = permute(to + at, from + offset, pick, other, constant);
             } else {
                 const vector line = _mm512_maskz_loadu_epi8(first_bytes(readable - offset), from + offset);
-                _mm512_mask_storeu_epi8(to + at, first_bytes(end - at), _mm512_permutex2var_epi8(line, pick, other));
+                _mm512_mask_storeu_epi8(to + at, first_bytes(end - at), pick_from(line, other, pick, constant));
                 if (!constant) other = line;
             }
             at += entries->made[index];
         }
     }
-    return count;
 }

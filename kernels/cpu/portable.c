@@ -6,10 +6,9 @@
 #define KERNEL static
 #define INLINE static inline __attribute__((always_inline))
 #define SHUFFLES false
-#define TABLES "shuffles.h"
 
 typedef struct {
-    uint8_t bytes[PAD_PAIR];
+    uint8_t bytes[PAD_VECTOR];
 } vector;
 
 INLINE vector load(const uint8_t *from) {
@@ -23,11 +22,11 @@ INLINE void shuffle_lane(uint8_t *to, const uint8_t *from, const uint8_t *pick) 
     for (int byte = 0; byte < PAD_LANE; byte++) to[byte] = from[pick[byte]];
 }
 
-INLINE void shuffle_pair(uint8_t *to, const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
+INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_shuffle *shuffle) {
     vector value = load(shuffle->fill);
-    for (int byte = 0; byte < PAD_PAIR; byte++)
+    for (int byte = 0; byte < PAD_VECTOR; byte++)
         if (shuffle->pick[byte] < PAD_LANE) value.bytes[byte] = (byte < PAD_LANE ? low : high)[shuffle->pick[byte]];
-    store(to, value);
+    return value;
 }
 
 #include "walk.h"

@@ -58,7 +58,7 @@ void pad_compile_fill(pad_program *program, const pad_plan *plan) {
     int64_t bytes = program->fill_bytes = plan->fill_bytes;
     program->fill = plan->fill;
     program->uniform = bytes <= PAD_LANE && (bytes & (bytes - 1)) == 0;
-    program->pattern_bytes = program->uniform ? 2 * PAD_LINE : PAD_PATTERN / bytes * bytes;
+    program->pattern_bytes = program->uniform ? PAD_LINE : PAD_PATTERN / bytes * bytes;
     if (program->pattern_bytes) memcpy(program->pattern, program->fill, (size_t)bytes);
     for (; bytes < program->pattern_bytes; bytes *= 2)
         memcpy(program->pattern + bytes, program->pattern, (size_t)pad_min(bytes, program->pattern_bytes - bytes));
@@ -73,7 +73,7 @@ static void measure_row(pad_program *program) {
     row->body = (end - first) * program->unit;
     row->tail = (level->size - end) * program->unit;
     row->skipped = (first - level->before) * program->unit;
-    row->reach = level->kept * program->unit + PAD_LINE;
+    row->reach = level->kept * program->unit + PAD_VECTOR;
 }
 
 void pad_compile_levels(pad_program *program, const pad_plan *plan) {

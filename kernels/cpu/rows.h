@@ -2,23 +2,14 @@
  * last block. Output is made in order, so what they spill is overwritten; walk.h keeps them from the buffers' ends. */
 
 INLINE void run_shuffle(const pad_shuffle *shuffle, const uint8_t *from, uint8_t *to) {
-    shuffle_pair(to + shuffle->to, from + shuffle->from[0], from + shuffle->from[1], shuffle);
-}
-
-/* How many of `count` blocks an inner loop may make without spilling past either buffer. */
-INLINE int64_t clear_of_ends(const walk *w, const uint8_t *from, int64_t stride, int64_t reach, const uint8_t *to,
-                             int64_t block, int64_t count) {
-    int64_t readable = w->input_end - from - reach, writable = w->output_end - to - VECTOR;
-    if (readable < 0 || writable < 0) return 0;
-    if ((count - 1) * stride > readable) count = readable / stride + 1;
-    return count * block > writable ? writable / block : count;
+    store(to + shuffle->to, shuffle_vector(from + shuffle->from[0], from + shuffle->from[1], shuffle));
 }
 
 /* `vectors` is a constant at each call, which unrolls the copy; 0 stands for any length. */
 INLINE void copy_body(uint8_t *to, const uint8_t *from, int64_t bytes, const int vectors) {
     if (vectors == 0) copy_vectors(to, from, bytes);
 #pragma GCC unroll 8
-    for (int index = 0; index < vectors; index++) store(to + index * VECTOR, load(from + index * VECTOR));
+    for (int index = 0; index < vectors; index++) store(to + index * PAD_VECTOR, load(from + index * PAD_VECTOR));
 }
 
 /* One row's tail and the next one's head are a single gap. */
@@ -27,7 +18,7 @@ INLINE void constant_rows(const pad_program *program, const uint8_t *from, int64
     const int64_t head = program->row.head, body = program->row.body, gap = head + program->row.tail;
     fill(program, to, head);
     to += head;
-    if (gap <= VECTOR && program->pattern_bytes) {
+    if (gap <= PAD_VECTOR && program->pattern_bytes) {
         const vector value = load(program->pattern);
         for (; count; count--, from += stride, to += body + gap) {
             copy_body(to, from, body, vectors);
@@ -64,7 +55,7 @@ KERNEL void rows(const pad_program *program, const uint8_t *from, int64_t stride
 #define ROWS(vectors) \
     (program->mode == PAD_CONSTANT ? constant_rows(program, from, stride, to, count, vectors) \
                                    : copied_rows(program, from, stride, to, count, vectors))
-    switch ((program->row.body + VECTOR - 1) / VECTOR) {
+    switch ((program->row.body + PAD_VECTOR - 1) / PAD_VECTOR) {
     case 1: ROWS(1); break;
     case 2: ROWS(2); break;
     case 3: ROWS(3); break;

@@ -86,9 +86,9 @@ static bool plan_table(pad_program *program, int depth) {
     const pad_level *outer = &program->level[depth - 1];
     const int64_t block = outer->step, affordable = affordable_bytes(program);
     if (block > pad_min(PASS_BYTES, affordable) || !suits_a_map(program, depth)) return false;
-    /* Whole pairs of lanes in a pass waste no store. */
+    /* Whole vectors in a pass waste no store. */
     int64_t blocks = 1;
-    while (blocks * block % PAD_PAIR && 2 * blocks * block <= pad_min(PASS_BYTES / 2, affordable)) blocks *= 2;
+    while (blocks * block % PAD_VECTOR && 2 * blocks * block <= pad_min(PASS_BYTES / 2, affordable)) blocks *= 2;
 
     int32_t map[PASS_BYTES];
     const int grains = map_blocks(program, depth, blocks, map), most = (int)(blocks * block) / SPARSEST + 1;

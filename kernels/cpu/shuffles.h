@@ -28,11 +28,11 @@ INLINE void interleaved_passes(const pad_table *table, const uint8_t *from, uint
 }
 
 /* Makes as many of `count` blocks as are clear of the buffers' ends, and returns how many. */
-KERNEL int64_t table_blocks(const walk *w, const uint8_t *from, uint8_t *to, int64_t block, int64_t count) {
+KERNEL int64_t table_blocks(const pad_walk *w, const uint8_t *from, uint8_t *to, int64_t block, int64_t count) {
     const pad_table *table = &w->program->table;
     const pad_shuffle *first = table->shuffles, *last = first + table->count;
     const int64_t read = table->blocks * table->stride, written = table->blocks * block;
-    count = clear_of_ends(w, from, table->stride, table->reach, to, block, count);
+    count = clear_of_ends(w, from, table->stride, table->reach, to, block, PAD_VECTOR, count);
     const uint8_t *const end = to + count * block;
     if (table->count == 1) {
         const pad_shuffle only = *first; /* a copy, so that it stays in registers */
@@ -42,8 +42,9 @@ KERNEL int64_t table_blocks(const walk *w, const uint8_t *from, uint8_t *to, int
             from += read;
         }
     }
-    if (written >= VECTOR && end - to >= 3 * STREAMS * written) {
-        const int64_t passes = ((end - to) / written / STREAMS - 1) | 1; /* odd, or the streams would share cache sets */
+    if (written >= PAD_VECTOR && end - to >= 3 * STREAMS * written) {
+        /* An odd count, or the streams would share cache sets. */
+        const int64_t passes = ((end - to) / written / STREAMS - 1) | 1;
         interleaved_passes(table, from, to, written, passes);
         from += STREAMS * passes * read;
         to += STREAMS * passes * written;

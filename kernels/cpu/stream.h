@@ -31,7 +31,7 @@ INLINE void stream_lines(uint8_t *to, const uint8_t *from, int64_t n, const uint
     for (int64_t at = 0; at < n; at += PAD_LINE) {
         prefetch(reading, ahead + at);
         stream(to + at, load(from + at));
-        if (sizeof(vector) < PAD_LINE) stream(to + at + VECTOR, load(from + at + VECTOR));
+        stream(to + at + PAD_VECTOR, load(from + at + PAD_VECTOR));
     }
 }
 

@@ -1,12 +1,13 @@
-/* Transposes a tile (see transposes.c). An instruction set's file includes this, after walk.h and after defining:
+/* Transposes a tile (see transposes.c). An instruction set's file includes this, after defining:
  *
- *   zip              weaves two vectors into two, in units of 1 to 8 bytes within each lane, or in whole lanes
- *   shuffle_lanes    picks bytes within each lane, by one table
- *   store_lane       stores one lane of a vector
+ *   vector, load, store    two or four lanes, at any address
+ *   zip                    weaves two vectors into two, in units of 1 to 8 bytes within each lane, or in whole lanes
+ *   shuffle_lanes          picks bytes within each lane, by one table
+ *   store_lane             stores one lane of a vector
  *
  * `unit` and `count` are constants at each call, so that the loops unroll and the arrays become registers. */
 
-enum { LANES = VECTOR / PAD_LANE };
+enum { BYTES = sizeof(vector), LANES = BYTES / PAD_LANE };
 
 /* Weaves `count` vectors, a power of two, into one sequence that has a unit of each in turn. */
 INLINE void weave(vector *vectors, const int count, const int unit) {
@@ -48,7 +49,7 @@ INLINE void square(uint8_t *const *rows, int64_t to, const uint8_t *const *colum
 
 /* The last square of each direction overlaps the one before it. */
 INLINE void squares(const pad_tile tile, const int unit) {
-    const int64_t side = VECTOR / unit;
+    const int64_t side = BYTES / unit;
     for (int64_t next_row = 0; next_row < tile.rows; next_row += side) {
         const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
         for (int64_t next = 0; next < tile.columns; next += side) {
@@ -74,7 +75,7 @@ INLINE void store_lanes(uint8_t *to, int64_t step, const uint8_t *const *columns
 /* Rows of at least a lane and less than a line, which follow one another in the output. */
 INLINE void narrow_rows(const pad_tile tile, const int unit) {
     const int side = PAD_LANE / unit;
-    const int64_t step = tile.columns * unit, together = VECTOR / unit;
+    const int64_t step = tile.columns * unit, together = BYTES / unit;
     for (int64_t next_row = 0; next_row < tile.rows; next_row += together) {
         const int64_t row = pad_min(next_row, tile.rows - together);
         for (int64_t next = 0; next < tile.columns; next += side) {
@@ -86,9 +87,9 @@ INLINE void narrow_rows(const pad_tile tile, const int unit) {
 
 /* Rows of less than a lane, woven as if they had `count` columns. The last are made on the side, since lanes spill. */
 INLINE void tiny_rows(const pad_tile tile, const int count, const int unit) {
-    const int bytes = (int)tile.columns * unit, in_lane = PAD_LANE / (count * unit), together = VECTOR / unit;
+    const int bytes = (int)tile.columns * unit, in_lane = PAD_LANE / (count * unit), together = BYTES / unit;
     const uint8_t *columns[PAD_LANE];
-    uint8_t pick[PAD_LANE] = {0}, last[(PAD_LANE + 1) * VECTOR];
+    uint8_t pick[PAD_LANE] = {0}, last[(PAD_LANE + 1) * BYTES];
     for (int index = 0; index < count; index++) columns[index] = tile.from[index < tile.columns ? index : 0];
     for (int row = 0; row < in_lane; row++)
         for (int byte = 0; byte < bytes; byte++) pick[row * bytes + byte] = (uint8_t)(row * count * unit + byte);
@@ -98,7 +99,7 @@ INLINE void tiny_rows(const pad_tile tile, const int count, const int unit) {
         const int64_t row = pad_min(next, final);
         const bool spills = (final - row) * bytes < PAD_LANE;
         store_lanes(spills ? last : to + row * bytes, in_lane * bytes, columns, row * unit, pick, count, unit);
-        if (spills) copy_vectors(to + row * bytes, last, together * bytes);
+        if (spills) memcpy(to + row * bytes, last, (size_t)(together * bytes));
     }
 }
 

@@ -1,26 +1,20 @@
 /* The walk over a program. Each instruction set's file includes it, after defining:
  *
  *   KERNEL, INLINE                  how to declare a function for that set
- *   vector, load, store             32 or 64 bytes, at any address
+ *   vector, load, store             32 bytes, at any address
  *   SHUFFLES                        whether the next two are fast enough to use
- *   shuffle_lane, shuffle_pair      store bytes that a table picks
- *   TABLES                          the header whose loop runs the set's kind of table
+ *   shuffle_lane, shuffle_vector    pick bytes by a table
  */
-typedef struct {
-    const pad_program *program;
-    const uint8_t *input_end, *output_end;
-} walk;
-
 #include "bytes.h"
 #include "rows.h"
-#include TABLES
+#include "shuffles.h"
 
 enum { FEW = 8 };
 
-KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
+KERNEL void indices(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
 
 /* `count` whole blocks of `depth`, which lie `stride` apart in the input. */
-INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
+INLINE void blocks(const pad_walk *w, int depth, const uint8_t *from, int64_t stride, uint8_t *to, int64_t count) {
     const pad_program *program = w->program;
     if (depth == program->levels) {
         gather(program, to, program->unit, from, stride, count);
@@ -29,11 +23,18 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
     const pad_table *table = &program->table;
     const int64_t block = program->level[depth - 1].step;
     int64_t done = 0;
-    if (SHUFFLES && depth == table->level && stride == table->stride) done = table_blocks(w, from, to, block, count);
+    if (SHUFFLES && depth == table->level && stride == table->stride) {
+        if (table->permutes) {
+            table->permutes->run(w, from, to, count);
+            return;
+        }
+        done = table_blocks(w, from, to, block, count);
+    }
     if (done < count && depth == program->levels - 1 && program->row.body &&
         (program->mode == PAD_CONSTANT || (SHUFFLES && program->row.shuffles))) {
         const uint8_t *next = from + done * stride;
-        int64_t more = clear_of_ends(w, next, stride, program->row.reach, to + done * block, block, count - done);
+        const int64_t more =
+            clear_of_ends(w, next, stride, program->row.reach, to + done * block, block, PAD_VECTOR, count - done);
         if (more) rows(program, next, stride, to + done * block, more);
         done += more;
     }
@@ -51,7 +52,7 @@ INLINE void blocks(const walk *w, int depth, const uint8_t *from, int64_t stride
 }
 
 /* `count` times the same block. */
-INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t count) {
+INLINE void repeated(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t count) {
     const pad_level *level = &w->program->level[depth];
     const pad_row *row = &w->program->row;
     const int64_t n = count * level->step;
@@ -64,7 +65,7 @@ INLINE void repeated(const walk *w, int depth, const uint8_t *from, uint8_t *to,
 }
 
 /* As `indices`, for a level with gaps. Units are dropped into a piece of fill while that is still in the cache. */
-KERNEL void spread(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+KERNEL void spread(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
     const pad_program *program = w->program;
     const pad_level *level = &program->level[depth];
     const int64_t pitch = level->gap + 1, step = level->step, stride = level->stride;
@@ -84,7 +85,7 @@ KERNEL void spread(const walk *w, int depth, const uint8_t *from, uint8_t *to, i
 }
 
 /* Output indices [first, end) of one block of `depth`. `to` is where `first` goes. */
-KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+KERNEL void indices(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
     const pad_program *program = w->program;
     const pad_level *level = &program->level[depth];
     const int64_t kept = level->kept, stride = level->stride, step = level->step, count = end - first;
@@ -116,7 +117,7 @@ KERNEL void indices(const walk *w, int depth, const uint8_t *from, uint8_t *to, 
 }
 
 /* Bytes [first, end) of one block of `depth`: whole indices in the middle, and part of one at either end. */
-KERNEL void span(const walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
+KERNEL void span(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
     const pad_program *program = w->program;
     if (depth == program->levels) {
         copy(to, from + first, end - first);
@@ -148,6 +149,6 @@ KERNEL void span(const walk *w, int depth, const uint8_t *from, uint8_t *to, int
 }
 
 KERNEL void cached(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end) {
-    const walk w = {program, input + program->input_end, to + (end - first)};
+    const pad_walk w = {program, input + program->input_end, to + (end - first)};
     span(&w, 0, input + program->offset, to, first, end);
 }

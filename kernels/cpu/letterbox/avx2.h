@@ -77,7 +77,7 @@ INLINE void store_floats(uint8_t *to, words whole, factors affine) {
         const __m128i eight = half ? _mm256_extracti128_si256(whole, 1) : _mm256_castsi256_si128(whole);
         __m256 product = _mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(eight)), affine.scale[half]);
         __asm__("" : "+x"(product)); /* A fused multiply-add would round otherwise than the plan's table. */
-        store(to + half * PAD_PAIR, _mm256_castps_si256(_mm256_add_ps(product, affine.bias[half])));
+        store(to + half * PAD_VECTOR, _mm256_castps_si256(_mm256_add_ps(product, affine.bias[half])));
     }
 }
 

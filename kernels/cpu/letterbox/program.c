@@ -53,7 +53,7 @@ static void plan_lane(const pad_letterbox *program, pad_columns *columns, int co
 static bool plan_columns(pad_letterbox *program) {
     const pad_letterbox_plan *plan = &program->plan;
     const int64_t width = plan->scaled[1], blocks = (width + PAD_COLUMNS - 1) / PAD_COLUMNS;
-    program->columns = aligned_alloc(PAD_PAIR, (size_t)blocks * sizeof(pad_columns));
+    program->columns = aligned_alloc(PAD_VECTOR, (size_t)blocks * sizeof(pad_columns));
     if (!program->columns) return false;
     for (int64_t column = 0; column < blocks * PAD_COLUMNS; column++) {
         const pad_tap tap = pad_tap_at(pad_min(column, width - 1), plan->source[1], width);
