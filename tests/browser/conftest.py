@@ -1,13 +1,23 @@
 """Headless Chromium, and pages that may neither log an error nor leave the server."""
 
+import re
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.pages import KEY, PREFIX
+from tests.browser.pages import KEY, PREFIX, settle
+from tests.browser.proxy import nginx_under_prefix
+from tests.gateway.models import FILES, mock_models
 from tests.support.needs import need_program
 from tests.support.server import NO_OPENCL, Server
+from tests.support.upstream import MockUpstream
+from tools.upstreams import gateway
 
 _PATIENCE_MS = 30_000
+_HANDLED = re.compile("status of (400|401|413|422|502|503)|ERR_CONNECTION|ERR_EMPTY_RESPONSE")
+"""Chromium logs each refusal and outage, though the page handles it."""
 _MOUNTED = f"""
 import sys, uvicorn
 from starlette.applications import Starlette
@@ -44,13 +54,11 @@ def visit(browser):
 
     def visit(base, path="/", **options):
         def check_request(request):
-            if not request.url.removeprefix("blob:").startswith((base + "/", "data:")):
+            if not request.url.startswith((base + "/", "data:", "blob:")):
                 faults.append(f"a request to {request.url}")
 
         def check_message(message):
-            # Chromium logs each refusal by the API, though the page handles it.
-            is_refusal = any(f"status of {status}" in message.text for status in (400, 401, 413, 422))
-            if message.type == "error" and not is_refusal:
+            if message.type == "error" and not _HANDLED.search(message.text):
                 faults.append(message.text)
 
         contexts.append(browser.new_context(**options))
@@ -68,6 +76,29 @@ def visit(browser):
     assert faults == []
 
 
+@pytest.fixture(scope="session")
+def gateway_pair():
+    """A mock upstream, and a server in front of it which a test may stop, if it starts it again."""
+    with MockUpstream(**mock_models()) as mock, gateway(mock.url, text=FILES["text"], detect=FILES["detect"]) as server:
+        yield mock, server
+
+
+@pytest.fixture(scope="session")
+def proxied():
+    """Gives a server's address under a path prefix of nginx, which it knows nothing of."""
+    with ExitStack() as stack:
+        yield cache(lambda server: stack.enter_context(nginx_under_prefix(server.url)))
+
+
+@pytest.fixture(params=["direct", "nginx"])
+def address(request, proxied):
+    """Gives a server's address. A test that uses it runs twice."""
+    return proxied if request.param == "nginx" else lambda server: server.url
+
+
 @pytest.fixture
-def page(visit, server):
-    return visit(server.url)
+def page(visit, proxied, server):
+    """Behind nginx, where a path that is not relative fails."""
+    page = visit(proxied(server), permissions=["clipboard-read"])
+    settle(page)
+    return page

@@ -8,11 +8,12 @@ from playwright.sync_api import expect
 
 KEY = "open-sesame"
 PREFIX = "/tools/pad"
+MARKUP = "<img src=x>"
 PHONE = {"viewport": {"width": 320, "height": 640}, "color_scheme": "dark"}
 
 _ENTER = """(form, fields) => {
   for (const [name, value] of Object.entries(fields)) {
-    form.elements[name][value === true ? "checked" : "value"] = value;
+    form.elements[name][typeof value === "boolean" ? "checked" : "value"] = value;
     form.dispatchEvent(new Event("input"));
   }
 }"""
@@ -42,18 +43,53 @@ def cells(page):
 
 
 def error_beside(page, name):
-    return page.locator(f"[data-field]:has([name={name}]) .error")
+    return page.locator(f"form > :has([name={name}][aria-invalid]) .error")
 
 
-def drop(page, name, content):
-    page.evaluate(
-        """([name, bytes]) => {
-            const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
-            document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
-        }""",
-        [name, list(content)],
+def marked(page):
+    return page.locator("[aria-invalid]").evaluate_all("controls => controls.map(control => control.name).join(' ')")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+    settle(page)
+
+
+def copied(page, what):
+    press(page, f"Copy {what}")
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def save(page, label, folder):
+    with page.expect_download() as download:
+        press(page, label)
+    path = folder / download.value.suggested_filename
+    download.value.save_as(path)
+    return path
+
+
+def choose(page, name, path):
+    page.locator(f"[name={name}]").set_input_files(path)
+    settle(page)
+
+
+def dialect_rows(page, table):
+    """Each dialect's amounts, and its warning or None."""
+    return page.locator(f"#{table} tr").evaluate_all(
+        """rows => Object.fromEntries(rows.map(row =>
+            [row.cells[0].textContent, ["code", ".warning"].map(part => row.querySelector(part)?.textContent)]))"""
     )
+
+
+def drop(page, path, onto="header"):
+    """A file or a folder, through the browser's own input, as from a file manager."""
+    page.locator(onto).scroll_into_view_if_needed()
+    box, session = page.locator(onto).bounding_box(), page.context.new_cdp_session(page)
+    drag = {"x": box["x"] + 5, "y": box["y"] + 5, "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1}}
+    page.evaluate("() => { window.dropped = new Promise(done => addEventListener('drop', () => done())) }")
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, **drag})
+    page.evaluate("window.dropped")
     settle(page)
 
 

@@ -15,8 +15,8 @@ def try_out(page, operation_id):
     return reply.locator(".response-col_status").inner_text(), reply.locator("pre").first.inner_text()
 
 
-def test_the_examples_run(visit, server):
-    page = visit(server.url, "/docs")
+def test_the_examples_run(visit, proxied, server):
+    page = visit(proxied(server), "/docs")
     paths = server.http.get("/openapi.json").json()["paths"]
     expect(page.locator(".opblock")).to_have_count(len(paths))
     example = paths["/v1/pad"]["post"]["requestBody"]["content"]["application/json"]["example"]

@@ -1,49 +1,69 @@
-// Calls to the server, and its key. Paths are relative, since the app may be mounted under a prefix.
+// Calls to the server. Paths are relative, since the app may be mounted under a prefix.
 
-import { byId } from "./dom.js";
-import { FieldError } from "./errors.js";
+import { FieldError, OutageError } from "./errors.js";
+import { askForKey, keyHeaders } from "./key.js";
 import { parseJson, toJson } from "./numbers.js";
 
 export const BASE_URL = new URL(".", location.href).href;
 
-let key = "";
+/** Longer than a full server keeps a request waiting, by default. An upload gets more, by its size. */
+const PATIENCE_SECONDS = 15;
+const SLOW_BYTES_PER_SECOND = 250_000;
+const OUTAGE_STATUSES = [502, 503, 504];
 
-export const hasKey = () => key !== "";
+export const textOf = ({ bytes }) => new TextDecoder().decode(bytes);
 
-/** Calls `retry` whenever a key is entered. The key lives as long as the page, and is stored nowhere. */
-export function onKey(retry) {
-  byId("key-form").addEventListener("submit", (event) => {
-    event.preventDefault();
-    key = byId("key").value.trim();
-    byId("key-form").hidden = true;
-    retry();
-  });
+export const jsonOf = (reply) => parseJson(textOf(reply));
+
+async function fetchInTime(path, options, signal) {
+  const bodyBytes = options.body?.size ?? options.body?.byteLength ?? 0;
+  const seconds = PATIENCE_SECONDS + Math.floor(bodyBytes / SLOW_BYTES_PER_SECOND);
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(), 1000 * seconds);
+  const start = performance.now();
+  try {
+    const response = await fetch(BASE_URL + path, { ...options, signal: AbortSignal.any([signal, late.signal]) });
+    const { ok, status, headers } = response;
+    return { ok, status, headers, bytes: await response.arrayBuffer(), milliseconds: performance.now() - start };
+  } catch {
+    throw new OutageError(`the server ${late.signal.aborted ? `did not answer in ${seconds} s` : "cannot be reached"}`);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
-function askForKey() {
-  byId("key-error").textContent = key && "The server refused that key.";
-  if (!byId("key-form").hidden) return;
-  byId("key-form").hidden = false;
-  byId("key").focus();
-  byId("key").select();
+function refusalOf(reply) {
+  const { status } = reply;
+  if (status === 401) return new FieldError("enter the server's API key at the top of the page");
+  // A proxy's own refusal may be a web page.
+  const refusal = reply.headers.get("content-type")?.includes("json") ? jsonOf(reply) : {};
+  if (OUTAGE_STATUSES.includes(status)) {
+    return new OutageError(`the server cannot be reached: ${refusal.error ?? `its proxy answered ${status}`}`);
+  }
+  const unexplained = status === 413 ? "this is more than the server's proxy takes" : `the server answered ${status}`;
+  return new FieldError(refusal.error ?? unexplained, refusal.field, { status });
 }
 
-/** A reply with status 200. Anything else is thrown as a FieldError. */
-export async function post(path, body, signal, contentType = "application/octet-stream") {
-  const headers = { "content-type": contentType };
-  // A header holds bytes, one to a character.
-  if (key) headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
-  const response = await fetch(BASE_URL + path, { method: "POST", body, headers, signal }).catch(() => {
-    throw new FieldError("the server cannot be reached");
-  });
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  if (response.status === 401 && !signal.aborted) askForKey();
-  throw new FieldError(refusal.error ?? `the server answered ${response.status}`, refusal.field, response.status);
+/** A whole reply with status 200: `{headers, bytes, milliseconds}`. Anything else is thrown. */
+async function call(path, { headers, ...options }, signal) {
+  const reply = await fetchInTime(path, { ...options, headers: { ...headers, ...keyHeaders() } }, signal);
+  if (reply.ok) return reply;
+  if (reply.status === 401 && !signal.aborted) askForKey();
+  throw refusalOf(reply);
 }
+
+export const get = (path, signal) => call(path, { cache: "no-store" }, signal);
+
+export const post = (path, body, signal, contentType = "application/octet-stream") =>
+  call(path, { method: "POST", body, headers: { "content-type": contentType } }, signal);
 
 export const postJson = (path, request, signal) => post(path, toJson(request), signal, "application/json");
 
-export const readJson = async (response) => parseJson(await response.text());
+export const ask = async (path, request, signal) => jsonOf(await postJson(path, request, signal));
 
-export const ask = async (path, request, signal) => readJson(await postJson(path, request, signal));
+/** A route with these fields as its query, in which lists are flat. */
+export function withQuery(path, fields) {
+  const flat = (value) => [value].flat(2).map(encodeURIComponent).join(",");
+  const given = Object.entries(fields).filter(([, value]) => value !== undefined);
+  return `${path}?${given.map(([key, value]) => `${key}=${flat(value)}`).join("&")}`;
+}

@@ -14,3 +14,17 @@ export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 export const shapeText = (shape) => shape.map((length) => length ?? "?").join(" × ") || "scalar";
+
+export const counted = (count, noun) => `${count} ${noun}${String(count) === "1" ? "" : "s"}`;
+
+export const quoted = (text) => `“${text.length > 60 ? `${text.slice(0, 60)}…` : text}”`;
+
+export function button(label, act, attributes = {}) {
+  const node = html("button", { type: "button", ...attributes }, label);
+  node.addEventListener("click", () => act(node));
+  return node;
+}
+
+/** The children of a `dl`. */
+export const facts = (entries) =>
+  entries.map(([name, ...value]) => html("div", {}, html("dt", {}, name), html("dd", {}, ...value)));

@@ -1,32 +1,65 @@
-// A file dropped anywhere on the page goes to the field that suits it.
+// A file that is dropped or pasted anywhere on the page goes to the field that suits it.
 
-import { byId } from "./dom.js";
+import { byId, quoted } from "./dom.js";
+import { choose } from "./files.js";
+import { setFields } from "./forms.js";
+import { notify } from "./notice.js";
 
-const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+const MAX_TABLE_BYTES = 4 << 20;
 
+const padForm = byId("pad-form");
+
+function takeModel(file) {
+  choose(byId("model-form").elements.model, file);
+  byId("model").scrollIntoView();
+}
+
+function takePicture(file) {
+  setFields(padForm, { source: "picture" });
+  choose(padForm.elements.picture, file);
+  byId("pad").scrollIntoView();
+}
+
+async function takeTable(file) {
+  if (file.size > MAX_TABLE_BYTES) return notify(`${quoted(file.name)} is too large: a table may have 4 MiB.`);
+  setFields(padForm, { source: "matrix", matrix: await file.text(), comma: "" });
+  byId("pad").scrollIntoView();
+}
+
+/** Where the name says nothing, the place of the drop decides. */
 function deliver(file, target) {
-  const isModel = /\.(tflite|onnx)$/i.test(file.name) || target.closest("#model");
-  const input = isModel ? byId("model-form").elements.model : byId("pad-form").elements.picture;
-  if (!isModel) input.form.elements.source.value = "picture";
-  const transfer = new DataTransfer();
-  transfer.items.add(file);
-  input.files = transfer.files;
-  input.dispatchEvent(new Event("input", { bubbles: true }));
-  input.scrollIntoView({ block: "nearest" });
+  notify("");
+  if (/\.(tflite|onnx)$/i.test(file.name)) takeModel(file);
+  else if (file.type.startsWith("image/") || /\.(png|jpe?g|webp|hei[cf])$/i.test(file.name)) takePicture(file);
+  else if (/\.(csv|tsv|txt)$/i.test(file.name)) takeTable(file);
+  else if (target.closest("#model")) takeModel(file);
+  else if (target.closest("#pad .drop")) takePicture(file);
+  else notify(`${quoted(file.name)} is not a picture, a table (.csv, .tsv, .txt) or a model (.tflite, .onnx).`);
+}
+
+function receive(event, { files, items }) {
+  if (!files.length) return;
+  event.preventDefault();
+  const entry = [...items].find(({ kind }) => kind === "file").webkitGetAsEntry();
+  if (entry?.isDirectory) return notify(`${quoted(entry.name)} is a folder. Drop one of the files in it.`);
+  if (files.length > 1) return notify(`That was ${files.length} files. Drop one at a time.`);
+  deliver(files[0], event.target);
 }
 
 export function acceptDrops() {
   const highlight = (isOn) => document.body.classList.toggle("dragging", isOn);
   document.addEventListener("dragover", (event) => {
-    if (!hasFiles(event)) return;
+    if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     highlight(true);
   });
   document.addEventListener("dragleave", () => highlight(false));
   document.addEventListener("drop", (event) => {
     highlight(false);
-    if (!event.dataTransfer.files.length) return;
-    event.preventDefault();
-    deliver(event.dataTransfer.files[0], event.target);
+    receive(event, event.dataTransfer);
+  });
+  document.addEventListener("paste", (event) => {
+    // A spreadsheet copies a picture of its cells along with their text.
+    if (!event.clipboardData.types.includes("text/plain")) receive(event, event.clipboardData);
   });
 }

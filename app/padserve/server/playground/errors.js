@@ -1,13 +1,30 @@
-// Showing an error beside its field. `data-field` lists the API's field names that a part of a form stands for.
+// Showing an error beside its field, under the name that the page gives the field.
 
-import { html } from "./dom.js";
+import { button, html, quoted } from "./dom.js";
+import { setFields } from "./forms.js";
 
+/**
+ * `field` has the names of the controls at fault, or an API name that a control lists in `data-field`.
+ * `fixes` maps a button's label to the fields that it sets.
+ */
 export class FieldError extends Error {
-  constructor(message, field = null, status = null) {
+  constructor(message, field = null, { status = null, fixes = {} } = {}) {
     super(message);
-    this.field = field;
-    this.status = status;
+    Object.assign(this, { field, status, fixes });
   }
+}
+
+/** The server gave no answer, so the same request may yet succeed. */
+export class OutageError extends Error {}
+
+const labelOf = (control) => quoted(control.dataset.label ?? control.labels[0].firstChild.textContent.trim());
+
+const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/[^.?]$/, "$&.");
+
+function controlsOf(form, field) {
+  const names = field?.split(" ") ?? [];
+  const isNamed = ({ name, dataset }) => [name, ...(dataset.field?.split(" ") ?? [])].some((it) => names.includes(it));
+  return [...form.elements].filter((control) => isNamed(control) && !control.closest("[hidden]"));
 }
 
 export function clearError(form) {
@@ -18,13 +35,30 @@ export function clearError(form) {
   }
 }
 
-export function showError(form, error) {
-  const places = [...form.querySelectorAll("[data-field]")];
-  const place = places.find((each) => each.dataset.field.split(" ").includes(error.field) && !each.closest("[hidden]"));
+/** Returns what to say in place of the answer: where to look, or the error itself if no field is at fault. */
+export function showError(form, { message, field, fixes = {} }) {
+  const controls = controlsOf(form, field);
+  if (!controls.length) return sentence(message);
+  const label = controls.map(labelOf).join(" and ");
+  const [, firstWord, rest] = message.match(/^(\S*)(.*)$/s);
+  const isFieldName = [field, field.split(".").at(-1)].includes(firstWord);
+  const apply = (fields) => {
+    setFields(form, fields);
+    // The button is about to go, so the keyboard moves to the field that it set.
+    controlsOf(form, Object.keys(fields)[0])
+      .find(({ type, checked }) => type !== "radio" || checked)
+      ?.focus();
+  };
   const id = `${form.id}-error`;
-  (place ?? form).append(html("span", { id, class: "error", role: "alert" }, error.message));
-  for (const control of place?.querySelectorAll("input, textarea") ?? []) {
+  const text = html("p", {}, sentence(isFieldName ? label + rest : message));
+  const buttons = Object.entries(fixes).map(([name, fields]) => button(name, () => apply(fields)));
+  controls
+    .at(-1)
+    .closest("form > *")
+    .append(html("div", { id, class: "error", role: "alert" }, text, buttons));
+  for (const control of controls) {
     control.setAttribute("aria-invalid", "true");
     control.setAttribute("aria-describedby", id);
   }
+  return `No answer for this input: check ${label}.`;
 }

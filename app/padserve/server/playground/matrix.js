@@ -1,32 +1,50 @@
-// Reading a matrix as people type or paste it: from a spreadsheet, MATLAB, JSON or a NumPy session.
+// Reading a matrix as people type or paste it. This file takes off what a language prints around the numbers.
 
-import { FieldError } from "./errors.js";
-import { readNumbers } from "./numbers.js";
+import { readBracketed } from "./brackets.js";
+import { matrixError } from "./cells.js";
+import { counted } from "./dom.js";
+import { toNumber } from "./numbers.js";
+import { readTable } from "./table.js";
 
-const FIELD = "tensor.data";
-const CALL = /^[\w.]*(?:array|tensor|matrix)\s*\((.*?)(?:,\s*dtype\s*=[^)]*)?\)$/is;
+const COMMENT = /^ *(# |% |\/\/|```).*\n?/gm;
+const NUMPY_SCALAR = /\bnp\.(?:float|u?int)\d+\(([^()]*)\)/g;
+const PREAMBLE = /^\s*(Out ?\[\d+\]:|Parameter containing:|(>>+ *)?(?!sep=)[a-z_][\w.]* *=)/i;
+const SIZE_LINE = /^\s*\d+[×x]\d+ .*(matrix|array|vector).*\n/i;
+const SCALE_LINE = /^\s*1\.0+e([-+]\d+) \*\s*\n/;
+/** A call such as `tensor([[1, 2]], device='cuda:0')`, of which only the list matters. */
+const CALL = /^[^[]*(?:array|tensor|matrix|constant)\s*\(\s*(\[.*\])(?:\s*,(?:[^,()[\]]|\([^()]*\))*)*\s*\)[>;]?$/is;
 
-function bracketDepth(text) {
-  let depth = 0;
-  let deepest = 0;
-  for (const bracket of text.match(/[[\](){}]/g) ?? []) {
-    depth += "[({".includes(bracket) ? 1 : -1;
-    deepest = Math.max(deepest, depth);
+function checkIsWhole(text) {
+  if (/\.\.\.|…/.test(text)) {
+    throw matrixError("this print leaves numbers out at “...”; print all of them, as x.tolist() does");
   }
-  return deepest;
+  if (/^\s*Columns? \d+/m.test(text)) throw matrixError("MATLAB printed this in blocks of columns; paste mat2str(A)");
 }
 
-export function readMatrix(typed) {
-  const text = typed.trim().replace(CALL, "$1");
-  const depth = bracketDepth(text);
-  if (depth > 2) throw new FieldError(`the playground draws two axes, and these brackets nest ${depth} deep`, FIELD);
-  // Where each row has brackets of its own, a line break may fall inside a row.
-  const rowEnd = depth === 2 ? /[\])}]\s*,?/ : /[\])}]\s*,?|[;\r\n]/;
-  const rows = text.split(rowEnd).map((row) => readNumbers(row, FIELD)).filter((row) => row.length);
-  if (!rows.length) throw new FieldError("type some numbers, a row on each line", FIELD);
-  const odd = rows.findIndex((row) => row.length !== rows[0].length);
-  if (odd >= 0) {
-    throw new FieldError(`row ${odd + 1} has length ${rows[odd].length}, but row 1 has ${rows[0].length}`, FIELD);
+function readRows(text, comma, notes) {
+  const [scaleLine, exponent] = text.match(SCALE_LINE) ?? [];
+  if (scaleLine) {
+    notes.push(`Each number is multiplied by 1e${Number(exponent)}.`);
+    const scaled = (number) => toNumber(`${number}e${exponent}`) ?? number;
+    return readTable(text.slice(scaleLine.length), comma, notes).map((row) => row.map(scaled));
   }
-  return rows;
+  const [, list] = text.trim().match(CALL) ?? [];
+  if (list || /^\s*[[({]/.test(text)) {
+    return readBracketed(list ?? text, Boolean(list), notes);
+  }
+  return readTable(text, comma, notes);
+}
+
+/** The rows of numbers, and a sentence on how they were read. `comma` says what one means, or is empty. */
+export function readMatrix(typed, comma) {
+  const spaced = typed
+    .replace(/\r\n?/g, "\n")
+    .replace(/[\u00a0\u2009\u202f]/g, " ")
+    .replace(/[\ufeff\u200b]/g, "");
+  const text = spaced.replace(COMMENT, "").replace(PREAMBLE, "").replace(SIZE_LINE, "").replace(NUMPY_SCALAR, "$1");
+  checkIsWhole(text);
+  const notes = [];
+  const rows = readRows(text, comma, notes);
+  const size = `Read as ${counted(rows.length, "row")} of ${counted(rows[0].length, "number")}.`;
+  return { rows, reading: [size, ...notes].join(" ") };
 }

@@ -1,34 +1,60 @@
 // Listing the pad operators of a TFLite or ONNX file.
 
-import { post, readJson } from "./api.js";
-import { byId, html, shapeText } from "./dom.js";
-import { toJson } from "./numbers.js";
+import { jsonOf, post } from "./api.js";
+import { button, byId, counted, html, shapeText } from "./dom.js";
+import { chosenFile } from "./files.js";
+import { elementText, toJson } from "./numbers.js";
 import { livePanel } from "./panel.js";
+import { copyButton } from "./takeaway.js";
+import { translate, tryOnMatrix } from "./trial.js";
 
 const form = byId("model-form");
 const invitation = byId("model-summary").textContent;
 
 async function fetchAnswer(signal) {
-  const [file] = form.elements.model.files;
-  return file && { name: file.name, ...(await readJson(await post("v1/inspect", file, signal))) };
+  const file = await chosenFile(form.elements.model);
+  if (!file) return null;
+  const reply = await post("v1/inspect", file, signal).catch((error) => {
+    if (error.status) error.field = "model";
+    throw error;
+  });
+  return { name: file.name, ...jsonOf(reply) };
 }
 
 const describe = (tensor) => `${tensor?.dtype ?? "any type"}, ${tensor?.shape ? shapeText(tensor.shape) : "any shape"}`;
 
-function listItem({ op, name, input, output, layer, runtime_inputs: late }) {
+const describeQuantization = ({ scale, zero_point = 0 }) =>
+  Array.isArray(scale)
+    ? "; a scale for each channel"
+    : `; scale ${elementText(scale, "float32")}, zero point ${zero_point}`;
+
+function listItem(operator) {
+  const { op, name, input, output, layer, runtime_inputs: late } = operator;
+  const hasAmounts = !late.includes("paddings") && !late.includes("axes");
+  const actions = [
+    hasAmounts && button("Try", () => tryOnMatrix(operator), { "aria-label": `Try ${name}` }),
+    hasAmounts && button("Translate", () => translate(operator), { "aria-label": `Translate ${name}` }),
+    copyButton(name, () => toJson(layer)),
+  ];
+  const title = html("p", {}, html("strong", {}, op), " ", name);
   return html(
     "li",
     {},
-    html("p", {}, html("strong", {}, op), " ", name),
-    html("small", {}, `${describe(input)} → ${describe(output)}`),
-    late.length > 0 && html("small", {}, `Known only when the model runs: ${late.join(", ")}`),
+    html("div", { class: "caption" }, title, html("div", { class: "buttons" }, actions)),
+    html(
+      "small",
+      {},
+      `${describe(input)} → ${describe(output)}`,
+      input?.quantization && describeQuantization(input.quantization),
+    ),
+    late.length > 0 && html("small", { class: "warning" }, `Known only when the model runs: ${late.join(", ")}`),
     html("pre", {}, toJson(layer)),
   );
 }
 
 function show(model) {
   const operators = model?.operators ?? [];
-  const count = `${operators.length || "no"} pad operator${operators.length === 1 ? "" : "s"}`;
+  const count = counted(operators.length || "no", "pad operator");
   byId("model-summary").textContent = model ? `${model.name} (${model.format}) has ${count}.` : invitation;
   byId("operators").replaceChildren(...operators.map(listItem));
 }

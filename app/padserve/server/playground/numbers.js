@@ -1,7 +1,5 @@
 // Numbers that keep every digit: a JavaScript number cannot hold all 64-bit integers.
 
-import { FieldError } from "./errors.js";
-
 /** A number as it was typed, in a spelling that both JSON and Python read. */
 class Numeral {
   constructor(text) {
@@ -13,28 +11,28 @@ class Numeral {
   }
 }
 
-const WORDS = new Map([["nan", "NaN"], ["inf", "Infinity"], ["infinity", "Infinity"]]);
+const WORDS = new Map([
+  ["nan", "NaN"],
+  ["inf", "Infinity"],
+  ["infinity", "Infinity"],
+]);
 const DECIMAL = /^(?=\.?\d)0*(\d*)(\.\d*)?(e[+-]?\d+)?$/;
 
-/** A Numeral, a boolean, or the API's string for a number that is not finite. */
-export function readNumber(text, field) {
-  const [, sign, body] = text.trim().toLowerCase().replaceAll("−", "-").match(/^(?:\+|(-))?(.*)$/s);
+/** A Numeral, a boolean, or the API's string for a number that is not finite. Undefined for any other text. */
+export function toNumber(text) {
+  const [, sign, body] = text
+    .trim()
+    .toLowerCase()
+    .replace(/[−–]/g, "-")
+    .match(/^(?:\+|(-))?(.*)$/s);
   if (!sign && (body === "true" || body === "false")) return body === "true";
   if (WORDS.has(body)) return (body === "nan" ? "" : (sign ?? "")) + WORDS.get(body);
   const match = body.match(DECIMAL);
-  if (!match) throw new FieldError(`"${text.slice(0, 40)}" is not a number`, field);
+  if (!match) return undefined;
   const [, whole, fraction = "", exponent = ""] = match;
   const written = `${sign ?? ""}${whole || 0}${fraction === "." ? ".0" : fraction}${exponent}`;
   return new Numeral(written === "-0" ? "-0.0" : written);
 }
-
-export function readNumbers(text, field) {
-  if (/(^|,)\s*,/.test(text)) throw new FieldError("a number is missing before a comma", field);
-  return (text.match(/[^\s,;()[\]{}]+/g) ?? []).map((entry) => readNumber(entry, field));
-}
-
-/** `fallback` stands for a field left blank. */
-export const readOptional = (text, field, fallback) => (text.trim() ? readNumber(text, field) : fallback);
 
 const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
 
@@ -55,7 +53,11 @@ function write(value, writeScalar) {
 }
 
 const PYTHON = new Map([
-  [true, "True"], [false, "False"], ["NaN", "np.nan"], ["Infinity", "np.inf"], ["-Infinity", "-np.inf"],
+  [true, "True"],
+  [false, "False"],
+  ["NaN", "np.nan"],
+  ["Infinity", "np.inf"],
+  ["-Infinity", "-np.inf"],
 ]);
 
 export const toJson = (value) => write(value, JSON.stringify);

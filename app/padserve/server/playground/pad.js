@@ -1,16 +1,15 @@
 // The main panel: sends the form to the server and shows all that follows from the reply.
 
-import { ask, post, postJson, readJson } from "./api.js";
-import { compareDialects, showDialects } from "./dialects.js";
-import { byId, html } from "./dom.js";
-import { FieldError } from "./errors.js";
+import { asUsualPicture, compareDialects, showDialects } from "./dialects.js";
+import { byId } from "./dom.js";
+import { setFields, showRelevantParts } from "./forms.js";
 import { livePanel } from "./panel.js";
-import { fitsCanvas, PIXEL_ARRAYS } from "./picture.js";
-import { jsonBody, rawPath, readRequest } from "./request.js";
+import { readRequest } from "./request.js";
 import { showResult } from "./result.js";
+import { run } from "./running.js";
 import { showSnippets } from "./snippets.js";
+import { reword } from "./wording.js";
 
-const MAX_CELLS = 10_000;
 const MODE_HINTS = {
   constant: "Fills with the value. For a picture, that may be a colour: 255, 128, 0 or #ff8000.",
   edge: "Repeats the edge: 1 1 | 1 2 3 | 3 3",
@@ -21,66 +20,53 @@ const MODE_HINTS = {
 
 const form = byId("pad-form");
 
-/** Planning first spares the browser an output that it cannot draw. */
-async function checkDrawable({ dtype, shape, layer, pixels }, signal) {
-  const sizeField = layer.fit ? "fit" : "paddings";
-  const plan = await ask("v1/plan", { tensor: { dtype, shape }, ...layer }, signal).catch((error) => {
-    if (error.status === 413) error.field ??= sizeField;
-    throw error;
-  });
-  const [height, width] = plan.tensor.shape;
-  if (!(pixels ? fitsCanvas(height, width) : height * width <= MAX_CELLS)) {
-    throw new FieldError(`the output would be ${height} × ${width}, too large for this page to draw`, sizeField);
-  }
-}
-
-async function padMatrix(request, signal) {
-  const response = await postJson("v1/pad", jsonBody(request), signal);
-  return { ...(await readJson(response)), headers: response.headers };
-}
-
-async function padPicture(request, signal) {
-  const response = await post(rawPath(request), request.pixels, signal);
-  const header = (name) => response.headers.get(`padserve-${name}`);
-  const [shape, amounts] = ["shape", "paddings"].map((name) => header(name).split(",").map(Number));
-  const dtype = header("dtype");
-  return {
-    tensor: { dtype, shape, data: new PIXEL_ARRAYS[dtype](await response.arrayBuffer()) },
-    paddings: shape.map((_, axis) => amounts.slice(2 * axis, 2 * axis + 2)),
-    backend: header("backend"),
-    headers: response.headers,
-  };
+/** Of a letterbox, it is the pad that follows the scaling. */
+function padOf({ dtype, layer, letterbox }, { shown, paddings: pairs }) {
+  const shape = shown.shape.map((length, axis) => length - pairs[axis][0] - pairs[axis][1]);
+  const values = [layer?.channel_values ?? letterbox?.placing.pad_value].flat();
+  return { dtype, shape, pairs, mode: layer?.mode ?? "constant", hasColour: new Set(values.map(String)).size > 1 };
 }
 
 async function fetchAnswer(signal) {
   const request = await readRequest(form);
-  await checkDrawable(request, signal);
-  const start = performance.now();
-  const reply = await (request.pixels ? padPicture : padMatrix)(request, signal);
-  const roundTrip = performance.now() - start;
-  return { request, reply, roundTrip, dialects: await compareDialects(request, reply.paddings, signal) };
+  const outcome = await run(request, signal).catch((error) => Promise.reject(reword(error, request)));
+  const pad = padOf(request, outcome);
+  const dialects = await compareDialects((dialect) => (request.picture ? asUsualPicture(pad, dialect) : pad), signal);
+  return { request, outcome, dialects };
 }
 
-function show({ request, reply, roundTrip, dialects }) {
-  showResult(request.shape, reply, roundTrip);
-  showDialects(dialects);
-  showSnippets(request);
+function show({ request, outcome, dialects }) {
+  byId("reading").textContent = request.reading ?? "";
+  showResult(request, outcome);
+  showDialects(byId("dialects"), dialects);
+  showSnippets(request, outcome);
 }
 
 function arrangeForm() {
-  const { source, mode, value } = form.elements;
-  for (const part of form.querySelectorAll("[data-when]")) {
-    const [name, wanted] = part.dataset.when.split("=");
-    part.hidden = form.elements[name].value !== wanted;
-  }
+  const { source, sizing, mode, value, matrix, comma, quantized } = form.elements;
+  if (source.value === "matrix" && sizing.value === "letterbox") sizing.value = "fit";
+  showRelevantParts(form);
+  comma.closest("label").hidden = !comma.value && !/\d,\d|;/.test(matrix.value);
   // A new default replaces only what the user has not edited.
   for (const input of form.querySelectorAll("[data-picture]")) input.defaultValue = input.dataset[source.value];
+  for (const side of ["height", "width"]) form.elements[side].placeholder = sizing.value === "fit" ? "as it is" : "";
   value.disabled = mode.value !== "constant";
+  value.placeholder = quantized.checked ? "the zero point" : "0";
   byId("mode-hint").textContent = MODE_HINTS[mode.value];
 }
 
-form.elements.picture_dtype.append(...Object.keys(PIXEL_ARRAYS).map((dtype) => html("option", {}, dtype)));
-form.addEventListener("input", arrangeForm);
-arrangeForm();
+/** Only integers are quantized, and only in constant mode does the zero point show. */
+function suitQuantization() {
+  const { quantized, dtype, letterbox_dtype: boxed, picture_dtype: pixels } = form.elements;
+  if (!quantized.checked) return;
+  const select = [dtype, boxed, pixels].find((each) => !each.closest("[hidden]"));
+  setFields(form, { mode: "constant", ...(!select.value.includes("int") && { [select.name]: "uint8" }) });
+}
 
 export const refreshPad = livePanel(form, fetchAnswer, show);
+
+form.addEventListener("input", arrangeForm);
+form.elements.quantized.addEventListener("change", suitQuantization);
+// What a comma meant in one paste says nothing of the next.
+form.elements.matrix.addEventListener("paste", () => (form.elements.comma.value = ""));
+arrangeForm();

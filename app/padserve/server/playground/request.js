@@ -1,57 +1,114 @@
-// The pad form as a request: `{dtype, shape, rows or pixels, layer, backend}`.
+// The pad form as a request, and that request as each route takes it.
+//
+// A request has `dtype`, `quantization` and `backend`, and one of: `rows` and a `layer`; a `picture`, the `decoding`
+// that gives its pixels, and a `layer`; or a `picture` and a `letterbox`.
 
+import { withQuery } from "./api.js";
 import { FieldError } from "./errors.js";
+import { optional, readColour, readNumber, readPerChannel, readWhole } from "./fields.js";
+import { chosenFile } from "./files.js";
+import { readFields } from "./forms.js";
 import { readMatrix } from "./matrix.js";
-import { readNumbers, readOptional } from "./numbers.js";
-import { readPicture } from "./picture.js";
+import { openPicture } from "./picture.js";
 
-async function readTensor(fields) {
-  if (fields.source === "matrix") {
-    const rows = readMatrix(fields.matrix);
-    return { dtype: fields.dtype, shape: [rows.length, rows[0].length], rows };
+function readQuantization(fields, dtypeField) {
+  if (!fields.quantized) return undefined;
+  if (!fields[dtypeField].includes("int")) {
+    const fixes = { "Use uint8": { [dtypeField]: "uint8" } };
+    throw new FieldError(`only integers are quantized, not ${fields[dtypeField]}`, dtypeField, { fixes });
   }
-  const longest = Number(readOptional(fields.longest, "picture", Infinity));
-  if (!(longest >= 1)) throw new FieldError("the longer side must be at least 1", "picture");
-  const dtype = fields.picture_dtype;
-  return { dtype, ...(await readPicture(fields.picture.name ? fields.picture : null, dtype, longest)) };
+  return { scale: readNumber(fields.scale, "scale"), zero_point: optional(readWhole, fields, "zero_point") };
 }
 
 function readSize(fields, isPicture) {
   if (fields.sizing === "paddings") {
-    const pair = (...sides) => sides.map((side) => readOptional(fields[side], "paddings", 0));
+    const pair = (...sides) => sides.map((side) => optional(readWhole, fields, side) ?? 0);
     return { paddings: [pair("top", "bottom"), pair("left", "right"), ...(isPicture ? [[0, 0]] : [])] };
   }
   const fit = {
-    shape: [fields.height, fields.width].map((length) => readOptional(length, "fit.shape", -1)),
-    multiple: readOptional(fields.multiple, "fit.multiple"),
+    shape: ["height", "width"].map((side) => optional(readWhole, fields, side, 0) ?? -1),
+    multiple: optional(readWhole, fields, "multiple", 1),
     align: fields.align,
     crop: fields.crop && true,
   };
   return { fit, axes: [0, 1] };
 }
 
-function readValue(text = "") {
-  const colour = text.trim().match(/^#([\da-f]{2})([\da-f]{2})([\da-f]{2})$/i);
-  const values = colour ? colour.slice(1).map((hex) => parseInt(hex, 16)) : readNumbers(text, "pad_value");
-  if (!values.length) return {};
-  return values.length === 1 ? { pad_value: values[0] } : { channel_values: values };
+function readValue(fields, isPicture) {
+  const value = optional(isPicture ? readColour : readPerChannel, fields, "value");
+  const isReal = fields.quantized && fields.value_kind === "real";
+  if (!Array.isArray(value)) return { [isReal ? "real_pad_value" : "pad_value"]: value };
+  if (isReal) throw new FieldError("a real value must be one number", "value");
+  return { channel_values: value };
+}
+
+const readLayer = (fields, isPicture) => ({
+  ...readSize(fields, isPicture),
+  mode: fields.mode,
+  ...readValue(fields, isPicture),
+});
+
+/** `placing` decides what the picture looks like, and `converting` how it is stored. */
+function readLetterbox(fields) {
+  const placing = {
+    size: ["height", "width"].map((side) => readWhole(fields[side], side, 1)),
+    multiple: optional(readWhole, fields, "multiple", 1),
+    align: fields.align === "center" ? undefined : fields.align,
+    upscale: fields.upscale ? undefined : false,
+    pad_value: optional(readColour, fields, "colour"),
+  };
+  const isScaled = fields.letterbox_dtype !== "uint8" || fields.quantized;
+  if (fields.letterbox_dtype === "int8" && !fields.quantized) {
+    throw new FieldError("int8 needs a scale and a zero point", "letterbox_dtype", {
+      fixes: { Quantize: { quantized: true } },
+    });
+  }
+  const converting = {
+    // The API's colour is in the order of the output's channels.
+    ...(fields.bgr && Array.isArray(placing.pad_value) && { pad_value: placing.pad_value.toReversed() }),
+    ...(fields.bgr && { reverse_channels: true }),
+    ...(fields.layout === "chw" && { layout: "chw" }),
+    ...(isScaled && {
+      dtype: fields.letterbox_dtype,
+      mean: optional(readPerChannel, fields, "mean"),
+      std: optional(readPerChannel, fields, "std"),
+    }),
+  };
+  return { placing, converting, isPlain: !Object.keys(converting).length };
 }
 
 export async function readRequest(form) {
-  const fields = Object.fromEntries(new FormData(form));
-  const tensor = await readTensor(fields);
-  const layer = { ...readSize(fields, "pixels" in tensor), mode: fields.mode, ...readValue(fields.value) };
-  return { ...tensor, layer, backend: fields.backend };
+  const fields = readFields(form);
+  const typed = (dtypeField) => ({
+    dtype: fields[dtypeField],
+    quantization: readQuantization(fields, dtypeField),
+    backend: fields.backend === "auto" ? undefined : fields.backend,
+  });
+  if (fields.source === "matrix") {
+    return { ...readMatrix(fields.matrix, fields.comma), layer: readLayer(fields, false), ...typed("dtype") };
+  }
+  const picture = await openPicture(await chosenFile(form.elements.picture), fields.on_white);
+  if (fields.sizing === "letterbox") return { picture, letterbox: readLetterbox(fields), ...typed("letterbox_dtype") };
+  // A letterbox that neither enlarges nor pads gives the pixels alone.
+  const size = Math.min(optional(readWhole, fields, "longest", 1) ?? Infinity, Math.max(picture.height, picture.width));
+  const decoding = { size, upscale: false, multiple: 1 };
+  return { picture, decoding, layer: readLayer(fields, true), ...typed("picture_dtype") };
 }
 
 /** The body for `/v1/pad`. */
-export const jsonBody = ({ dtype, rows, layer, backend }) => ({ tensor: { dtype, data: rows }, ...layer, backend });
+export const jsonBody = ({ dtype, rows, quantization, layer, backend }) => ({
+  tensor: { dtype, data: rows, quantization },
+  ...layer,
+  backend,
+});
 
-/** The path and query for `/v1/pad/raw`. */
-export function rawPath({ dtype, shape, layer: { fit = {}, ...layer }, backend }) {
-  const fitFields = Object.entries(fit).map(([key, value]) => [`fit_${key}`, value]);
-  const fields = [...Object.entries({ dtype, shape, ...layer }), ...fitFields, ["backend", backend]];
-  const flat = (value) => [value].flat(2).map(encodeURIComponent).join(",");
-  const pairs = fields.filter(([, value]) => value !== undefined).map(([key, value]) => `${key}=${flat(value)}`);
-  return `v1/pad/raw?${pairs.join("&")}`;
+/** `tensor` is the dtype and the shape, unless a .npy file gives them. */
+export function rawPath({ quantization, layer: { fit = {}, ...layer }, backend }, tensor) {
+  const fitFields = Object.fromEntries(Object.entries(fit).map(([key, value]) => [`fit_${key}`, value]));
+  return withQuery("v1/pad/raw", { ...tensor, ...quantization, ...fitFields, ...layer, backend });
 }
+
+export const letterboxPath = (fields) => withQuery("v1/letterbox", fields);
+
+export const convertedPath = ({ letterbox: { placing, converting }, quantization, backend }) =>
+  letterboxPath({ ...placing, ...converting, ...quantization, backend });

@@ -1,60 +1,82 @@
-// Drawing a padded tensor with its border marked, and how long it took.
+// Showing a padded tensor with its border marked, the ways to keep it, and how long it took.
 
-import { byId, html, shapeText } from "./dom.js";
-import { elementText } from "./numbers.js";
-import { toCanvas } from "./picture.js";
+import { fromList, toNpy } from "./arrays.js";
+import { byId, facts, html, shapeText } from "./dom.js";
+import { stemOf } from "./files.js";
+import { drawGrid, realText, toTable } from "./grid.js";
+import { toCanvas, toPng } from "./picture.js";
+import { copyButton, saveButton } from "./takeaway.js";
 
-const PICTURE_HEIGHT = 400;
+const SMALL_PICTURE = 200;
 
 /** For each axis, the range of the output that the input fills. */
-function contentRanges({ tensor, paddings }) {
+function contentRanges({ shown, paddings }) {
   return paddings.map(([before, after], axis) => {
-    const clamp = (index) => Math.min(Math.max(index, 0), tensor.shape[axis]);
-    return { start: clamp(before), end: clamp(tensor.shape[axis] - after) };
+    const clamp = (index) => Math.min(Math.max(index, 0), shown.shape[axis]);
+    return { start: clamp(before), end: clamp(shown.shape[axis] - after) };
   });
 }
 
-function drawCells({ dtype, shape: [height, width], data }, [rows, columns]) {
-  const within = (index, { start, end }) => start <= index && index < end;
-  const cell = (row, column) => {
-    const kind = within(row, rows) && within(column, columns) ? "content" : "border";
-    return html("td", { class: kind }, elementText(data[row * width + column], dtype));
-  };
-  const line = (row) => html("tr", {}, Array.from({ length: width }, (_, column) => cell(row, column)));
-  return html("table", { class: "cells" }, Array.from({ length: height }, (_, row) => line(row)));
-}
-
-function drawPicture(tensor, [rows, columns]) {
-  const [height, width] = tensor.shape;
-  const canvas = toCanvas(tensor);
-  canvas.classList.toggle("enlarged", Math.max(height, width) < PICTURE_HEIGHT / 2);
+function framePicture(canvas, [rows, columns]) {
+  const { height, width } = canvas;
+  canvas.classList.toggle("enlarged", Math.max(height, width) < SMALL_PICTURE);
   const outline = html("div", { class: "content" });
   const insets = [rows.start / height, 1 - columns.end / width, 1 - rows.end / height, columns.start / width];
   outline.style.inset = insets.map((share) => `${100 * share}%`).join(" ");
-  const frame = html("div", { class: "picture" }, canvas, outline);
-  frame.style.width = `min(100%, ${(PICTURE_HEIGHT * width) / height}px)`;
-  return frame;
+  return html("div", { class: "picture", style: `--aspect: ${width / height}` }, canvas, outline);
 }
 
-function drawTensor(reply) {
-  if (!reply.tensor.data.length) return html("small", {}, "The output has no elements.");
-  return (reply.tensor.shape.length === 3 ? drawPicture : drawCells)(reply.tensor, contentRanges(reply));
-}
+/** The name of the output's files, less the extension. */
+export const outputStem = ({ picture, letterbox }) =>
+  picture ? `${stemOf(picture.file.name)}-${letterbox ? "letterboxed" : "padded"}` : "padded";
 
-function showTimings({ backend, device, headers }, roundTrip) {
-  const stages = [...(headers.get("server-timing") ?? "").matchAll(/(\w+);dur=([\d.]+)/g)];
-  const entries = [
-    ["backend", device ? `${backend} (${device})` : backend],
-    ...stages.map(([, stage, milliseconds]) => [stage, `${milliseconds} ms`]),
-    ["round trip", `${roundTrip.toFixed(1)} ms`],
+/** The drawing, and the buttons that go with it. */
+function present(request, outcome) {
+  const { tensor, shown } = outcome;
+  const stem = outputStem(request);
+  if (!shown.data.length) return [html("small", {}, "The output has no elements.")];
+  const saveNpy = saveButton("Save .npy", `${stem}.npy`, () => toNpy(request.rows ? fromList(tensor) : tensor));
+  if (request.rows) {
+    return [drawGrid(shown, contentRanges(outcome)), copyButton("cells", () => toTable(tensor), "Copy cells"), saveNpy];
+  }
+  const canvas = toCanvas(shown);
+  return [
+    framePicture(canvas, contentRanges(outcome)),
+    saveButton("Save PNG", `${stem}.png`, () => toPng(canvas)),
+    saveNpy,
   ];
-  byId("timings").replaceChildren(
-    ...entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+}
+
+function remark({ quantization, letterbox }, { stored, scale, paddings: [[top], [left]] }) {
+  if (letterbox) {
+    const [y, x] = scale.map((factor) => Number(factor.toPrecision(6)));
+    return `A point (x, y) here is at ((x − ${left}) / ${x}, (y − ${top}) / ${y}) in your picture.`;
+  }
+  if (!quantization) return "";
+  const border =
+    stored === undefined ? "" : ` The border stores ${stored}, which stands for ${realText(stored, quantization)}.`;
+  return `Real value = ${quantization.scale} × (stored − ${quantization.zero_point ?? 0}).${border}`.replace(
+    "− -",
+    "+ ",
   );
 }
 
-export function showResult(inputShape, reply, roundTrip) {
-  byId("summary").textContent = `${shapeText(inputShape)} → ${shapeText(reply.tensor.shape)}, ${reply.tensor.dtype}`;
-  byId("result").replaceChildren(drawTensor(reply));
-  showTimings(reply, roundTrip);
+function showTimings({ ranOn, reply }) {
+  const stages = [...(reply.headers.get("server-timing") ?? "").matchAll(/(\w+);dur=([\d.]+)/g)];
+  const entries = [
+    ["backend", ranOn],
+    ...stages.map(([, stage, milliseconds]) => [stage, `${milliseconds} ms`]),
+    ["round trip", `${reply.milliseconds.toFixed(1)} ms`],
+  ];
+  byId("timings").replaceChildren(...facts(entries));
+}
+
+export function showResult(request, outcome) {
+  const { inputShape, tensor } = outcome;
+  const [drawing, ...buttons] = present(request, outcome);
+  byId("summary").textContent = `${shapeText(inputShape)} → ${shapeText(tensor.shape)}, ${tensor.dtype}`;
+  byId("result").replaceChildren(drawing);
+  byId("keep").replaceChildren(...buttons);
+  byId("remark").textContent = remark(request, outcome);
+  showTimings(outcome);
 }

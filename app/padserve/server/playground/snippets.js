@@ -1,50 +1,96 @@
 // The request as curl and as Python. The key stays out of both: they read it from PADSERVE_API_KEY.
 
-import { BASE_URL, hasKey } from "./api.js";
+import { BASE_URL } from "./api.js";
+import { toNpy } from "./arrays.js";
 import { byId } from "./dom.js";
+import { stemOf } from "./files.js";
+import { hasKey } from "./key.js";
 import { toJson, toPython } from "./numbers.js";
-import { jsonBody, rawPath } from "./request.js";
+import { convertedPath, jsonBody, letterboxPath, rawPath } from "./request.js";
+import { outputStem } from "./result.js";
+import { copyButton, saveButton } from "./takeaway.js";
 
-const PIXELS_FILE = byId("pixels").download;
+const NPY = "application/x-npy";
 
-const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+const shellWord = (text) => (/^[\w@./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+/** No route converts pixels to these types, so curl needs them in a file. */
+const needsPixelsFile = ({ decoding, dtype }) => decoding && dtype !== "uint8";
+
+const pixelsName = ({ picture, dtype }) => `${stemOf(picture.file.name)}-${dtype}.npy`;
+
+function curlCall(path, ...options) {
+  const key = hasKey() ? ['-H "Authorization: Bearer $PADSERVE_API_KEY"'] : [];
+  return [`curl -fsS ${shellWord(BASE_URL + path)}`, ...key, ...options].join(" \\\n  ");
+}
 
 function curl(request) {
-  const [path, ...options] = request.pixels
-    ? [rawPath(request), `--data-binary @${PIXELS_FILE} -o padded.bin`]
-    : ["v1/pad", "-H 'Content-Type: application/json'", `-d ${quoted(toJson(jsonBody(request)))}`];
-  const key = hasKey() ? ['-H "Authorization: Bearer $PADSERVE_API_KEY"'] : [];
-  return [`curl ${quoted(BASE_URL + path)}`, ...key, ...options].join(" \\\n  ");
+  const { rows, picture, letterbox, decoding } = request;
+  if (rows)
+    return curlCall("v1/pad", "-H 'Content-Type: application/json'", `-d ${shellWord(toJson(jsonBody(request)))}`);
+  const upload = (name) => `--data-binary ${shellWord(`@${name}`)}`;
+  const output = (extension) => `-o ${shellWord(`${outputStem(request)}.${extension}`)}`;
+  const pictureAs = (type) => [`-H 'Content-Type: ${picture.type}' -H 'Accept: ${type}'`, upload(picture.file.name)];
+  if (letterbox) {
+    const [type, extension] = letterbox.isPlain ? ["image/png", "png"] : [NPY, "npy"];
+    return curlCall(convertedPath(request), ...pictureAs(type), output(extension));
+  }
+  const pad = (name) => curlCall(rawPath(request), `-H 'Content-Type: ${NPY}' ${upload(name)}`, output("npy"));
+  if (needsPixelsFile(request)) return pad(pixelsName(request));
+  return `${curlCall(letterboxPath(decoding), ...pictureAs(NPY))} |\n${pad("-")}`;
+}
+
+function pythonCall(method, argument, keywords) {
+  const given = Object.entries(keywords).filter(([, value]) => value !== undefined);
+  return `remote.${method}(${argument}, ${given.map(([name, value]) => `${name}=${toPython(value)}`).join(", ")})`;
+}
+
+function pythonSteps(request) {
+  const { rows, picture, letterbox, decoding, layer, dtype, quantization, backend } = request;
+  const pad = (x, more) => `y = ${pythonCall("pad", x, { ...more, ...layer, quantization, backend })}`;
+  if (rows) return [`x = ${toPython(rows)}`, pad("x", { dtype }), "print(y)"];
+  const file = `file = Path(${JSON.stringify(picture.file.name)}).read_bytes()`;
+  const save = `np.save(${JSON.stringify(`${outputStem(request)}.npy`)}, y)`;
+  if (letterbox) {
+    const keywords = { ...letterbox.placing, ...letterbox.converting, quantization, backend };
+    return [file, `y, placed = ${pythonCall("letterbox", "file", keywords)}`, save];
+  }
+  const pixels = `x, _ = ${pythonCall("letterbox", "file", decoding)}  # its pixels, with no border`;
+  return [file, pixels, pad(dtype === "uint8" ? "x" : `x.astype("${dtype}")`), save];
 }
 
 /** With no indented block, which the interactive interpreter would need a blank line after. */
-function python({ dtype, shape, rows, layer, backend }) {
-  const tensor = rows ? toPython(rows) : `np.fromfile("${PIXELS_FILE}", "${dtype}").reshape(${shape.join(", ")})`;
-  const keywords = Object.entries({ ...(rows && { dtype }), ...layer, ...(backend !== "auto" && { backend }) });
+function python(request) {
   const key = hasKey() ? ', api_key=os.environ["PADSERVE_API_KEY"]' : "";
-  const body = [
-    `x = ${tensor}`,
-    `remote = padserve.Client(${JSON.stringify(BASE_URL.slice(0, -1))}${key})`,
-    `y = remote.pad(x, ${keywords.map(([name, value]) => `${name}=${toPython(value)}`).join(", ")})`,
-    rows ? "print(y)" : "print(y.shape)",
-  ].join("\n");
-  const imports = [key && "import os", /\bnp\./.test(body) && "import numpy as np", "import padserve"];
-  return `${imports.filter(Boolean).join("\n")}\n\n${body}`;
+  const body = [`remote = padserve.Client(${JSON.stringify(BASE_URL.slice(0, -1))}${key})`, ...pythonSteps(request)];
+  const imports = [
+    key && "import os",
+    request.picture && "from pathlib import Path",
+    body.some((line) => /\bnp\./.test(line)) && "import numpy as np",
+    "import padserve",
+  ];
+  return [...imports.filter(Boolean), "", ...body].join("\n");
 }
 
-export function showSnippets(request) {
+/** What the snippets need in the folder where they are run. */
+function filesNote(request, { input }) {
+  if (!request.picture) return [];
+  const { file, isMadeHere } = request.picture;
+  const save = (name, makeBlob) => saveButton(`Save ${name}`, name, makeBlob);
+  return [
+    isMadeHere
+      ? ["They read a file that this page made: ", save(file.name, () => file)]
+      : `Run them in the folder of ${file.name}.`,
+    needsPixelsFile(request) ? [" curl reads its pixels: ", save(pixelsName(request), () => toNpy(input))] : [],
+  ].flat();
+}
+
+export function showSnippets(request, outcome) {
   byId("curl").textContent = curl(request);
   byId("python").textContent = python(request);
-  byId("pixels-note").hidden = !request.pixels;
-  URL.revokeObjectURL(byId("pixels").href);
-  if (request.pixels) byId("pixels").href = URL.createObjectURL(new Blob([request.pixels]));
+  byId("files-note").replaceChildren(...filesNote(request, outcome));
 }
 
-for (const button of document.querySelectorAll("[data-copies]")) {
-  button.addEventListener("click", () => {
-    // navigator.clipboard is missing over plain HTTP, which is how a device on a LAN is reached.
-    getSelection().selectAllChildren(byId(button.dataset.copies));
-    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-    setTimeout(() => (button.textContent = "Copy"), 1500);
-  });
+for (const [id, name] of Object.entries({ curl: "curl", python: "Python" })) {
+  byId(id).previousElementSibling.append(copyButton(name, () => byId(id).textContent));
 }

@@ -1,5 +1,6 @@
 """The playground and /docs. They load nothing from another host, since edge devices are often offline."""
 
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,12 +18,13 @@ _POLICY = b"default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'un
 _MEDIA_TYPES = {".html": b"text/html", ".css": b"text/css", ".js": b"text/javascript", ".svg": b"image/svg+xml"}
 """Not from `mimetypes`, which goes by the host's own tables: a browser refuses a module of the wrong type."""
 _CHOICES = {
-    b"<!--dtypes-->": [name for name, dtype in DTYPES.items() if not dtype.is_complex],
-    b"<!--modes-->": MODES,
-    b"<!--backends-->": get_args(BackendName),
+    "dtypes": [name for name, dtype in DTYPES.items() if not dtype.is_complex],
+    "modes": MODES,
+    "backends": get_args(BackendName),
 }
 """The page lists what the server offers, so that an addition needs no change there. Its grid has no complex cells."""
-_PRESELECTED = ("float32", "reflect")
+_MENU = re.compile(r"<!--(\w+): (\w+)-->")
+"""Which choices go there, and which one is selected."""
 
 
 @cache
@@ -44,13 +46,13 @@ def _file(name: str) -> Reply:
         (b"x-content-type-options", b"nosniff"),
     ]
     content = path.read_bytes()
-    for marker, names in _CHOICES.items() if name == "index.html" else ():
-        content = content.replace(marker, "".join(_option(name) for name in names).encode())
+    if name == "index.html":
+        content = _MENU.sub(_options, content.decode()).encode()
     return Reply([content], headers)
 
 
-def _option(name: str) -> str:
-    return f"<option{' selected' * (name in _PRESELECTED)}>{name}"
+def _options(menu: re.Match[str]) -> str:
+    return "".join(f"<option{' selected' * (name == menu[2])}>{name}" for name in _CHOICES[menu[1]])
 
 
 async def playground(exchange: Exchange) -> Reply:
