@@ -41,8 +41,6 @@ def test_python(page, server, request, monkeypatch):
     if "pyopencl" in code:
         request.getfixturevalue("opencl")
     if "import torch" in code:
-        pytest.importorskip("torch")
-    if "import torch" in code:
         need_module("torch")
     monkeypatch.chdir(ROOT)
     assert "assert " in code or "print(" in code
