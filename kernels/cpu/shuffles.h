@@ -37,9 +37,10 @@ KERNEL int64_t table_blocks(const pad_walk *w, const uint8_t *from, uint8_t *to,
     if (table->count == 1) {
         const pad_shuffle only = *first; /* a copy, so that it stays in registers */
 #pragma GCC unroll 4
-        for (; end - to >= written; to += written) {
+        for (int64_t passes = count / table->blocks; passes; passes--) {
             run_shuffle(&only, from, to);
             from += read;
+            to += written;
         }
     }
     if (written >= PAD_VECTOR && end - to >= 3 * STREAMS * written) {

@@ -6,8 +6,9 @@
  *   store_lane             stores one lane of a vector
  *
  * `unit` and `count` are constants at each call, so that the loops unroll and the arrays become registers. */
+#include "ends.h"
 
-enum { BYTES = sizeof(vector), LANES = BYTES / PAD_LANE };
+enum { BYTES = sizeof(vector), LANES = BYTES / PAD_LANE, COLUMNS_AHEAD = 64 };
 
 /* Weaves `count` vectors, a power of two, into one sequence that has a unit of each in turn. */
 INLINE void weave(vector *vectors, const int count, const int unit) {
@@ -47,13 +48,17 @@ INLINE void square(uint8_t *const *rows, int64_t to, const uint8_t *const *colum
     }
 }
 
-/* The last square of each direction overlaps the one before it. */
+/* The last square of each direction overlaps the one before it. Processors do not foresee reads across columns. */
 INLINE void squares(const pad_tile tile, const int unit) {
     const int64_t side = BYTES / unit;
     for (int64_t next_row = 0; next_row < tile.rows; next_row += side) {
         const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
         for (int64_t next = 0; next < tile.columns; next += side) {
             const int64_t column = pad_min(next, tile.columns - side);
+            if (column + COLUMNS_AHEAD + side <= tile.columns)
+#pragma GCC unroll 8
+                for (int index = 0; index < side; index++)
+                    prefetch(tile.from[column + COLUMNS_AHEAD + index], row * unit + BYTES - 1);
             square(tile.to + row, column * unit, tile.from + column, row * unit, tile.rows, unit);
         }
     }

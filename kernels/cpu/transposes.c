@@ -6,10 +6,11 @@
 #include "pad.h"
 
 enum {
-    TILE_RUN = 512,     /* bytes of each column in a tile */
-    TILE_COLUMNS = 512, /* a tile's last piece takes up to a line's more, of either */
-    FEWEST_ROWS = 8,    /* with fewer, in less than half a line, single moves do as well */
-    SMALLEST = 1024,    /* bytes of a matrix that pay for setting its tiles up */
+    TILE_RUN = 2048,     /* bytes of each column in a tile */
+    SHORT_RUN = 512,     /* the same where threads share the tiles; and a run that needs no further level */
+    TILE_COLUMNS = 2048, /* the last tile of each direction takes up to a line more */
+    FEWEST_ROWS = 8,     /* with fewer, in less than half a line, single moves do as well */
+    SMALLEST = 1024,     /* bytes of a matrix that pay for setting its tiles up */
 };
 
 /* The outer level whose indices lie `stride` apart, if it leaves at least `step` bytes to the columns; or -1. */
@@ -33,7 +34,7 @@ bool pad_plan_transpose(pad_program *program) {
         plan.across[plan.count++] = depth;
         plan.run *= level->kept;
         plan.split = (int)pad_max(plan.split, depth + 1);
-        const bool goes_on = plan.run < TILE_RUN && level->stride > 0 && level->step >= PAD_LINE;
+        const bool goes_on = plan.run < SHORT_RUN && level->stride > 0 && level->step >= PAD_LINE;
         depth = goes_on ? find_level(program, plan.run, PAD_LINE) : -1;
     }
     if (!plan.split) return false;
@@ -52,7 +53,7 @@ typedef struct {
     const pad_isa *isa;
     const uint8_t *input;
     uint8_t *output;
-    int64_t rows, columns, row_pieces, column_pieces, tiles, per_task;
+    int64_t rows, columns, tile_rows, row_pieces, column_pieces, tiles, per_task;
     uint8_t fill[TILE_RUN + PAD_LINE]; /* stands in for a column of the input */
 } job;
 
@@ -124,7 +125,7 @@ static void write_tile(const job *j, int64_t index) {
     const pad_program *program = j->program;
     const pad_transpose *plan = &program->transpose;
     const int64_t unit = program->unit, row_piece = index / j->column_pieces % j->row_pieces;
-    const int64_t row = row_piece * TILE_RUN / unit, column = index % j->column_pieces * TILE_COLUMNS;
+    const int64_t row = row_piece * j->tile_rows, column = index % j->column_pieces * TILE_COLUMNS;
     const uint8_t *from = j->input + program->offset + row * unit;
     uint8_t *to = j->output + column * unit;
     int64_t matrix = index / j->column_pieces / j->row_pieces;
@@ -141,7 +142,7 @@ static void write_tile(const job *j, int64_t index) {
     }
     const uint8_t *columns[TILE_COLUMNS + PAD_LINE];
     uint8_t *rows[TILE_RUN + PAD_LINE], spare[2 * PAD_LINE];
-    pad_tile tile = {unit, TILE_RUN / unit, TILE_COLUMNS, rows, columns};
+    pad_tile tile = {unit, j->tile_rows, TILE_COLUMNS, rows, columns};
     if (row_piece == j->row_pieces - 1) tile.rows = j->rows - row;
     if (index % j->column_pieces == j->column_pieces - 1) tile.columns = j->columns - column;
     list_rows(program, to, row, j->columns * unit < PAD_LINE ? 1 : tile.rows, rows);
@@ -191,7 +192,8 @@ void pad_run_transposed(const pad_program *program, const pad_isa *isa, const ui
     const int64_t unit = program->unit;
     job j = {program, isa, input, output, .rows = plan->run / unit};
     j.columns = program->level[plan->split - 1].step / unit;
-    j.row_pieces = count_pieces(j.rows, TILE_RUN / unit, unit);
+    j.tile_rows = (threads > 1 ? SHORT_RUN : TILE_RUN) / unit;
+    j.row_pieces = count_pieces(j.rows, j.tile_rows, unit);
     j.column_pieces = count_pieces(j.columns, TILE_COLUMNS, unit);
     j.tiles = j.row_pieces * j.column_pieces;
     for (int depth = 0; depth < plan->split; depth++)

@@ -70,10 +70,11 @@ def permuted():
         return padded(length, *generator.choice([(0, 0), (0, 0), (1, 1), (0, 2), (3, 0), (5, 9)]))
 
     for width in (1, 2, 4, 8, 16):
-        side, tile = 64 // width, 512 // width
-        for rows, columns in product((4, 9, side - 1, side, 2 * side + 1, tile + side, 2 * tile + 3), (side, 131, 590)):
+        side, tile = 64 // width, 2048 // width
+        shapes = [*product((4, 9, side - 1, side, 2 * side + 1, tile + side, 2 * tile + 3), (side, 131))]
+        for rows, columns in [*shapes, (side + 1, 2048 + side - 1), (9, 2048 + side), (side, 4100)]:
             yield draw(width, (rows, columns), generator.choice([(1, 0), (1, 0), (1, ~0), (~1, 0)]))
-        for columns, rows in product((*range(1, 19), 31, 33, 63), (tile, tile + 1, 1100)):
+        for columns, rows in product((*range(1, 19), 31, 33, 63), (tile // 4, tile + 1, tile + side + 1)):
             yield draw(width, (rows, columns), (1, 0))
         for shape in ((3, 40, 70), (70, 40, 3), (2, 5, 9, 66), (3, 66, 7, 7), (70, None, None), (None, 70, None, 9)):
             for order in permutations(range(len(shape))):
