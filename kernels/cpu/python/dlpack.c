@@ -47,15 +47,24 @@ static bool are_alike(const tensor *first, const tensor *other) {
     return first->code == other->code && first->bits == other->bits && first->rank == other->rank;
 }
 
-/* NULL, with no exception, for anything that has no dense memory. The caller's slower way then finds out why. */
-static const exchange *describe(PyObject *object, tensor *t) {
-    static PyObject *name;
-    if (!name) name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-    PyObject *capsule = name ? PyObject_GetAttr((PyObject *)Py_TYPE(object), name) : NULL;
+/* The last type's table is kept, and so is the type, so that no other takes its address. */
+static const exchange *exchange_of(PyObject *type) {
+    static PyObject *last_type;
+    static const exchange *last;
+    if (type == last_type) return last;
+    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
     const exchange *library = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule); /* the table lives as long as the process */
-    if (library && library->major == 1 && library->describe && !library->describe(object, t) && (t->data || is_empty(t)))
-        return library;
+    if (!library || library->major != 1 || !library->describe) return NULL;
+    last = library;
+    Py_XSETREF(last_type, Py_NewRef(type));
+    return library;
+}
+
+/* NULL, with no exception, for anything that has no dense memory. The caller's slower way then finds out why. */
+static const exchange *describe(PyObject *object, tensor *t) {
+    const exchange *library = exchange_of((PyObject *)Py_TYPE(object));
+    if (library && !library->describe(object, t) && (t->data || is_empty(t))) return library;
     PyErr_Clear();
     return NULL;
 }

@@ -5,6 +5,7 @@ A batch has one geometry. A number that differs between its items is then an arr
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +153,7 @@ def _merge_untouched(plan: Plan) -> tuple[list[Axis], list[int]]:
 
 
 def _varies(axis: Axis) -> bool:
-    return np.ndarray in {*map(type, axis)}
+    return np.ndarray in map(type, axis)
 
 
 def _is_untouched(axis: Axis) -> bool:
@@ -176,7 +177,8 @@ def _clipped(mode: Mode, axis: Axis) -> Axis:
     return Axis(length, (start + first) * (shown > 0), shown, least(most(before, 0), size - is_edge), size)
 
 
-def _divisor(value: int, bits: int) -> list[int]:
+@lru_cache(1024)
+def _divisor(value: int, bits: int) -> tuple[int, int, int, int]:
     """Granlund and Montgomery's constants, which are exact for every dividend of so many bits."""
     log = (value - 1).bit_length()
-    return [value, (((1 << log) - value) << bits) // value + 1, min(log, 1), max(log - 1, 0)]
+    return value, (((1 << log) - value) << bits) // value + 1, min(log, 1), max(log - 1, 0)
