@@ -86,6 +86,12 @@ def test_a_large_output_is_drawn_around_its_edges_and_saved_whole(page, tmp_path
     assert np.load(save(page, "Save .npy", tmp_path)).shape == (1, 20_002)
 
 
+def test_the_curl_of_a_matrix_too_long_for_an_argument_runs(page):
+    need_program("curl")
+    enter(page, matrix=("123456 " * 200 + "\n") * 100)
+    assert json.loads(paste(page, "curl"))["tensor"]["shape"] == [104, 206]
+
+
 def test_quantization(page):
     need_program("curl")
     enter(page, matrix="5", **amounts(left=1))

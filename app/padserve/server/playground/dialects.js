@@ -53,6 +53,10 @@ export function asUsualPicture(pad, dialect) {
   };
 }
 
+/** In the smallest type, so that a real batch's shape stays within the server's limit on an output. */
+export const planAmounts = (shape, layer, signal) =>
+  ask("v1/plan", { tensor: { dtype: "uint8", shape }, ...layer }, signal);
+
 function objection(dialect, pad) {
   if (dialect !== "xla" && pad.interior?.some(Number))
     return "only XLA puts values between neighbours, so this leaves them out";
@@ -66,10 +70,10 @@ function objection(dialect, pad) {
 export function compareDialects(padFor, signal) {
   const compare = async ([dialect, { order, arrange, write = toJson, modes = {} }]) => {
     const pad = padFor(dialect);
-    const { dtype, shape, mode, layout } = pad;
+    const { shape, mode, layout } = pad;
     const paddings = arrange(pad);
     const refusal = () =>
-      ask("v1/plan", { tensor: { dtype, shape }, paddings, dialect, mode }, signal).then(
+      planAmounts(shape, { paddings, dialect, mode }, signal).then(
         () => "",
         (error) =>
           error.status === 422 ? error.message.replace(/^paddings .* are negative: /, "") : Promise.reject(error),

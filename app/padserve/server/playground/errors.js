@@ -41,7 +41,7 @@ export function showError(form, { message, field, fixes = {} }) {
   if (!controls.length) return sentence(message);
   const label = controls.map(labelOf).join(" and ");
   const [, firstWord, rest] = message.match(/^(\S*)(.*)$/s);
-  const isFieldName = [field, field.split(".").at(-1)].includes(firstWord);
+  const isFieldName = firstWord.split(".").at(-1) === field.split(".").at(-1);
   const apply = (fields) => {
     setFields(form, fields);
     // The button is about to go, so the keyboard moves to the field that it set.

@@ -40,18 +40,18 @@ function drawOnWhite(image) {
 
 async function madeHere(canvas, name) {
   const { height, width } = canvas;
-  return { file: new File([await toPng(canvas)], name), type: "image/png", height, width, isMadeHere: true };
+  return { file: new File([await toPng(canvas)], name), type: "image/png", height, width };
 }
 
 /**
- * `{file, type, height, width, isMadeHere}`. A JPEG, PNG or WebP file goes to the server as it is, so that the
+ * `{file, type, height, width}`. A JPEG, PNG or WebP file goes to the server as it is, so that the
  * snippets give the page's result from it. Any other picture, and the sample, is made into a PNG file.
  */
 export async function openPicture(file, isOnWhite) {
   if (!file) return madeHere(drawSample(), "sample.png");
   const [type, image] = [await mediaType(file), await load(file)];
   if (!type || isOnWhite) return madeHere(drawOnWhite(image), `${stemOf(file.name)}-rgb.png`);
-  return { file, type, height: image.height, width: image.width, isMadeHere: false };
+  return { file, type, height: image.height, width: image.width };
 }
 
 export function toCanvas({ shape: [height, width], data }) {

@@ -11,6 +11,8 @@ import { outputStem } from "./result.js";
 import { copyButton, saveButton } from "./takeaway.js";
 
 const NPY = "application/x-npy";
+/** Linux refuses an argument of 128 KiB. */
+const LONGEST_ARGUMENT = 100_000;
 
 const shellWord = (text) => (/^[\w@./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
@@ -19,6 +21,8 @@ const needsPixelsFile = ({ decoding, dtype }) => decoding && dtype !== "uint8";
 
 const pixelsName = ({ picture, dtype }) => `${stemOf(picture.file.name)}-${dtype}.npy`;
 
+const jsonOption = (json) => (json.length > LONGEST_ARGUMENT ? `-d @- <<'END'\n${json}\nEND` : `-d ${shellWord(json)}`);
+
 function curlCall(path, ...options) {
   const key = hasKey() ? ['-H "Authorization: Bearer $PADSERVE_API_KEY"'] : [];
   return [`curl -fsS ${shellWord(BASE_URL + path)}`, ...key, ...options].join(" \\\n  ");
@@ -26,8 +30,7 @@ function curlCall(path, ...options) {
 
 function curl(request) {
   const { rows, picture, letterbox, decoding } = request;
-  if (rows)
-    return curlCall("v1/pad", "-H 'Content-Type: application/json'", `-d ${shellWord(toJson(jsonBody(request)))}`);
+  if (rows) return curlCall("v1/pad", "-H 'Content-Type: application/json'", jsonOption(toJson(jsonBody(request))));
   const upload = (name) => `--data-binary ${shellWord(`@${name}`)}`;
   const output = (extension) => `-o ${shellWord(`${outputStem(request)}.${extension}`)}`;
   const pictureAs = (type) => [`-H 'Content-Type: ${picture.type}' -H 'Accept: ${type}'`, upload(picture.file.name)];
@@ -55,7 +58,7 @@ function pythonSteps(request) {
     const keywords = { ...letterbox.placing, ...letterbox.converting, quantization, backend };
     return [file, `y, placed = ${pythonCall("letterbox", "file", keywords)}`, save];
   }
-  const pixels = `x, _ = ${pythonCall("letterbox", "file", decoding)}  # its pixels, with no border`;
+  const pixels = `x, _ = ${pythonCall("letterbox", "file", decoding)}  # decode`;
   return [file, pixels, pad(dtype === "uint8" ? "x" : `x.astype("${dtype}")`), save];
 }
 
@@ -75,14 +78,14 @@ function python(request) {
 /** What the snippets need in the folder where they are run. */
 function filesNote(request, { input }) {
   if (!request.picture) return [];
-  const { file, isMadeHere } = request.picture;
+  const { file } = request.picture;
   const save = (name, makeBlob) => saveButton(`Save ${name}`, name, makeBlob);
+  const pixels = () => [" curl reads its pixels: ", save(pixelsName(request), () => toNpy(input))];
   return [
-    isMadeHere
-      ? ["They read a file that this page made: ", save(file.name, () => file)]
-      : `Run them in the folder of ${file.name}.`,
-    needsPixelsFile(request) ? [" curl reads its pixels: ", save(pixelsName(request), () => toNpy(input))] : [],
-  ].flat();
+    `Run them in the folder of ${file.name}. If you have no such file: `,
+    save(file.name, () => file),
+    ...(needsPixelsFile(request) ? pixels() : []),
+  ];
 }
 
 export function showSnippets(request, outcome) {

@@ -1,7 +1,6 @@
 // Amounts that are pasted in one dialect, written in all the others.
 
-import { ask } from "./api.js";
-import { compareDialects, DIALECTS, showDialects, transposed } from "./dialects.js";
+import { compareDialects, DIALECTS, planAmounts, showDialects, transposed } from "./dialects.js";
 import { byId, facts, shapeText } from "./dom.js";
 import { FieldError } from "./errors.js";
 import { readLengths, readList, readWhole } from "./fields.js";
@@ -40,7 +39,7 @@ async function fetchAnswer(signal) {
   const { dialect, mode, dtype, move, ...fields } = readFields(form);
   const paddings = readAmounts(fields.paddings, dialect);
   const shape = readLengths(fields.shape, "shape");
-  const plan = await ask("v1/plan", { tensor: { dtype, shape }, paddings, dialect, mode }, signal).catch((error) => {
+  const plan = await planAmounts(shape, { paddings, dialect, mode }, signal).catch((error) => {
     const [, layout] = error.message.match(/do not suit.*takes (.*)/) ?? [];
     if (layout)
       throw new FieldError(`the shape has rank ${shape.length}, and ${dialect} takes ${layout}`, "paddings shape");
