@@ -27,7 +27,7 @@ test-neon: $(VENV)/.built
 	@$(BIN)/python -m tests.kernels.neon
 
 test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
-	$(BIN)/pytest -m peers tests/peers
+	$(BIN)/pytest -m peers tests/peers tests/browser
 
 # Its tokenizers is newer than the peers' transformers allows, so it has a venv of its own.
 test-pipeline:
