@@ -99,6 +99,7 @@ typedef struct {
     int64_t unit, rows, columns;
     uint8_t *const *to;
     const uint8_t *const *from;
+    bool reads_ahead;
 } pad_tile;
 
 typedef struct {

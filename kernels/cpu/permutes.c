@@ -108,7 +108,8 @@ static bool beats_rows(const pad_program *program, const pad_table *table) {
     const int64_t planes = table->level < program->levels - 1 ? bytes / (rows->size * rows->step) : 0;
     const int held = table->permutes->held;
     const int64_t cost = HELD * held + FURTHER * (table->count - held);
-    return cost < bytes / rows->step * each_row + planes * PLANE * (constant ? 1 : 2);
+    const int64_t each_plane = PLANE * (constant ? 1 : program->mode == PAD_WRAP ? 4 : 2);
+    return cost < bytes / rows->step * each_row + planes * each_plane;
 }
 
 /* Tries to make blocks of `depth` from a table. */

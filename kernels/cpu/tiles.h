@@ -55,7 +55,7 @@ INLINE void squares(const pad_tile tile, const int unit) {
         const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
         for (int64_t next = 0; next < tile.columns; next += side) {
             const int64_t column = pad_min(next, tile.columns - side);
-            if (column + COLUMNS_AHEAD + side <= tile.columns)
+            if (tile.reads_ahead && column + COLUMNS_AHEAD + side <= tile.columns)
 #pragma GCC unroll 8
                 for (int index = 0; index < side; index++)
                     prefetch(tile.from[column + COLUMNS_AHEAD + index], row * unit + BYTES - 1);

@@ -9,6 +9,7 @@ enum {
     TILE_RUN = 2048,     /* bytes of each column in a tile */
     SHORT_RUN = 512,     /* the same where threads share the tiles; and a run that needs no further level */
     TILE_COLUMNS = 2048, /* the last tile of each direction takes up to a line more */
+    FAR = 6 << 20,       /* in smaller outputs, reading ahead costs more than it saves */
     FEWEST_ROWS = 8,     /* with fewer, in less than half a line, single moves do as well */
     SMALLEST = 1024,     /* bytes of a matrix that pay for setting its tiles up */
 };
@@ -142,7 +143,7 @@ static void write_tile(const job *j, int64_t index) {
     }
     const uint8_t *columns[TILE_COLUMNS + PAD_LINE];
     uint8_t *rows[TILE_RUN + PAD_LINE], spare[2 * PAD_LINE];
-    pad_tile tile = {unit, j->tile_rows, TILE_COLUMNS, rows, columns};
+    pad_tile tile = {unit, j->tile_rows, TILE_COLUMNS, rows, columns, program->output_bytes > FAR};
     if (row_piece == j->row_pieces - 1) tile.rows = j->rows - row;
     if (index % j->column_pieces == j->column_pieces - 1) tile.columns = j->columns - column;
     list_rows(program, to, row, j->columns * unit < PAD_LINE ? 1 : tile.rows, rows);

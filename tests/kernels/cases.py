@@ -82,6 +82,7 @@ def permuted():
         for channels, pixels in product((2, 3, 4), (side // 4 + 1, side, 75)):
             yield draw(width, (channels, 3, pixels), (1, 2, 0))
         yield make_plan(width, "constant", padded(90, 1, 1), spread(padded(40), 2, 1, 3), gaps=(0, 2)), (1, 0)
+    yield draw(16, (640, 650), (1, 0))  # Large enough for the tiles to read ahead.
 
 
 def in_order(array, order):
