@@ -1,4 +1,4 @@
-"""The C kernels: NEON, AVX2 or portable, whichever is the best that this processor has."""
+"""The C kernels: NEON, AVX-512, AVX2 or portable, whichever is the best that this processor has."""
 
 from collections.abc import Sequence
 
