@@ -13,8 +13,9 @@ export PYTHONPATH := $(CURDIR)
 run: $(VENV)/.built
 	exec $(BIN)/padserve serve $(ARGS)
 
+# Many tests wait for a server, so three at a time suit even two cores.
 test: $(VENV)/.group-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # `make test` runs these too once the group is installed, and skips them until then.
 test-torch: $(VENV)/.group-test $(VENV)/.group-torch

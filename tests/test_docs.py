@@ -129,4 +129,5 @@ def test_links_lead_somewhere_and_every_block_is_of_a_kind_that_is_run(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], target
-    assert {language for language, _ in blocks(page)} <= {"python", "sh", "toml", "json", "text"}
+    # The browser tests run the nginx block.
+    assert {language for language, _ in blocks(page)} <= {"python", "sh", "toml", "json", "text", "nginx"}

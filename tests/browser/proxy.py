@@ -1,13 +1,15 @@
 """nginx as people put it before an app: under a path prefix, which it strips."""
 
+import re
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.needs import need_program
+from tests.support.needs import ROOT, need_program
 from tools.launcher import Process, free_port
 
 _PREFIX = "/lab/padding"
+_FROM_THE_MANUAL = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/playground.md").read_text(), re.DOTALL)[0]
 _CONFIGURATION = """
 daemon off;
 master_process off;
@@ -22,8 +24,7 @@ http {{
     uwsgi_temp_path unused;
     server {{
         listen 127.0.0.1:{port};
-        client_max_body_size 256m;
-        location {prefix}/ {{ proxy_pass {url}/; }}
+        {location}
         location / {{ return 404; }}
     }}
 }}
@@ -35,6 +36,7 @@ def nginx_under_prefix(url):
     """Gives the address at which it serves `url`."""
     with tempfile.TemporaryDirectory(prefix="padserve-nginx-") as folder:
         port, file = free_port(), Path(folder, "nginx.conf")
-        file.write_text(_CONFIGURATION.format(port=port, prefix=_PREFIX, url=url))
+        location = _FROM_THE_MANUAL.replace("/padserve", _PREFIX).replace("http://127.0.0.1:8000", url)
+        file.write_text(_CONFIGURATION.format(port=port, location=location))
         with Process([need_program("nginx"), "-e", "stderr", "-p", folder, "-c", file], port, ready_path=None) as proxy:
             yield proxy.url + _PREFIX
