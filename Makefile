@@ -13,9 +13,9 @@ export PYTHONPATH := $(CURDIR)
 run: $(VENV)/.built
 	exec $(BIN)/padserve serve $(ARGS)
 
-# Many tests wait for a server, so three at a time suit even two cores.
+# More at a time would starve the tests that load a server.
 test: $(VENV)/.group-test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # `make test` runs these too once the group is installed, and skips them until then.
 test-torch: $(VENV)/.group-test $(VENV)/.group-torch

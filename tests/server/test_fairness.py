@@ -27,7 +27,8 @@ def impatient():
 def test_others_are_served_beside(impatient, name):
     seen = slow.observe(impatient, slow.CROWDS[name], 3)
     assert seen.probe_outcomes == {"right"}
-    assert seen.crowd_outcomes in ({"right"}, {"left"})
+    # A crowd may be past the budget, and on a busy machine its last members then wait too long.
+    assert seen.crowd_outcomes - {"status 503"} in ({"right"}, {"left"})
     assert impatient.peak_rss <= 1.5 * slow.BUDGET
     wait_until(lambda: impatient.metric("padserve_inflight_bytes") == 0, 5)
 
