@@ -64,6 +64,24 @@ INLINE void squares(const pad_tile tile, const int unit) {
     }
 }
 
+/* Columns that lie a multiple of a kilobyte apart fall into few cache sets, and would push one another out before their
+ * next line is read. So each is read to its end, a square's width at a time. */
+INLINE void squares_by_columns(const pad_tile tile, const int unit) {
+    const int64_t side = BYTES / unit;
+    for (int64_t next = 0; next < tile.columns; next += side) {
+        const int64_t column = pad_min(next, tile.columns - side);
+        for (int64_t next_row = 0; next_row < tile.rows; next_row += side) {
+            const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
+            square(tile.to + row, column * unit, tile.from + column, row * unit, tile.rows, unit);
+        }
+    }
+}
+
+INLINE bool columns_share_sets(const pad_tile tile) {
+    const uint8_t *const *middle = tile.from + tile.columns / 2;
+    return ((uintptr_t)middle[0] - (uintptr_t)middle[-1]) % 1024 == 0;
+}
+
 /* A vector of each of `count` columns, stored by lanes. Each lane has whole rows, and `pick` closes their gaps. */
 INLINE void store_lanes(uint8_t *to, int64_t step, const uint8_t *const *columns, int64_t from, const uint8_t *pick,
                         const int count, const int unit) {
@@ -109,7 +127,8 @@ INLINE void tiny_rows(const pad_tile tile, const int count, const int unit) {
 }
 
 INLINE void transpose_units(const pad_tile tile, const int unit) {
-    if (tile.columns * unit >= PAD_LINE) squares(tile, unit);
+    if (unit > 1 && tile.columns * unit >= PAD_LINE && columns_share_sets(tile)) squares_by_columns(tile, unit);
+    else if (tile.columns * unit >= PAD_LINE) squares(tile, unit);
     else if (tile.columns * unit >= PAD_LANE) narrow_rows(tile, unit);
     else if (unit < 2 && tile.columns > 8) tiny_rows(tile, 16, unit);
     else if (unit < 4 && tile.columns > 4) tiny_rows(tile, 8, unit);
