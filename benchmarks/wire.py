@@ -112,6 +112,7 @@ def scaling(large: Workload, factor: int) -> Row:
     request, moved = pad_request(workload, x.tobytes()), x.nbytes + numpy_pad(x, workload).nbytes
     with started("padserve") as server:
         before = server.forget_peak()
+        generate(server.port, [repeat(request)], 0)  # The first request also pays for its pages.
         latency = statistics.median(generate(server.port, [repeat(request)], 1.5).latencies[0])
         grown = server.memory("VmHWM") - before
     return {
