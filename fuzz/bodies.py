@@ -22,7 +22,9 @@ import atheris
 import msgpack
 import numpy as np
 
-with atheris.instrument_imports(include=["padserve"]):
+from fuzz.coverage import instrumented
+
+with instrumented("padserve"):
     from padserve.backends.cpu import CpuBackend
     from padserve.backends.reference import ReferenceBackend
     from padserve.core.memory import as_bytes
@@ -60,7 +62,11 @@ def carry_out(request: PadRequest) -> np.ndarray:
 
 def fuzz_codec(codec: Codec, library: Callable[[bytes], Any], body: bytes) -> None:
     read = carry_out(PadRequest.parse(codec.decode(memoryview(body))))
-    data = library(body)["tensor"]["data"]
+    try:
+        data = library(body)["tensor"]["data"]
+    except ValueError:
+        assert body.count(b"data") > 1  # Data that a later key replaces is never parsed.
+        return
     if isinstance(data, list):
         assert read.size == np.array(data, object).size
     else:

@@ -14,7 +14,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["padserve", "tomllib"]):
+from fuzz.coverage import instrumented
+
+with instrumented("padserve", "tomllib"):
     import padserve.models.tflite.pads  # noqa: F401  It is loaded here so that it is instrumented.
     from padserve.core.layer import Layer
     from padserve.errors import InvalidRequest, MalformedBody, TooLarge

@@ -72,7 +72,13 @@ def permuted():
     for width in (1, 2, 4, 8, 16):
         side, tile = 64 // width, 2048 // width
         shapes = [*product((4, 9, side - 1, side, 2 * side + 1, tile + side, 2 * tile + 3), (side, 131))]
-        for rows, columns in [*shapes, (side + 1, 2048 + side - 1), (9, 2048 + side), (side, 4100), (tile // 2, 2 * side + 3)]:
+        for rows, columns in [
+            *shapes,
+            (side + 1, 2048 + side - 1),
+            (9, 2048 + side),
+            (side, 4100),
+            (tile // 2, 2 * side + 3),
+        ]:
             yield draw(width, (rows, columns), generator.choice([(1, 0), (1, 0), (1, ~0), (~1, 0)]))
         for columns, rows in product((*range(1, 19), 31, 33, 63), (tile // 4, tile + 1, tile + side + 1)):
             yield draw(width, (rows, columns), (1, 0))
