@@ -24,7 +24,7 @@ test-torch: $(VENV)/.group-test $(VENV)/.group-torch
 test-installs: $(VENV)/.group-test
 	$(BIN)/pytest -m installs tests/test_installs.py
 
-test-neon: $(VENV)/.built
+test-neon: $(VENV)/.group-test
 	@$(BIN)/python -m tests.kernels.neon
 
 test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
