@@ -27,17 +27,27 @@ static bool is_sound(const pad_letterbox_plan *plan, Py_ssize_t table, Py_ssize_
 
 static PyObject *letterbox_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
-    long long n[10];
+    long long source[2], scaled[2], canvas[2], corner[2], channels, width;
     int planar, reversed, threads;
     const char *affine, *border, *isa;
     Py_ssize_t affine_bytes, border_bytes;
     PyObject *table;
-    if (!PyArg_ParseTuple(args, "(LL)(LL)(LL)(LL)LLppSy#y#si", n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7,
-                          n + 8, n + 9, &planar, &reversed, &table, &affine, &affine_bytes, &border, &border_bytes,
-                          &isa, &threads))
+    if (!PyArg_ParseTuple(args, "(LL)(LL)(LL)(LL)LLppSy#y#si", &source[0], &source[1], &scaled[0], &scaled[1],
+                          &canvas[0], &canvas[1], &corner[0], &corner[1], &channels, &width, &planar, &reversed, &table,
+                          &affine, &affine_bytes, &border, &border_bytes, &isa, &threads))
         return NULL;
-    pad_letterbox_plan plan = {{n[0], n[1]}, {n[2], n[3]}, {n[4], n[5]}, {n[6], n[7]}, n[8], n[9], planar, reversed,
-                               affine_bytes > 0, .table = (const uint8_t *)PyBytes_AS_STRING(table)};
+    pad_letterbox_plan plan = {
+        .source = {source[0], source[1]},
+        .scaled = {scaled[0], scaled[1]},
+        .canvas = {canvas[0], canvas[1]},
+        .corner = {corner[0], corner[1]},
+        .channels = channels,
+        .width = width,
+        .planar = planar,
+        .reversed = reversed,
+        .is_affine = affine_bytes > 0,
+        .table = (const uint8_t *)PyBytes_AS_STRING(table),
+    };
     if (!is_sound(&plan, PyBytes_GET_SIZE(table), affine_bytes, border_bytes)) {
         refuse("the letterbox's plan is wrong");
         return NULL;

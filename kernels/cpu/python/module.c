@@ -45,27 +45,53 @@ int read_style(pad_plan *plan, Py_ssize_t width, int mode, PyObject *fill, int c
     return valid ? 0 : refuse("the plan's width, mode or fill is wrong");
 }
 
+/* No length, offset or size in bytes may pass this, so that sums of a few of them cannot overflow. */
+#define LARGEST pad_min(INT64_MAX / 4, PY_SSIZE_T_MAX)
+
+static bool is_window_sound(const pad_axis *axis) {
+    if (axis->start < 0 || axis->kept < 0 || axis->size < 0) return false;
+    if (axis->kept > axis->length || axis->start > axis->length - axis->kept) return false;
+    return axis->before >= -LARGEST && axis->before <= LARGEST;
+}
+
+/* A window with gaps must lie wholly in the output. */
+static bool is_gap_sound(const pad_axis *axis, pad_mode mode) {
+    if (mode != PAD_CONSTANT || axis->gap < 0 || axis->gap >= axis->size) return false;
+    if (axis->kept < 2 || axis->before < 0) return false;
+    return axis->kept - 1 <= (axis->size - axis->before - 1) / (axis->gap + 1);
+}
+
+/* A fill of several elements has one for each entry of an axis that is neither padded nor cropped. */
+static bool is_fill_sound(const pad_plan *plan) {
+    if (plan->fill_bytes == plan->width) return true;
+    if (plan->after_channels >= plan->rank) return false;
+    if (plan->after_channels && plan->mode != PAD_CONSTANT) return false;
+    const pad_axis *channels = &plan->axes[plan->rank - 1 - plan->after_channels];
+    return !channels->before && channels->kept == channels->size && plan->fill_bytes == plan->width * channels->size;
+}
+
+/* False if the product is too large. An empty axis counts as 1, since the other axes' strides must still fit. */
+static bool multiply(int64_t *bytes, int64_t length) {
+    return !__builtin_mul_overflow(*bytes, pad_max(length, 1), bytes) && *bytes <= LARGEST;
+}
+
 int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes) {
-    const int64_t most = pad_min(INT64_MAX / 4, PY_SSIZE_T_MAX);
+    const char *const wrong = "the plan's axes are wrong";
     int64_t input = plan->width, output = plan->width;
-    bool valid = true, no_input = false, no_output = false, unread = false;
-    for (const pad_axis *axis = plan->axes; valid && axis < plan->axes + plan->rank; axis++) {
-        valid = axis->start >= 0 && axis->kept >= 0 && axis->length >= axis->kept && axis->size >= 0 &&
-                axis->start <= axis->length - axis->kept && axis->before >= -most && axis->before <= most &&
-                !__builtin_mul_overflow(input, pad_max(axis->length, 1), &input) && input <= most &&
-                !__builtin_mul_overflow(output, pad_max(axis->size, 1), &output) && output <= most;
-        if (valid && axis->gap) /* the window must lie wholly in the output */
-            valid = plan->mode == PAD_CONSTANT && axis->gap > 0 && axis->gap < axis->size && axis->kept > 1 &&
-                    axis->before >= 0 && axis->kept - 1 <= (axis->size - axis->before - 1) / (axis->gap + 1);
-        no_input |= !axis->length, no_output |= !axis->size, unread |= !axis->kept;
+    bool no_input = false, no_output = false, no_window = false;
+    for (const pad_axis *axis = plan->axes; axis < plan->axes + plan->rank; axis++) {
+        if (!is_window_sound(axis)) return refuse(wrong);
+        if (!multiply(&input, axis->length) || !multiply(&output, axis->size)) return refuse(wrong);
+        if (axis->gap && !is_gap_sound(axis, plan->mode)) return refuse(wrong);
+        no_input |= !axis->length;
+        no_output |= !axis->size;
+        no_window |= !axis->kept;
     }
-    if (valid && plan->fill_bytes != plan->width) {
-        const pad_axis *channels = &plan->axes[pad_max(plan->rank - 1 - plan->after_channels, 0)];
-        valid = plan->after_channels < plan->rank && (plan->mode == PAD_CONSTANT || !plan->after_channels) &&
-                !channels->before && channels->kept == channels->size && plan->fill_bytes == plan->width * channels->size;
-    }
-    *input_bytes = no_input ? 0 : input, *output_bytes = no_output ? 0 : output;
-    return valid && (plan->mode == PAD_CONSTANT || no_output || !unread) ? 0 : refuse("the plan's axes are wrong");
+    const bool has_nothing_to_copy = plan->mode != PAD_CONSTANT && no_window && !no_output;
+    if (has_nothing_to_copy || !is_fill_sound(plan)) return refuse(wrong);
+    *input_bytes = no_input ? 0 : input;
+    *output_bytes = no_output ? 0 : output;
+    return 0;
 }
 
 const pad_isa *find_isa(const char *name) {
