@@ -25,11 +25,11 @@ from padserve.loading import load as _load
 if TYPE_CHECKING:
     from padserve import numpy as numpy
     from padserve.api.batching import collate, pack
-    from padserve.api.calculators import conv_padding, padding_calculator
+    from padserve.api.calculating import conv_padding, padding_calculator
     from padserve.api.graph import ConfiguredGraph, Graph, PadLayer
     from padserve.api.letterboxing import letterbox
     from padserve.api.padding import pad, plan
-    from padserve.api.tiles import tile, untile
+    from padserve.api.tiling import tile, untile
     from padserve.api.unpadding import unpad
     from padserve.client import AsyncClient, Client
     from padserve.core.placement import Placement
@@ -74,16 +74,16 @@ _HOMES = {
     "Graph": "api.graph",
     "PadLayer": "api.graph",
     "collate": "api.batching",
-    "conv_padding": "api.calculators",
+    "conv_padding": "api.calculating",
     "Placement": "core.placement",
     "letterbox": "api.letterboxing",
     "pack": "api.batching",
     "pad": "api.padding",
-    "padding_calculator": "api.calculators",
+    "padding_calculator": "api.calculating",
     "plan": "api.padding",
-    "tile": "api.tiles",
+    "tile": "api.tiling",
     "unpad": "api.unpadding",
-    "untile": "api.tiles",
+    "untile": "api.tiling",
 }
 _DROP_INS = ("numpy", "torch")
 

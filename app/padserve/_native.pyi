@@ -14,11 +14,14 @@ def instruction_sets() -> tuple[str, ...]:
 def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
     """The fields of `core.batch.Shapes`, or None unless they are all arrays of one dtype and rank."""
 
+def tensor_shapes(tensors: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
+    """The same for dense tensors of one library, device, dtype and rank."""
+
 def read_lists(lists: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
     """An array for each, or None unless all are Python's own numbers, evenly nested, that the dtype plainly holds."""
 
-def any_overlaps(items: tuple[Array, ...], out: Array, /) -> bool:
-    """Whether `out` may share memory with any of the items."""
+def any_overlaps(items: tuple[Any, ...], out: Any, /) -> bool:
+    """Whether `out` may share memory with any of the items. Each is a NumPy array or a tensor."""
 
 def plain_spelling(values: Any, /) -> bytes | None:
     """Bytes that tell the values from all others, or None unless they are few and of Python's own plain types."""
@@ -29,8 +32,8 @@ def host_views(tensors: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array
 def cuda_address(tensor: Any, /) -> int:
     """Of its first element, or 0 unless it is on a CUDA device and C-contiguous."""
 
-def device_layouts(tensors: tuple[Any, ...], /) -> Array | None:
-    """Their addresses, then a row for each axis; or None unless all are C-contiguous, of one device, dtype and rank."""
+def cuda_addresses(tensors: tuple[Any, ...], /) -> Array | None:
+    """The same for several, or None unless all are on a CUDA device and C-contiguous."""
 
 def run_batch(
     width: int,
@@ -46,7 +49,7 @@ def run_batch(
 ) -> None:
     """Run a `BatchPlan`."""
 
-class Kernel:
+class PadKernel:
     """One compiled `Plan`."""
 
     def __new__(
@@ -60,7 +63,7 @@ class Kernel:
         isa: str,
         threads: int,
         /,
-    ) -> Kernel: ...
+    ) -> PadKernel: ...
     def __call__(self, source: Memory, out: Memory, /) -> None: ...
 
 class LetterboxKernel:
@@ -72,7 +75,7 @@ class LetterboxKernel:
 class Runner:
     """Calls its kernel directly on arrays that are just as configured, and leaves all else to the subclass's `run`."""
 
-    def _attach(self, kernel: Kernel, dtype: np.dtype[Any], /) -> None: ...
+    def _attach(self, kernel: PadKernel, dtype: np.dtype[Any], /) -> None: ...
     def pad_tensor(self, tensor: Any, /) -> Any:
         """A new tensor of the same library, or None unless this one is on the host, C-contiguous and as configured."""
     def __call__(self, tensor: Any, out: Any = None) -> Any: ...

@@ -1,7 +1,7 @@
 // CUDA's way into letterbox.cl. The host defines PICTURES, the most in a launch.
 #undef global
 
-// backends/cuda/letterboxes.py writes this, field by field.
+// backends/cuda/letterbox_launches.py writes this, field by field.
 struct Launch {
     uchar* out;
     const Letterbox* plan;

@@ -47,7 +47,7 @@ def registry(monkeypatch):
     monkeypatch.setattr(supervisor, "FIRST_RETEST_SECONDS", 60)
     monkeypatch.setattr(Flaky, "fault", None)
     flaky = Registry(1, lambda: [Device("flaky", Flaky)])
-    for module in ("graph", "batching"):
+    for module in ("graph", "arrays.host"):
         monkeypatch.setattr(f"padserve.api.{module}.local_registry", lambda: flaky)
     assert flaky.choose("opencl").device == "flaky"
     yield flaky

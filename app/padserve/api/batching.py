@@ -1,14 +1,16 @@
 """`padserve.collate`: ragged items to one batch, each written straight into its slot. `pack` is the way back."""
 
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import Any, Literal, NamedTuple, Never, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve import _native
-from padserve.api.arrays import allocate, batch_items, check_out, to_array, to_arrays, to_quantization
-from padserve.api.keywords import BackendOptions, KeywordCache, given, take_options
+from padserve.api.arrays import adapter_of
+from padserve.api.arrays.base import AdapterOf, Arrays
+from padserve.api.arrays.reading import is_empty_list, to_array
+from padserve.api.keywords import BackendOptions, KeywordCache, given, take_in_order, take_options, to_quantization
 from padserve.api.mappings import MappingBatch
 from padserve.api.types import (
     Axes,
@@ -27,10 +29,9 @@ from padserve.api.types import (
     Value,
     Values,
 )
-from padserve.backends.registry import local_registry
-from padserve.core.batch import Batch, Collation, Shapes, Stack, shapes_of
-from padserve.core.descriptor import Descriptor, describe
-from padserve.core.dtypes import Array, DType, find_dtype
+from padserve.core.batch import Collation
+from padserve.core.descriptor import Descriptor, resolve_dtype
+from padserve.core.dtypes import Array
 from padserve.core.plan import make
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest, TooLarge
@@ -48,8 +49,8 @@ def _parse(fields: dict[str, Any]) -> _Request:
 
 
 _BORDER = ("fit", "axes", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
-COLLATE_KEYWORDS = (*_BORDER, "mask", "quantization", "backend", "threads")
-_requests = KeywordCache(COLLATE_KEYWORDS, _parse)
+_KEYWORDS = (*_BORDER, "mask", "quantization", "backend", "threads")
+_requests = KeywordCache(_KEYWORDS, _parse)
 
 
 @overload
@@ -104,73 +105,96 @@ def collate(
     """
     border = (fit, axes, mode, pad_value, real_pad_value, channel_values, channel_axis)
     keywords = (*border, mask, quantization, backend, threads)
-    items = batch_items(tensors, offsets, dtype)
-    found = _native.item_shapes(items)
-    if not found and items and type(items[0]) is not list and isinstance(items[0], Mapping):
+    return _collate(adapter_of, batch_items(tensors, offsets, dtype), keywords, unknown, dtype, out, return_paddings)
+
+
+def collate_with(
+    adapter_of: AdapterOf,
+    tensors: Any,
+    offsets: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    return_paddings: bool = False,
+    **fields: Any,
+) -> Collated:
+    """`collate`, for a caller that has the keywords by name."""
+    items = batch_items(tensors, offsets, dtype, adapter_of)
+    return _collate(adapter_of, items, take_in_order(fields, _KEYWORDS), fields, dtype, out, return_paddings)
+
+
+def _collate(
+    adapter_of: AdapterOf,
+    values: Arrays,
+    keywords: tuple[Any, ...],
+    unknown: Mapping[str, Any],
+    dtype: Any,
+    out: Any,
+    return_paddings: bool,
+) -> Collated:
+    if values and hasattr(values[0], "keys") and isinstance(values[0], Mapping):  # The last test is the slowest.
         rest = {"dtype": dtype, "out": out, "return_paddings": return_paddings, **unknown}
-        by_key = MappingBatch(items, given(dict(zip(COLLATE_KEYWORDS, keywords, strict=True)) | rest))
-        return by_key.join(by_key.collate_each(lambda values, fields: collate(values, **fields)))  # type: ignore[no-any-return]
-    element = found and find_dtype(items[0].dtype if dtype is None else dtype)
-    if not found or not element or items[0].dtype != element.numpy:
-        items = to_arrays(items, dtype)
-        element, found = find_dtype(items[0].dtype), _native.item_shapes(items)
-    shapes = make(Shapes, found) if found else shapes_of([item.shape for item in items])
-    batch, options = plan_batch(keywords, unknown, element, items[0].shape, shapes, dtype)
-    results: list[Any] = [fill_stack(batch.tensor, items, options, out)]
+        by_key = MappingBatch(values, given(dict(zip(_KEYWORDS, keywords, strict=True)) | rest))
+        batches = by_key.collate_each(lambda column, fields: collate_with(adapter_of, column, **fields))
+        return by_key.join(batches, adapter_of)  # type: ignore[no-any-return]
+    adapter = adapter_of(next(filterfalse(is_empty_list, values), None))
+    items, shapes = adapter.read_items(values, dtype)
+    options, quantization, collation = _requests(keywords, unknown)
+    element = resolve_dtype(items[0].dtype if dtype is None else dtype, quantization)
+    if quantization is not None:
+        quantization.check(element, items[0].shape)
+    batch = collation.apply(make(Descriptor, (element.name, items[0].shape, quantization)), shapes)
+    results = [adapter.fill(batch.tensor, items, options, out)]
     if batch.mask is not None:
-        results.append(fill_stack(batch.mask, tuple(batch.mask_items()), options))
+        results.append(adapter.fill(batch.mask, (adapter.ones(results[0], batch.mask_block),), options))
     if return_paddings:
         results.append(batch.paddings)
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def plan_batch(
-    keywords: tuple[Any, ...],
-    unknown: Mapping[str, Any],
-    element: DType,
-    first_shape: tuple[int, ...],
-    shapes: Shapes,
-    named: Any,
-) -> tuple[Batch, BackendOptions]:
-    """For the values of `COLLATE_KEYWORDS`, in order. `named` is the call's `dtype`."""
-    request = _requests(keywords, unknown)
-    if named is None and request.quantization is None:
-        first = Descriptor(element.name, first_shape)
-    else:
-        first = describe(element.name if named is None else named, first_shape, request.quantization)
-    return request.collation.apply(first, shapes), request.options
+def batch_items(tensors: Any, offsets: Any, dtype: Any, adapter_of: AdapterOf = adapter_of) -> Arrays:
+    """With `offsets`, views of the one array that holds the items end to end."""
+    if offsets is None:
+        if type(tensors) is not list and isinstance(tensors, Mapping):
+            raise InvalidRequest("tensors is one mapping, but must be a list with a mapping for each item", "tensors")
+        return tuple(tensors)
+    adapter = adapter_of(tensors)
+    values = adapter.read(tensors, dtype, "tensors")
+    return adapter.split(values, _read_offsets(adapter_of(offsets).to_host(offsets), values.shape))
 
 
-def fill_stack(stack: Stack, items: tuple[Array, ...], options: BackendOptions, out: Array | None = None) -> Array:
-    if out is not None:
-        check_out(out, stack.output)
-        if not out.flags.c_contiguous or _native.any_overlaps(items, out):
-            out[...] = fill_stack(stack, items, options)
-            return out
-    result = allocate(stack.output) if out is None else out
-    if items:
-        slot_bytes = result.nbytes // len(items)
-        local_registry().run(
-            options.backend, slot_bytes, lambda on: on.run_batch(stack.plan, items, result), options.threads
+def _read_offsets(offsets: Any, shape: tuple[int, ...]) -> list[int]:
+    bounds = to_array(offsets, field="offsets")
+    if bounds.ndim != 1 or len(bounds) < 2 or bounds.dtype.kind not in "iu":
+        raise InvalidRequest(
+            f"offsets must be a list of 2 or more whole numbers, not {bounds.dtype} of shape {list(bounds.shape)}",
+            "offsets",
         )
-    return result
+    if (falls := bounds[1:] < bounds[:-1]).any():
+        at = int(falls.argmax())
+        raise InvalidRequest(f"offsets fall from {bounds[at]} to {bounds[at + 1]} at entry {at + 1}", "offsets")
+    if not shape or bounds[0] < 0 or bounds[-1] > shape[0]:
+        raise InvalidRequest(
+            f"offsets run from {bounds[0]} to {bounds[-1]}, outside axis 0 of shape {list(shape)}", "offsets"
+        )
+    return bounds.tolist()  # type: ignore[no-any-return]
 
 
 def pack(batch: ArrayLike, mask: ArrayLike) -> tuple[Array, Array]:
     """The content of a batch end to end, and the int32 offsets at which its items begin, with the end after them."""
-    values, is_content = to_array(batch, field="batch"), to_array(mask, field="mask") != 0
-    offsets = packed_offsets(values.shape, is_content)
-    return values[is_content], offsets
+    return pack_with(adapter_of, batch, mask)
 
 
-def packed_offsets(shape: tuple[int, ...], is_content: Array) -> Array:
-    if is_content.ndim != 2 or shape[:2] != is_content.shape:
+def pack_with(adapter_of: AdapterOf, batch: Any, mask: Any) -> tuple[Any, Any]:
+    adapter = adapter_of(batch)
+    values = adapter.read(batch, None, "batch")
+    is_content = to_array(adapter_of(mask).to_host(mask), field="mask") != 0
+    if is_content.ndim != 2 or values.shape[:2] != is_content.shape:
         raise InvalidRequest(
             f"mask has shape {list(is_content.shape)}, but must be [items, length]: "
-            f"the first two axes of the batch's {list(shape)}",
+            f"the first two axes of the batch's {list(values.shape)}",
             "mask",
         )
     offsets = np.concatenate([[0], is_content.sum(axis=1).cumsum()])
     if offsets[-1] > np.iinfo(np.int32).max:
         raise TooLarge(f"the items have {offsets[-1]} entries together, more than int32 offsets can count", "mask")
-    return offsets.astype(np.int32)
+    return adapter.select(values, is_content), adapter.from_host(offsets.astype(np.int32), values)

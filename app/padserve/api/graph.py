@@ -3,28 +3,20 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Never, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Never, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from padserve import _native
-from padserve.api.arrays import (
-    allocate,
-    check_backend,
-    check_device_call,
-    check_matches,
-    check_out,
-    is_cupy,
-    is_on_device,
-    to_array,
-    to_quantization,
-)
-from padserve.api.cuda import load_cuda, pad_cupy
-from padserve.api.keywords import BackendOptions, named_arguments
+from padserve._native import PadKernel, Runner
+from padserve.api.arrays import adapter_of
+from padserve.api.arrays.base import Adapter
+from padserve.api.arrays.cuda import cuda_for
+from padserve.api.arrays.host import HOST
+from padserve.api.arrays.reading import to_array
+from padserve.api.keywords import BackendOptions, named_arguments, to_quantization
 from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs, QuantizationLike, Value, Values
-from padserve.backends.base import Backend, Kernel, Kernels
+from padserve.backends.base import Kernels
 from padserve.backends.registry import local_registry
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import DTYPES, Array
@@ -37,8 +29,6 @@ from padserve.loading import LOADING
 
 if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
-
-_T = TypeVar("_T")
 
 
 class PadLayer(Layer):
@@ -68,32 +58,23 @@ class PadLayer(Layer):
             raise to_refusal(error) from None
 
 
-class ConfiguredGraph(_native.Runner):
+class ConfiguredGraph(Runner):
     """Call it as `run(x)` or `run(x, out=y)`, from any number of threads."""
 
-    backend: str
-    """What ran the last call, or will run the first."""
-    device: str
-    output: Descriptor
-    _on_device: Callable[[Any, Any], Any] | None = None
-
     def __init__(self, pipeline: Pipeline, options: BackendOptions, specialise: bool) -> None:
-        self._pipeline, self._options, self._specialise = pipeline, options, specialise
-        self._kernels, self.output = Kernels(pipeline.plans, specialise), pipeline.steps[-1].output
-        if options.backend == "cuda":
-            self.backend = self.device = "cuda"
-            return
-        dtype, shape, _ = self.output
-        element = DTYPES[dtype].numpy
-        kernel = local_registry().run(
-            options.backend, element.itemsize * prod(shape), self._kernel_for, options.threads
-        )
-        if type(kernel) is _native.Kernel:
-            self._attach(kernel, element)
+        self._pipeline, self._options = pipeline, options
+        self._kernels = Kernels(pipeline.plans, specialise)
+        self.output: Descriptor = pipeline.steps[-1].output
+        if options.backend != "cuda":
+            element = DTYPES[self.output.dtype].numpy
+            nbytes = element.itemsize * prod(self.output.shape)
+            kernel = local_registry().run(options.backend, nbytes, self._kernels.on, options.threads)
+            if type(kernel) is PadKernel:
+                self._attach(kernel, element)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The plans travel, and the receiver prepares its own kernels for them."""
-        return type(self), (self._pipeline, self._options, self._specialise)
+        return type(self), (self._pipeline, self._options, self._kernels.specialise)
 
     if TYPE_CHECKING:
 
@@ -102,6 +83,15 @@ class ConfiguredGraph(_native.Runner):
         @overload
         def __call__(self, tensor: ArrayLike, out: Array | None = None) -> Array: ...
         def __call__(self, tensor: Any, out: Any = None) -> Any: ...
+
+    @property
+    def backend(self) -> str:
+        """What ran the last call, or will run the first."""
+        return self._kernels.backend.name if self._kernels.backend else "cuda"
+
+    @property
+    def device(self) -> str:
+        return self._kernels.backend.device if self._kernels.backend else "cuda"
 
     @property
     def input(self) -> Descriptor:
@@ -124,44 +114,19 @@ class ConfiguredGraph(_native.Runner):
     @cached_property
     def on_cuda(self) -> Callable[[Any, int, int], None]:
         """The CUDA backend's kernel, which takes a stream and two addresses."""
-        check_backend(self._options.backend, "cuda", "a CUDA tensor")
-        return load_cuda().prepare(self.plans)  # type: ignore[no-any-return]
+        return self._kernels.on_device(cuda_for(self._options).prepare)  # type: ignore[no-any-return]
 
     def run(self, tensor: Any, out: Any = None) -> Any:
         """Takes whatever the compiled `__call__` does not: lists, strided or device arrays, and other backends."""
-        if is_on_device(tensor):
-            return self._run_on_device(tensor, out)
-        if is_cupy(tensor):
-            check_matches(tensor, self.input, "tensor")
-            return pad_cupy(self.on_cuda, self.output, tensor, out)
-        source = to_array(tensor, self.input.element.numpy)
-        check_matches(source, self.input, "tensor")
-        if out is not None:
-            check_out(out, self.output)
-        is_direct = out is not None and out.flags.c_contiguous and not np.may_share_memory(source, out)
-        result = out if is_direct else allocate(self.output)
-        self._with_backend(lambda backend: self._kernel_for(backend)(source, result))
-        if out is None or is_direct:
-            return result
-        out[...] = result
-        return out
+        adapter = adapter_of(tensor)
+        source = to_array(tensor, self.input.element.numpy) if adapter is HOST else tensor
+        adapter.check_matches(source, self.input, "tensor")
+        return self.run_with(adapter, source, out)
 
-    def _with_backend(self, work: Callable[[Backend], _T]) -> _T:
-        return local_registry().run(self._options.backend, self.output.nbytes, work, self._options.threads)
-
-    def _kernel_for(self, backend: Backend) -> Kernel:
-        self.backend, self.device = backend.name, backend.device
-        return self._kernels.on(backend)
-
-    def _run_on_device(self, tensor: Any, out: Any) -> Any:
-        check_device_call(self._options.backend, out, self.output)
-        check_matches(tensor, self.input, "tensor")
-        if self._on_device is None:
-            with LOADING:
-                from padserve.backends.opencl import prepare_on_device
-
-            self._on_device = prepare_on_device(self._pipeline.plans, self.output.shape, self._specialise)
-        return self._on_device(tensor, out)
+    def run_with(self, adapter: Adapter, source: Any, out: Any = None) -> Any:
+        target = adapter.target_for(self.output, (source,), out)
+        adapter.run_pad(self._kernels, source, target, self._options)
+        return adapter.deliver(target, out)
 
 
 class Graph:

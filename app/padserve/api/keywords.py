@@ -2,14 +2,17 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 
-from padserve import _native
+from padserve._native import plain_spelling
 from padserve.backends.names import LocalBackendName
 from padserve.core.cache import BoundedCache
+from padserve.core.quantization import Quantization
 from padserve.core.schema import Schema, choice
+from padserve.errors import InvalidRequest
 from padserve.loading import LOADING
 
 _Parsed = TypeVar("_Parsed")
@@ -21,6 +24,10 @@ class BackendOptions(Schema):
     backend: Annotated[LocalBackendName, choice(LocalBackendName)] = "auto"
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
 
+    def check_backend(self, needed: str, tensor: str) -> None:
+        if self.backend not in ("auto", needed):
+            raise InvalidRequest(f"{tensor} needs backend {needed}, not {self.backend}", "backend")
+
 
 _DEFAULT_OPTIONS = BackendOptions.model_construct()
 
@@ -30,10 +37,17 @@ def take_options(fields: dict[str, Any]) -> BackendOptions:
     return BackendOptions.parse(chosen) if chosen else _DEFAULT_OPTIONS
 
 
+def to_quantization(quantization: Any) -> Quantization | None:
+    try:
+        return None if quantization is None else Quantization.parse(quantization)
+    except InvalidRequest as error:
+        raise error.within("quantization") from None
+
+
 def spelling(values: Any) -> bytes | None:
     """A key for lists and arrays too, which tells 1 from True and 0.0 from -0.0. The pickle is never loaded."""
     try:
-        return _native.plain_spelling(values) or pickle.dumps(values)
+        return plain_spelling(values) or pickle.dumps(values)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
         return None
 
@@ -61,6 +75,11 @@ def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 def take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in names if name in keywords}
+
+
+def take_in_order(keywords: dict[str, Any], names: Sequence[str]) -> tuple[Any, ...]:
+    """The values as a `KeywordCache` wants them. What is left in `keywords` is unknown."""
+    return tuple(map(keywords.pop, names, repeat(None)))
 
 
 def named_arguments(arguments: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """A batch of mappings, such as a tokenizer gives, as one collate for each key."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from padserve.api.arrays import adapter_of
+from padserve.api.arrays.base import AdapterOf
 from padserve.core.fit import Fit
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
@@ -14,7 +15,6 @@ _T = TypeVar("_T")
 _OWN_KEYS = {"fit": Fit.model_fields.keys(), "quantization": Quantization.model_fields.keys()}
 _FOR_NUMBERS = ("dtype", "backend", "threads")
 """Numbers have no border, so the other keywords pass over them."""
-_to_int64 = partial(np.asarray, dtype=np.int64)
 
 
 class MappingBatch:
@@ -50,7 +50,7 @@ class MappingBatch:
                 raise InvalidRequest(f"for the key {key!r}, {error.message}", error.field) from None
         return results
 
-    def join(self, results: Sequence[Any], to_int64: Callable[[Any], Any] = _to_int64) -> Any:
+    def join(self, results: Sequence[Any], adapter_of: AdapterOf = adapter_of) -> Any:
         batch, paddings, made = dict(self._columns), {}, {}
         for key, result in zip(self._fields, results, strict=True):
             batch[key], *rest = result if isinstance(result, tuple) else [result]
@@ -65,7 +65,9 @@ class MappingBatch:
                     f"for under that name has {list(mask.shape)}",
                     "mask",
                 )
-            batch[name] = to_int64(batch.get(name, mask))
+            chosen = batch.get(name, mask)
+            adapter = adapter_of(chosen)
+            batch[name] = adapter.as_int64(adapter.read(chosen, None, "mask"))
         return (batch, paddings) if self._returns_paddings else batch
 
     def _keywords_for(self, key: Any, fields: dict[str, Any]) -> dict[str, Any]:

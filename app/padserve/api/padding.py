@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Never, TypeVar, Unpa
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve.api.arrays import is_cupy, is_on_device, to_array, to_quantization
+from padserve.api.arrays import adapter_of
+from padserve.api.arrays.host import HOST
+from padserve.api.arrays.reading import to_array
 from padserve.api.graph import ConfiguredGraph, Graph
-from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, spelling, take_options
+from padserve.api.keywords import BackendOptions, KeywordCache, named_arguments, spelling, take_options, to_quantization
 from padserve.api.types import (
     Amounts,
     Axes,
@@ -127,7 +129,7 @@ def pad(
     """
     layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
     array: Any = tensor
-    if (type(array) is not np.ndarray or dtype is not None) and not (is_on_device(array) or is_cupy(array)):
+    if (type(array) is not np.ndarray or dtype is not None) and adapter_of(array) is HOST:
         array = to_array(array, dtype)
     run = configured((*layer, layers, quantization, dtype, backend, threads), unknown, array.shape, array.dtype, dtype)
     result: Any = run(array, out)

@@ -54,10 +54,9 @@ FitLike = FitFields | Mapping[str, Any]
 QuantizationLike = QuantizationFields | Mapping[str, Any] | Quantization
 
 
-class BorderKeywords(TypedDict, total=False):
-    """What `pad` and `collate` share. The overloads of both use it, so that only their definitions list it."""
+class ValueKeywords(TypedDict, total=False):
+    """What `pad`, `collate` and `tile` share. Overloads use these classes, so that only a definition lists it all."""
 
-    fit: FitLike | None
     axes: Axes | None
     mode: str | None
     pad_value: Value | None
@@ -68,6 +67,10 @@ class BorderKeywords(TypedDict, total=False):
     dtype: DTypeName | None
     backend: str | None
     threads: int | None
+
+
+class BorderKeywords(ValueKeywords, total=False):
+    fit: FitLike | None
 
 
 class PadKeywords(BorderKeywords, total=False):

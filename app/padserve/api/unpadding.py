@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 
 from padserve.api.types import Axes, Scale
+from padserve.core.content import Unpadding
 from padserve.core.dtypes import Array
-from padserve.core.unpadding import Unpadding
 
 
 class _Sliceable(Protocol):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan, Plan
 from padserve.core.resampling import LetterboxPlan
 
+_Prepared = TypeVar("_Prepared")
 Kernel = Callable[[Memory, Memory], None]
 """`kernel(source, out)` writes every byte of `out`, and returns once it has. Neither overlaps the other.
 
@@ -59,17 +60,30 @@ def chain(plans: Sequence[Plan], kernels: Sequence[Kernel]) -> Kernel:
 
 
 class Kernels:
-    """Some plans of pads, or that of a letterbox, and the kernel for the backend that last ran them."""
+    """Some plans of pads, or that of a letterbox, and the kernels that last ran them."""
 
     def __init__(self, plans: Sequence[Plan] | LetterboxPlan, specialise: bool = False) -> None:
-        self._plans, self._specialise = plans, specialise
+        self.plans, self.specialise = plans, specialise
         self._last: tuple[Backend, Kernel] | None = None
+        self._last_on_device: tuple[Any, Any] = None, None
+
+    @property
+    def backend(self) -> Backend | None:
+        return self._last and self._last[0]
 
     def on(self, backend: Backend) -> Kernel:
         last = self._last
         if last is None or last[0] is not backend:
-            if isinstance(self._plans, LetterboxPlan):
-                self._last = last = backend, backend.prepare_letterbox(self._plans)
+            if isinstance(self.plans, LetterboxPlan):
+                self._last = last = backend, backend.prepare_letterbox(self.plans)
             else:
-                self._last = last = backend, backend.prepare(self._plans, self._specialise)
+                self._last = last = backend, backend.prepare(self.plans, self.specialise)
         return last[1]
+
+    def on_device(self, prepare: Callable[..., _Prepared], *place: object) -> _Prepared:
+        """`prepare(plans, *place)`, for arrays that are on a device already, which no `Backend` takes."""
+        key, prepared = self._last_on_device
+        if key != (prepare, place):
+            prepared = prepare(self.plans, *place)
+            self._last_on_device = (prepare, place), prepared
+        return prepared  # type: ignore[no-any-return]

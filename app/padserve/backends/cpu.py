@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from padserve import _native
+from padserve._native import LetterboxKernel, PadKernel, instruction_sets, run_batch
 from padserve.backends.base import Backend, Kernel, chain
 from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
@@ -14,7 +14,7 @@ class CpuBackend(Backend):
     name = "cpu"
 
     def __init__(self, threads: int = 1, instruction_set: str | None = None) -> None:
-        available = _native.instruction_sets()
+        available = instruction_sets()
         if instruction_set is not None and instruction_set not in available:
             raise BackendUnavailable(f"this processor has {' and '.join(available)}, not {instruction_set}", "backend")
         self.device = instruction_set or available[0]
@@ -24,13 +24,11 @@ class CpuBackend(Backend):
         if len(plans) > 1:
             return chain(plans, [self.prepare([plan]) for plan in plans])
         width, mode, fill, axes, channel_axis, gaps = plans[0]
-        return _native.Kernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
+        return PadKernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
-        return _native.LetterboxKernel(*plan, self.device, self.threads)
+        return LetterboxKernel(*plan, self.device, self.threads)
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         width, mode, fill, axes, channel_axis = batch
-        _native.run_batch(
-            width, MODES.index(mode), fill, axes, channel_axis, tuple(items), out, self.device, self.threads
-        )
+        run_batch(width, MODES.index(mode), fill, axes, channel_axis, tuple(items), out, self.device, self.threads)

@@ -10,10 +10,11 @@ from typing import Any, Generic, NamedTuple, Never, ParamSpec, TypedDict, TypeVa
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve.api import batching, calculators
-from padserve.api.arrays import batch_items, check_out, to_array, to_arrays, to_quantization
+from padserve.api import batching, calculating
+from padserve.api.arrays.host import HOST
+from padserve.api.arrays.reading import read_batch, to_array
 from padserve.api.graph import Graph
-from padserve.api.keywords import given, named_arguments, take, take_options
+from padserve.api.keywords import given, named_arguments, take, take_options, to_quantization
 from padserve.api.mappings import MappingBatch
 from padserve.api.types import (
     Amounts,
@@ -123,7 +124,7 @@ def pad(
 @_called_like(batching.collate)
 def collate(fields: dict[str, Any]) -> Call[Any] | Calls[Any]:
     dtype, offsets = fields.get("dtype"), fields.pop("offsets", None)
-    items = batch_items(fields.pop("tensors", None), offsets, dtype)
+    items = batching.batch_items(fields.pop("tensors", None), offsets, dtype)
     if items and isinstance(items[0], Mapping):
         by_key = MappingBatch(items, fields)
         return Calls(by_key.collate_each(_collate_arrays), by_key.join)
@@ -134,7 +135,8 @@ def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[A
     fields = given(keywords)
     dtype, quantization, out = (fields.pop(name, None) for name in ("dtype", "quantization", "out"))
     chosen, return_paddings = _backend(fields), fields.pop("return_paddings", False)
-    documents, contents = zip(*(send_tensor(a, dtype, quantization) for a in to_arrays(items, dtype)), strict=True)
+    arrays, _ = read_batch(tuple(items), dtype)
+    documents, contents = zip(*(send_tensor(array, dtype, quantization) for array in arrays), strict=True)
 
     def read(reply: Any) -> Any:
         results: list[Any] = [read_output(reply["tensor"], out)]
@@ -178,12 +180,12 @@ def inspect(model: bytes | str | Path) -> Call[Inspection]:
     return Call("/v1/inspect", [data], media_type=BYTES)
 
 
-@_called_like(calculators.padding_calculator)
+@_called_like(calculating.padding_calculator)
 def padding_calculator(fields: dict[str, Any]) -> Call[Any]:
     return _post("/v1/padding-calculator", KernelReach.parse(fields).to_json())
 
 
-@_called_like(calculators.conv_padding)
+@_called_like(calculating.conv_padding)
 def conv_padding(fields: dict[str, Any]) -> Call[Any]:
     return _post("/v1/padding-calculator/conv", Convolution.parse(fields).to_json())
 
@@ -224,7 +226,7 @@ def read_output(tensor: Mapping[str, Any], out: Array | None) -> Array:
     result = read_array(tensor)
     if out is None:
         return result
-    check_out(out, Descriptor(tensor["dtype"], result.shape))
+    HOST.check_out(out, Descriptor(tensor["dtype"], result.shape))
     out[...] = result
     return out
 

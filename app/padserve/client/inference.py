@@ -7,7 +7,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padserve.api.arrays import to_array
+from padserve.api.arrays.reading import to_array
 from padserve.client.calls import Call, read_array
 from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest

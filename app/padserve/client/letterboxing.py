@@ -4,9 +4,10 @@ from typing import Any, Never
 
 import numpy as np
 
-from padserve.api.arrays import check_out
+from padserve.api.arrays.host import HOST
+from padserve.api.arrays.reading import to_pixels
 from padserve.api.keywords import named_arguments, take, take_options
-from padserve.api.letterboxing import split_pictures, to_pixels
+from padserve.api.letterboxing import split_pictures
 from padserve.api.types import Axes, DTypeName, File, PerChannel, Pictures, Pixels, QuantizationLike
 from padserve.client.calls import Call, Calls, read_array, send_tensor
 from padserve.core.descriptor import Descriptor
@@ -59,7 +60,7 @@ def letterbox(
             return Calls(calls(min_size=canvases.max(axis=0).tolist()), join)
         result = np.stack(arrays) if is_batch else arrays[0]
         if out is not None:
-            check_out(out, Descriptor(result.dtype.name, result.shape))
+            HOST.check_out(out, Descriptor(result.dtype.name, result.shape))
             out[...], result = result, out
         return result, placements if is_batch else placements[0]
 

@@ -43,12 +43,20 @@ class Batch(NamedTuple):
     def paddings(self) -> list[list[list[int]]]:
         return self.tensor.plan.paddings.tolist()  # type: ignore[no-any-return]
 
-    def mask_items(self) -> list[Array]:
-        """The mask is a batch too: of blocks of ones, padded with zeros."""
+    @property
+    def mask_block(self) -> Descriptor:
+        """The mask is a batch too: of one block of ones, cut to each item's shape and padded with zeros."""
         assert self.mask is not None
-        count, shape = self.mask.output.shape[0], tuple(self.mask.plan.axes[_LENGTH, 0].tolist())
-        ones = np.ones(shape[-1:], self.mask.output.element.numpy)
-        return [ones if ones.shape == shape else np.broadcast_to(ones, shape)] * count
+        return Descriptor(self.mask.output.dtype, tuple(self.mask.plan.axes[_LENGTH, 0].tolist()))
+
+    def mask_items(self) -> list[Array]:
+        return [block_of_ones(self.mask_block)] * self.tensor.output.shape[0]
+
+
+def block_of_ones(block: Descriptor) -> Array:
+    """Only one row of it takes memory."""
+    row = np.ones(block.shape[-1:], block.element.numpy)
+    return row if row.shape == block.shape else np.broadcast_to(row, block.shape)
 
 
 def _read_mask(value: Any) -> str | bool:
@@ -82,7 +90,7 @@ class Collation(Border):
         for axis in changed:
             if axis not in axes or shortest[axis] == 0:
                 self._check_axis(axis, shapes, axis in axes, shortest[axis] == 0 and target[axis] > 0)
-        width = first.element.numpy.itemsize
+        width = DTYPES[first.dtype].numpy.itemsize
         fill, channel_axis = self.fill(self.stored_value(first, changed), width, rank)
         output = first.reshaped((count, *target))
 

@@ -34,7 +34,7 @@ class Descriptor(NamedTuple):
         return math.prod(self.shape) * DTYPES[self.dtype].numpy.itemsize
 
     def reshaped(self, shape: tuple[int, ...]) -> "Descriptor":
-        check_addressable(shape, self.element.numpy.itemsize, self.dtype)
+        check_addressable(shape, DTYPES[self.dtype].numpy.itemsize, self.dtype)
         return make(Descriptor, (self.dtype, shape, self.quantization))
 
     def to_json(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The element types and their many names."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -82,6 +83,12 @@ def lookup_dtype(name: Any) -> DType | None:
     if isinstance(name, (np.dtype, type)):
         return _BY_NUMPY.get(np.dtype(name)) or _BY_NUMPY.get(np.dtype(name).newbyteorder("<"))
     return DTYPES.get(str(name).removeprefix("torch.")) if type(name).__module__ == "torch" else None
+
+
+@lru_cache(64)
+def dtype_name(dtype: Any) -> str:
+    """Of a NumPy or torch dtype, supported or not. NumPy takes microseconds to say it."""
+    return str(dtype).removeprefix("torch.")
 
 
 def unsupported_dtype(name: Any) -> str:

@@ -70,8 +70,9 @@ class Border(Schema):
 
     def stored_value(self, tensor: Descriptor, changed_axes: Sequence[int]) -> bytes:
         """The border's bytes, once the axes that must stay as they are have been checked."""
-        self.check_channels(tensor, changed_axes)
         dtype, quantization = tensor.element, tensor.quantization
+        if quantization or self.channel_values is not None:
+            self.check_channels(tensor, changed_axes)
         if self.channel_values is not None:
             return store_numbers(self.channel_values, dtype, "channel_values").tobytes()
         if self.real_pad_value is not None:

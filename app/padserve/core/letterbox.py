@@ -13,6 +13,7 @@ from padserve.core.dtypes import DTYPES, find_dtype
 from padserve.core.fit import Alignment, offset
 from padserve.core.numbers import read_number
 from padserve.core.placement import Placement
+from padserve.core.plan import make
 from padserve.core.quantization import Quantization, quantize_all
 from padserve.core.resampling import LEVELS, LetterboxPlan, Size
 from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
@@ -75,7 +76,7 @@ class Picture(NamedTuple):
             )
         if max(shape) >> 31:
             raise TooLarge(f"{field} has a side of {max(shape)} pixels, past the limit of 2^31", field)
-        return cls(tuple(shape), (shape[0], shape[1]))
+        return make(cls, (tuple(shape), (shape[0], shape[1])))
 
 
 ONE_RGB_PIXEL = Picture((1, 1, 3), (1, 1))

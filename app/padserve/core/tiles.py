@@ -103,17 +103,18 @@ class Untiling(Schema):
 
 
 def regions(seams: Sequence[Seam]) -> Iterator[Region]:
-    """On each axis the whole tiles are one part and the last, which overhangs, another: a few copies join them all."""
-    parts = []
-    for length, _, step, halo in seams:
-        whole, rest = divmod(length, step or 1)
-        spans = [(first, count, kept) for first, count, kept in ((0, whole, step), (whole, 1, rest)) if count and kept]
-        parts.append(
-            [(slice(f, f + n), slice(halo, halo + k), slice(f * step, f * step + n * k), n, k) for f, n, k in spans]
-        )
-    for choice in product(*parts):
-        yield Region(
-            tuple(index for part in choice for index in part[:2]),
-            tuple(part[2] for part in choice),
-            tuple(length for part in choice for length in part[3:]),
-        )
+    """A few copies join all the tiles: one for each choice of a part on every axis."""
+    for choice in product(*map(_parts, seams)):
+        tiles = tuple(index for part in choice for index in part.tiles)
+        output = tuple(index for part in choice for index in part.output)
+        yield Region(tiles, output, tuple(length for part in choice for length in part.split_shape))
+
+
+def _parts(seam: Seam) -> Iterator[Region]:
+    """On one axis, the whole tiles are one part and the last, which overhangs, is another."""
+    whole, rest = divmod(seam.length, seam.step or 1)
+    for first, count, kept in ((0, whole, seam.step), (whole, 1, rest)):
+        if count and kept:
+            start = first * seam.step
+            tiles = slice(first, first + count), slice(seam.halo, seam.halo + kept)
+            yield Region(tiles, (slice(start, start + count * kept),), (count, kept))

@@ -5,9 +5,6 @@ import torch
 if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     raise ImportError(f"padserve.torch needs PyTorch 2.11 or later, not {torch.__version__}")
 
-from padserve.torch.batching import collate, pack
-from padserve.torch.letterboxing import letterbox
-from padserve.torch.padding import pad, unpad
-from padserve.torch.tiles import tile, untile
+from padserve.torch.functional import collate, letterbox, pack, pad, tile, unpad, untile
 
 __all__ = ["collate", "letterbox", "pack", "pad", "tile", "unpad", "untile"]

@@ -1,5 +1,6 @@
 """The adjoint of a plan, in torch's own operators, so that it can be differentiated again."""
 
+import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -9,7 +10,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.functional import pad
 
-from padserve.core.plan import Axis, Mode, Plan
+from padserve.core.batch import Stack
+from padserve.core.descriptor import Descriptor
+from padserve.core.plan import Axis, BatchPlan, Mode, Plan
 
 Adjoint = Callable[[Tensor], Sequence[Tensor]]
 """From the output's gradient to each input's."""
@@ -31,8 +34,10 @@ class _Linear(torch.autograd.Function):
 
 
 def tracks_gradients(tensors: Sequence[Tensor]) -> bool:
-    """Forward mode counts too, so that torch refuses it and no tangent is dropped unseen."""
-    return (any(map(_requires_grad, tensors)) and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+    """For tensors of one dtype. Forward mode counts too, so that torch refuses it and no tangent is dropped unseen."""
+    if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
+        return False
+    return (torch.is_grad_enabled() and any(map(_requires_grad, tensors))) or forward_ad._current_level >= 0
 
 
 def differentiable(compute: Callable[..., Tensor], adjoint: Adjoint, tensors: Sequence[Tensor]) -> Tensor:
@@ -49,6 +54,19 @@ def adjoint_of(plans: Sequence[Plan], gradient: Tensor) -> Tensor:
             if not axis.is_untouched:
                 gradient = _along(dim, plan.mode, axis, gap, gradient)
     return gradient
+
+
+def batch_adjoint(batch: BatchPlan, gradient: Tensor) -> list[Tensor]:
+    return [adjoint_of([plan], slot) for plan, slot in zip(batch.plans(), gradient.unbind(), strict=True)]
+
+
+def tiles_adjoint(fill: Callable[..., Tensor], stack: Stack, shape: torch.Size, gradient: Tensor) -> list[Tensor]:
+    """Tiling the elements' own numbers, with `fill`, shows where each went. The border is number 0."""
+    count = math.prod(shape)
+    plan = stack.plan._replace(width=8, fill=bytes(8), channel_axis=-1)
+    numbers = torch.arange(1, count + 1, device=gradient.device).view(shape)
+    places = fill(Stack(Descriptor("int64", stack.output.shape), plan), (numbers,))
+    return [gradient.new_zeros(count + 1).index_add(0, places.flatten(), gradient.flatten())[1:].view(shape)]
 
 
 def _along(dim: int, mode: Mode, axis: Axis, gap: int, gradient: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from padserve.api.graph import ConfiguredGraph
+from padserve.api.keywords import take_in_order
 from padserve.api.padding import PAD_KEYWORDS, configured, parse_pad
 from padserve.core.dialects import DIALECTS
 from padserve.core.dtypes import find_dtype
@@ -22,8 +23,8 @@ from padserve.core.fit import Fit
 from padserve.core.layer import Layer
 from padserve.core.quantization import Quantization
 from padserve.core.schema import read_integer
+from padserve.torch.adapter import TENSORS
 from padserve.torch.gradients import adjoint_of
-from padserve.torch.running import run_pad
 
 _FIELDS = [(schema, tuple(schema.model_fields)) for schema in (Layer, Fit, Quantization)]
 
@@ -77,7 +78,7 @@ def _with_amounts(value: Any, amounts: Sequence[int], is_amount: bool = False) -
 def _configured(keywords: str, amounts: tuple[int, ...], shape: tuple[int, ...], element: Any) -> ConfiguredGraph:
     fields = _with_amounts(ast.literal_eval(keywords), amounts)
     named = fields.get("dtype")
-    return configured(tuple([fields.pop(name, None) for name in PAD_KEYWORDS]), fields, shape, element, named)
+    return configured(take_in_order(fields, PAD_KEYWORDS), fields, shape, element, named)
 
 
 def _outline(shape: Sequence[int], keywords: str, amounts: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -102,7 +103,8 @@ def _outline(shape: Sequence[int], keywords: str, amounts: Sequence[int]) -> tup
 
 @torch.library.custom_op("padserve::pad", mutates_args=())
 def _pad(tensor: Tensor, keywords: str, amounts: Sequence[int]) -> Tensor:
-    return run_pad(_configured(keywords, tuple(amounts), tensor.shape, tensor.dtype), tensor)
+    run = _configured(keywords, tuple(amounts), tensor.shape, tensor.dtype)
+    return run.run_with(TENSORS, TENSORS.readable(tensor, "tensor"))  # type: ignore[no-any-return]
 
 
 @torch.library.custom_op("padserve::pad_backward", mutates_args=())

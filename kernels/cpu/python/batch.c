@@ -11,53 +11,66 @@ static PyObject *to_list(const int64_t *numbers, Py_ssize_t count) {
     return list;
 }
 
+PyObject *with_extremes(PyArrayObject *shapes) {
+    const npy_intp count = PyArray_DIM(shapes, 0), rank = PyArray_DIM(shapes, 1);
+    const int64_t *length = PyArray_DATA(shapes);
+    int64_t shortest[PAD_MAX_RANK], longest[PAD_MAX_RANK];
+    for (npy_intp axis = 0; axis < rank; axis++) {
+        int64_t least = length[axis], most = length[axis];
+        for (npy_intp index = 1; index < count; index++) {
+            least = pad_min(least, length[index * rank + axis]);
+            most = pad_max(most, length[index * rank + axis]);
+        }
+        shortest[axis] = least;
+        longest[axis] = most;
+    }
+    return Py_BuildValue("NNN", shapes, to_list(shortest, rank), to_list(longest, rank));
+}
+
 PyObject *item_shapes(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *items;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
     if (!PyTuple_GET_SIZE(items) || !PyArray_CheckExact(PyTuple_GET_ITEM(items, 0))) Py_RETURN_NONE;
     PyArrayObject *first = (PyArrayObject *)PyTuple_GET_ITEM(items, 0);
-    npy_intp shape[2] = {PyTuple_GET_SIZE(items), PyArray_NDIM(first)};
-    PyObject *shapes = PyArray_SimpleNew(2, shape, NPY_INT64);
+    const npy_intp count = PyTuple_GET_SIZE(items), rank = PyArray_NDIM(first);
+    if (rank > PAD_MAX_RANK) Py_RETURN_NONE;
+    PyArrayObject *shapes = (PyArrayObject *)PyArray_SimpleNew(2, ((npy_intp[]){count, rank}), NPY_INT64);
     if (!shapes) return NULL;
-    int64_t *length = PyArray_DATA((PyArrayObject *)shapes), shortest[PAD_MAX_RANK], longest[PAD_MAX_RANK];
-    for (npy_intp index = 0; index < shape[0]; index++) {
+    int64_t *length = PyArray_DATA(shapes);
+    for (npy_intp index = 0; index < count; index++) {
         PyArrayObject *item = (PyArrayObject *)PyTuple_GET_ITEM(items, index);
-        if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) ||
-            PyArray_NDIM(item) != shape[1] || shape[1] > PAD_MAX_RANK) {
+        if (!PyArray_CheckExact(item) || PyArray_DESCR(item) != PyArray_DESCR(first) || PyArray_NDIM(item) != rank) {
             Py_DECREF(shapes);
             Py_RETURN_NONE;
         }
-        for (int axis = 0; axis < shape[1]; axis++, length++) {
-            *length = PyArray_DIM(item, axis);
-            shortest[axis] = index ? pad_min(shortest[axis], *length) : *length;
-            longest[axis] = index ? pad_max(longest[axis], *length) : *length;
-        }
+        for (int axis = 0; axis < rank; axis++) *length++ = PyArray_DIM(item, axis);
     }
-    return Py_BuildValue("NNN", shapes, to_list(shortest, shape[1]), to_list(longest, shape[1]));
+    return with_extremes(shapes);
 }
 
-/* The addresses from an array's lowest byte to just past its highest. */
-static void find_bounds(PyArrayObject *array, uintptr_t *low, uintptr_t *high) {
+/* The addresses from an array's or a tensor's lowest byte to just past its highest. False if it is neither. */
+static bool find_bounds(PyObject *object, uintptr_t *low, uintptr_t *high) {
+    if (!PyArray_Check(object)) return find_tensor_bounds(object, low, high);
+    PyArrayObject *array = (PyArrayObject *)object;
     *low = *high = (uintptr_t)PyArray_DATA(array);
-    if (!PyArray_SIZE(array)) return;
+    if (!PyArray_SIZE(array)) return true;
     *high += (uintptr_t)PyArray_ITEMSIZE(array);
     for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
         const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
         *(reach < 0 ? low : high) += (uintptr_t)reach;
     }
+    return true;
 }
 
 PyObject *any_overlaps(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *items;
-    PyArrayObject *out;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &items, &PyArray_Type, &out)) return NULL;
+    PyObject *items, *out;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &out)) return NULL;
     uintptr_t out_low, out_high, low, high;
-    find_bounds(out, &out_low, &out_high);
+    if (!find_bounds(out, &out_low, &out_high)) Py_RETURN_TRUE;
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(items); index++) {
-        if (!PyArray_Check(PyTuple_GET_ITEM(items, index))) Py_RETURN_TRUE;
-        find_bounds((PyArrayObject *)PyTuple_GET_ITEM(items, index), &low, &high);
+        if (!find_bounds(PyTuple_GET_ITEM(items, index), &low, &high)) Py_RETURN_TRUE;
         if (low < out_high && out_low < high) Py_RETURN_TRUE;
     }
     Py_RETURN_FALSE;

@@ -51,7 +51,11 @@ PyObject *plain_spelling(PyObject *module, PyObject *values);
 PyObject *pad_tensor(const Kernel *kernel, PyObject *tensor);
 PyObject *host_views(PyObject *module, PyObject *args);
 PyObject *cuda_address(PyObject *module, PyObject *tensor);
-PyObject *device_layouts(PyObject *module, PyObject *args);
+PyObject *cuda_addresses(PyObject *module, PyObject *args);
+PyObject *tensor_shapes(PyObject *module, PyObject *args);
+bool find_tensor_bounds(PyObject *tensor, uintptr_t *low, uintptr_t *high);
+/* The fields of core.batch.Shapes, from its first. It takes over the reference. */
+PyObject *with_extremes(PyArrayObject *shapes);
 
 static inline void close_memory(memory *found) {
     if (found->buffer.obj) PyBuffer_Release(&found->buffer);

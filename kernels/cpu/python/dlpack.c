@@ -41,6 +41,8 @@ static bool is_contiguous(const tensor *t) {
     return true;
 }
 
+static uintptr_t address_of(const tensor *t) { return (uintptr_t)t->data + t->byte_offset; }
+
 static bool is_on_host(const tensor *t) { return t->device_type == DEVICE_CPU || t->device_type == DEVICE_PINNED; }
 
 static bool are_alike(const tensor *first, const tensor *other) {
@@ -106,33 +108,69 @@ PyObject *host_views(PyObject *module, PyObject *args) {
     return views;
 }
 
+bool find_tensor_bounds(PyObject *object, uintptr_t *low, uintptr_t *high) {
+    tensor t;
+    if (!describe(object, &t)) return false;
+    *low = *high = address_of(&t);
+    if (is_empty(&t)) return true;
+    const int64_t width = t.bits * t.lanes / 8;
+    *high += (uintptr_t)width;
+    for (int axis = 0; axis < t.rank; axis++) {
+        const int64_t reach = (t.shape[axis] - 1) * t.strides[axis] * width;
+        *(reach < 0 ? low : high) += (uintptr_t)reach;
+    }
+    return true;
+}
+
+PyObject *tensor_shapes(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *items;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
+    const npy_intp count = PyTuple_GET_SIZE(items);
+    tensor first, t;
+    const exchange *library = count ? describe(PyTuple_GET_ITEM(items, 0), &first) : NULL;
+    if (!library || first.rank > PAD_MAX_RANK) Py_RETURN_NONE;
+    PyArrayObject *shapes = (PyArrayObject *)PyArray_SimpleNew(2, ((npy_intp[]){count, first.rank}), NPY_INT64);
+    if (!shapes) return NULL;
+    int64_t *length = PyArray_DATA(shapes);
+    for (npy_intp index = 0; index < count; index++) {
+        const bool is_read = describe(PyTuple_GET_ITEM(items, index), &t) == library;
+        if (!is_read || !are_alike(&first, &t) || t.device_type != first.device_type || t.device_id != first.device_id) {
+            Py_DECREF(shapes);
+            Py_RETURN_NONE;
+        }
+        for (int axis = 0; axis < t.rank; axis++) *length++ = t.shape[axis];
+    }
+    return with_extremes(shapes);
+}
+
+static bool is_dense_on_cuda(PyObject *object, tensor *t) {
+    return describe(object, t) && t->device_type == DEVICE_CUDA && is_contiguous(t);
+}
+
 PyObject *cuda_address(PyObject *module, PyObject *object) {
     (void)module;
     tensor t;
-    const bool is_plain = describe(object, &t) && t.device_type == DEVICE_CUDA && is_contiguous(&t);
-    return PyLong_FromSize_t(is_plain ? (uintptr_t)t.data + t.byte_offset : 0);
+    return PyLong_FromSize_t(is_dense_on_cuda(object, &t) ? address_of(&t) : 0);
 }
 
-PyObject *device_layouts(PyObject *module, PyObject *args) {
+PyObject *cuda_addresses(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *items;
-    tensor first, t;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items)) return NULL;
-    if (!PyTuple_GET_SIZE(items) || !describe(PyTuple_GET_ITEM(items, 0), &first)) Py_RETURN_NONE;
-    npy_intp shape[2] = {1 + first.rank, PyTuple_GET_SIZE(items)};
-    PyObject *layouts = PyArray_SimpleNew(2, shape, NPY_INT64);
-    if (!layouts) return NULL;
-    int64_t *fields = PyArray_DATA((PyArrayObject *)layouts);
-    for (npy_intp index = 0; index < shape[1]; index++) {
-        if (!describe(PyTuple_GET_ITEM(items, index), &t) || !are_alike(&first, &t) || !is_contiguous(&t) ||
-            t.device_type != first.device_type || t.device_id != first.device_id) {
-            Py_DECREF(layouts);
+    npy_intp count = PyTuple_GET_SIZE(items);
+    PyObject *addresses = PyArray_SimpleNew(1, &count, NPY_INT64);
+    if (!addresses) return NULL;
+    int64_t *address = PyArray_DATA((PyArrayObject *)addresses);
+    for (npy_intp index = 0; index < count; index++) {
+        tensor t;
+        if (!is_dense_on_cuda(PyTuple_GET_ITEM(items, index), &t)) {
+            Py_DECREF(addresses);
             Py_RETURN_NONE;
         }
-        fields[index] = (int64_t)((uintptr_t)t.data + t.byte_offset);
-        for (int axis = 0; axis < t.rank; axis++) fields[(1 + axis) * shape[1] + index] = t.shape[axis];
+        address[index] = (int64_t)address_of(&t);
     }
-    return layouts;
+    return addresses;
 }
 
 /* One block holds an output's description and its data. The library's own allocator would make the tensor twice. */

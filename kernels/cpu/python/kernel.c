@@ -1,4 +1,4 @@
-/* Kernel: one compiled plan, called with a source and an output. */
+/* PadKernel: one compiled plan, called with a source and an output. */
 #include "binding.h"
 
 /* The fields of core.plan.Axis, in order. */
@@ -105,7 +105,7 @@ static PyObject *kernel_call(Kernel *self, PyObject *args, PyObject *keywords) {
 }
 
 PyTypeObject KernelType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "padserve._native.Kernel",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "padserve._native.PadKernel",
     .tp_basicsize = sizeof(Kernel),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = kernel_new,

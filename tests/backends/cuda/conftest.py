@@ -55,7 +55,7 @@ class Gpu:
         self._torch = pytest.importorskip("torch")
         if not self._torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
-        self.stream = need_module("padserve.torch.tensors").current_stream(self._torch.empty(1, device="cuda"))
+        self.stream = need_module("padserve.torch.adapter").TENSORS.stream(self._torch.empty(1, device="cuda"))
 
     def put(self, data):
         memory = self._torch.from_numpy(np.frombuffer(bytearray(data), np.uint8)).cuda()
@@ -73,7 +73,7 @@ def emulated(tmp_path_factory):
 @pytest.fixture
 def host(emulated, monkeypatch):
     need_module("cuda.bindings")
-    for name in ("streams", "pads", "letterboxes"):
+    for name in ("streams", "pad_launches", "letterbox_launches"):
         monkeypatch.setattr(need_module(f"padserve.backends.cuda.{name}"), "device_at", lambda _: emulated)
     return Host()
 

@@ -97,7 +97,7 @@ def test_new_lengths_need_no_new_build(host, emulated, monkeypatch):
 
 
 def test_offsets_of_64_bits(place, monkeypatch):
-    monkeypatch.setattr(cuda.pads, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(cuda.pad_launches, "NARROW_LIMIT", 0)
     for mode in MODES:
         check_chain(place, [make_plan(2, mode, padded(40, 2, 1), padded(1031, 3, 20))], 2)
     check_batch(place, ragged([index % 7 for index in range(600)], padded(3, 1, 0)))

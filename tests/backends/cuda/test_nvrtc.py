@@ -27,7 +27,7 @@ def test_every_file_and_branch_compiles(host, emulated, monkeypatch, architectur
     kernels.check_chain(
         host, [kernels.make_plan(1, "constant", kernels.padded(2, 1), kernels.padded(201), fill=bytes(201))]
     )
-    monkeypatch.setattr(kernels.cuda.pads, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(kernels.cuda.pad_launches, "NARROW_LIMIT", 0)
     kernels.check_batch(host, kernels.ragged([2, 4]))
     assert [code[:4] for code in codes] == [b"\x7fELF"] * 5
 

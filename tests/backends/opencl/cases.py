@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from padserve.api.arrays import adapter_of
+from padserve.api.keywords import BackendOptions
+from padserve.backends.base import Kernels
+from padserve.core.descriptor import Descriptor
 from padserve.core.plan import Axis, Plan
 from tests.support.plans import draw_axis, draw_plan, expected_output, make_plan, padded, random_input, spread
 
@@ -51,3 +55,19 @@ def check_chain(backend, chain):
 
 def is_small(*plans):
     return all(plan.output_bytes < 60_000 for plan in plans)
+
+
+def prepare_on_device(plans, output_shape, specialise=False):
+    """`kernel(source, out)` for pyopencl arrays: the steps of a configured graph, for plans that no layer made."""
+    kernels = Kernels(plans, specialise)
+
+    def run(source, out):
+        adapter = adapter_of(source)
+        if source.dtype.kind == "V":  # 16 opaque bytes, for which a descriptor has no name.
+            adapter.run_pad(kernels, source, out, BackendOptions())
+            return out
+        target = adapter.target_for(Descriptor(source.dtype.name, output_shape), (source,), out)
+        adapter.run_pad(kernels, source, target, BackendOptions())
+        return adapter.deliver(target, out)
+
+    return run

@@ -8,9 +8,8 @@ import pyopencl.tools
 import pytest
 
 import padserve
-from padserve.backends.opencl import prepare_on_device
 from padserve.errors import InvalidRequest, TooLarge
-from tests.backends.opencl.cases import KINDS
+from tests.backends.opencl.cases import KINDS, prepare_on_device
 from tests.support.plans import expected_output, make_plan, padded, random_input
 
 PLAN = KINDS["short rows"]

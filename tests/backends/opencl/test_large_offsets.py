@@ -5,7 +5,8 @@ import pyopencl as cl
 import pyopencl.array
 import pytest
 
-from padserve.backends.opencl import OpenCLBackend, prepare_on_device
+from padserve.backends.opencl import OpenCLBackend
+from tests.backends.opencl.cases import prepare_on_device
 from tests.support.plans import make_plan, padded
 
 

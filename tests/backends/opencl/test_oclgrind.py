@@ -8,10 +8,11 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+import padserve
 from padserve.backends.gpu import grids
-from padserve.backends.opencl import OpenCLBackend, find_devices, prepare_on_device
+from padserve.backends.opencl import OpenCLBackend, find_devices
 from padserve.core.memory import as_bytes
-from tests.backends.opencl.cases import KINDS
+from tests.backends.opencl.cases import KINDS, prepare_on_device
 from tests.backends.opencl.test_letterboxes import check_batches, check_on_device, on_device
 from tests.support.letterboxes import draw_letterboxes
 from tests.support.needs import ROOT, need_program
@@ -55,6 +56,10 @@ def pad_rightly():
     staged = OpenCLBackend(queue.device, staged=True, slab_bytes=700)
     for plan in drawn[:20]:
         check_plan(staged, plan)
+    values = np.arange(99, dtype=np.uint8).reshape(33, 3)
+    there = cl.array.to_device(queue, values)
+    for keywords in ({"offsets": [1, 1, 20, 33]}, {"offsets": [0, 9, 33], "mode": "reflect"}):
+        assert np.array_equal(padserve.collate(there, **keywords).get(), padserve.collate(values, **keywords))
 
 
 def check_in_exact_buffers(queue, plan, offset, specialise):

@@ -17,6 +17,8 @@ VECTOR = 16
 """Bytes in one store."""
 NARROW_LIMIT = (1 << 32) - (1 << 16)
 """Offsets below this take 32 bits. It leaves room for the last work-group, which reaches past the end."""
+ORIGIN = 3
+"""Where the origin lies among `Geometry.fields`."""
 
 _WIDEST_UNIT = 4
 _LONG_RUN = 2048

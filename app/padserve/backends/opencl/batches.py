@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from padserve.backends.gpu.geometry import Geometry, table_of
+from padserve.backends.gpu.geometry import ORIGIN, Geometry, table_of
 from padserve.backends.gpu.grids import Extent, make_grid
 from padserve.backends.opencl.lanes import Lane, Lanes
 from padserve.backends.opencl.launch import upload_table
 from padserve.backends.opencl.programs import Programs
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory, as_bytes
-
-_ORIGIN = 3
-"""Among the fields of a plan."""
 
 
 def pad_in_groups(
@@ -24,12 +21,11 @@ def pad_in_groups(
     def start_group(lane: Lane, group: range) -> None:
         pinned, used = lane.pinned(), 0
         for index in group:
-            if (
-                index == group.start or items[index] is not items[index - 1]
-            ):  # Tiles share an input, which is sent once.
+            # Tiles share an input, which is sent once.
+            if index == group.start or items[index] is not items[index - 1]:
                 start, used = used, used + sizes[index]
                 pinned[start:used] = as_bytes(items[index])
-            plans[index, _ORIGIN] += start
+            plans[index, ORIGIN] += start
         lane.start_upload(used)
         table = upload_table(programs.context, plans[group.start : group.stop], 32, fill)
         grid = make_grid(32, Extent(range(used)), Extent(range(slot)))

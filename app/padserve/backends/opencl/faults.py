@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pyopencl as cl
 
-from padserve.errors import BackendFailed, BackendUnavailable, PadError
+from padserve.errors import BackendFailed, BackendUnavailable, PadError, TooLarge
 
 Result = TypeVar("Result")
 
@@ -25,6 +25,14 @@ def check_process() -> None:
             "OpenCL cannot be used in a process that was forked after its parent used it; "
             'start workers with "spawn" or "forkserver", or use backend cpu',
             "backend",
+        )
+
+
+def check_fits(device: cl.Device, size: int) -> None:
+    if size > device.max_mem_alloc_size:
+        raise TooLarge(
+            f"an output of {size} bytes is past the {device.max_mem_alloc_size} bytes that {device.name.strip()} "
+            "allows in one buffer"
         )
 
 
