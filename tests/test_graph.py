@@ -134,6 +134,12 @@ def test_device_arrays_stay_on_their_device(opencl):
         padserve.pad(result, 2, backend="cpu")
 
 
+def test_a_graph_names_what_runs_it():
+    graph = padserve.Graph([padserve.PadLayer(1)])
+    runs = [graph.configure([2], "int8", backend=name) for name in ("reference", "cuda")]
+    assert [(run.backend, run.device) for run in runs] == [("reference", "numpy"), ("cuda", "cuda")]
+
+
 def test_public_names_load_neither_the_server_nor_opencl():
     code = """
 import sys, padserve

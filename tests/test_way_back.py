@@ -142,3 +142,8 @@ def test_refusals(call, field, words):
     with pytest.raises(padserve.InvalidRequest, match=words) as caught:
         call()
     assert caught.value.field == field
+
+
+def test_an_axis_with_a_scale_for_each_entry_is_not_tiled():
+    with pytest.raises(padserve.InvalidRequest, match="a scale per channel"):
+        padserve.tile(np.zeros(4, np.int8), 2, quantization={"scale": [1, 2, 3, 4], "axis": 0})

@@ -68,6 +68,8 @@ class Torch(Numpy):
 class EmulatedArray(np.ndarray):
     """Host memory that the emulated CUDA device takes for its own."""
 
+    device = "the emulated one"
+
 
 class EmulatedAdapter(CudaAdapter):
     """As little as a CUDA library must supply, so that what CuPy and PyTorch share runs without a GPU."""

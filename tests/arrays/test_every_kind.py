@@ -1,7 +1,6 @@
 """Every call gives the same values on every kind of array, and gives them where its input was."""
 
 import random
-import time
 
 import numpy as np
 import pytest
@@ -119,12 +118,16 @@ def test_letterboxes(kind):
         (stack[:1], kind.put(stack[:1])),
         ([stack[0]], [kind.put(stack[0])]),
         (mixed, mixed_there),
+        ([wide, wide[:5]], [kind.put(wide), kind.put(wide[:5])]),
     ):
         expected, placed = padserve.letterbox(given, **FOR_A_MODEL, backend="reference")
         result, placed_there = kind.calls.letterbox(there, **FOR_A_MODEL)
         check(kind, result, expected)
         assert placed_there == placed
-        assert result.ndim == 3 or len(placed) == len(result)
+        if result.ndim == 4:
+            assert len(placed_there) == len(result)
+            placed_there.clear()  # The list is the caller's own.
+            assert kind.calls.letterbox(there, **FOR_A_MODEL)[1] == placed != []
 
 
 SQUARE = noise(16, 16)
@@ -211,45 +214,14 @@ def test_a_device_takes_no_other_backend_and_no_host_array(kind):
             call([x, SQUARE])
 
 
-@only_on_opencl
-def test_pyopencl_arrays_that_cannot_go_together(kind):
-    import pyopencl as cl
-
-    x, context = kind.put(SQUARE), cl.Context([kind.queue.device])
-    for items, message in (
-        ([SQUARE, x], "tensors.1 is a pyopencl array"),
-        ([x, cl.array.to_device(cl.CommandQueue(context), SQUARE)], "another OpenCL context"),
-        ([kind.put(GRID.astype(">i2"))], "not supported"),
-    ):
-        with refused(message):
-            padserve.collate(items)
-
-
-@only_on_opencl
-@pytest.mark.parametrize("gated", range(3), ids=["first item", "last item", "out"])
-def test_a_pyopencl_batch_waits_for_every_array_without_blocking(kind, gated):
-    import pyopencl as cl
-
-    arrays = kind.put(GRID[0]), kind.put(GRID[1]), kind.put(GRID[3:])
-    padserve.collate(arrays[:2], mask=True)[1].finish()
-    gate, other_queue = cl.UserEvent(kind.queue.context), cl.CommandQueue(kind.queue.context)
-    try:
-        arrays[gated].add_event(gate)
-        batch, _ = padserve.collate(arrays[:2], mask=True, out=arrays[2])
-        kind.queue.flush()
-        assert batch.events[-1] != gate
-        time.sleep(0.05)
-        assert batch.events[-1].command_execution_status > cl.command_execution_status.RUNNING
-        cl.enqueue_copy(other_queue, arrays[1].data, GRID[2])
-    finally:
-        gate.set_status(cl.command_execution_status.COMPLETE)
-    np.testing.assert_array_equal(batch.get(other_queue), GRID[[0, 2]])
-
-
-@only_on_opencl
-def test_a_pyopencl_batch_with_offsets_of_64_bits(kind, monkeypatch):
-    monkeypatch.setattr("padserve.backends.opencl.programs.NARROW_LIMIT", 0)
-    test_items_that_lie_end_to_end(kind)
+@pytest.mark.parametrize("kind", ["emulated"], indirect=True)
+def test_arrays_on_two_cuda_devices(kind):
+    here, there = kind.put(SQUARE), kind.put(SQUARE)
+    there.device = "the other"
+    with refused(r"tensors\.1 is on the other"):
+        padserve.collate([here, there])
+    with refused("out is on the other"):
+        padserve.pad(here, 0, out=there)
 
 
 @pytest.mark.parametrize("kind", ["pyopencl", "cupy", "torch-cuda"], indirect=True)

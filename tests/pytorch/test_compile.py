@@ -74,6 +74,8 @@ def test_other_recorders_see_the_operator():
         assert run(torch.tensor([1.0, 2.0])).tolist() == [1, 1, 2, 2]
     with pytest.raises(ValueError, match="can record only pad"):
         torch.jit.trace(lambda x: pt.collate([x]), example)
+    with pytest.raises(ValueError, match="can record only pad"):
+        torch.jit.trace(lambda x: pt.letterbox(x, 4)[0], torch.zeros(2, 2, dtype=torch.uint8))
 
 
 def test_the_operator_keeps_torchs_rules(device):

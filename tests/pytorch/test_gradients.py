@@ -68,3 +68,17 @@ def test_function_transforms():
     assert torch.func.vmap(edge)(x).shape == (2, 5)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         edge(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_complex_items(device):
+    x = torch.randn(3, dtype=torch.complex128, device=device, requires_grad=True)
+    assert gradcheck(lambda x: pt.collate([x, x[:1]], mode="edge"), x)
+
+
+def test_autograd_sees_what_out_overwrites(device):
+    x = leaf(device, 5)
+    out = pt.pad(torch.ones(3, dtype=x.dtype, device=device), 1, out=x * 2)
+    out.sum().backward()
+    assert (out.tolist(), x.grad.tolist()) == ([0, 1, 1, 1, 0], [0] * 5)
+    with pytest.raises(ValueError, match=r"out must be float64 of shape \(7,\)"):
+        pt.pad(x, 1, out=torch.empty(2, 7, dtype=x.dtype, device=device))

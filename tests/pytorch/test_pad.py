@@ -65,6 +65,11 @@ def test_tensors_that_torch_has_yet_to_work_out(device):
         assert torch.equal(pt.collate([lazy.clone(), lazy]), torch.stack([lazy, lazy]))
 
 
+def test_an_out_that_torch_would_conjugate(device):
+    x = torch.randn(3, dtype=torch.complex64, device=device)
+    assert torch.equal(pt.pad(x, 0, out=torch.empty_like(x).conj()), x)
+
+
 def test_lists_and_arrays_become_cpu_tensors():
     assert_holds(pt.pad([1, 2], 1, dtype=torch.int16), np.array([0, 1, 2, 0], np.int16), "cpu")
     assert pt.pad([1.5], 1, dtype=torch.bfloat16).tolist() == [0, 1.5, 0]

@@ -66,7 +66,9 @@ def prepare_on_device(plans, output_shape, specialise=False):
         if source.dtype.kind == "V":  # 16 opaque bytes, for which a descriptor has no name.
             adapter.run_pad(kernels, source, out, BackendOptions())
             return out
-        target = adapter.target_for(Descriptor(source.dtype.name, output_shape), (source,), out)
+        target = adapter.target_for(
+            Descriptor(source.dtype.name, output_shape if out is None else out.shape), (source,), out
+        )
         adapter.run_pad(kernels, source, target, BackendOptions())
         return adapter.deliver(target, out)
 

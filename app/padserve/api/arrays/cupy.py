@@ -17,7 +17,9 @@ class CupyAdapter(CudaAdapter):
     noun = "a CuPy array"
 
     def deliver(self, target: Any, out: Any) -> Any:
-        with target.device:
+        if out is None:
+            return target
+        with out.device:
             return super().deliver(target, out)
 
     def ones(self, like: Any, block: Descriptor) -> Any:
@@ -46,9 +48,13 @@ class CupyAdapter(CudaAdapter):
         return tuple(pixels.strides)
 
     def in_c_order(self, arrays: Arrays) -> tuple[Arrays, Array]:
-        with arrays[0].device:
-            dense = tuple([array if array.flags.c_contiguous else array.copy(order="C") for array in arrays])
+        dense = tuple([array if array.flags.c_contiguous else _copy(array) for array in arrays])
         return dense, np.array([array.data.ptr for array in dense], np.int64)
+
+
+def _copy(array: Any) -> Any:
+    with array.device:
+        return array.copy(order="C")
 
 
 def _allocate_bytes(device: int, size: int) -> tuple[object, int]:
