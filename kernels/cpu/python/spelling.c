@@ -1,4 +1,4 @@
-/* A cache's key for a call's keywords, where they are plain: a pickle takes longer than a small pad. */
+/* A cache's key for a call's keywords, where they are plain: a pickle would add a tenth to a small pad's time. */
 #include "binding.h"
 
 typedef struct {
