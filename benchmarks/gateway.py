@@ -28,10 +28,10 @@ def gateways_before(
     tables = {"gateway": ""} | {f"gateway, max_size {n}": f"\n[batch]\nmax_size = {n}\n" for n in options.max_sizes}
     with ExitStack() as stack:
         start = partial(gateway, direct.server.url, prefix=prefix)
-        yield {
-            label: direct._replace(server=stack.enter_context(start(**{direct.model: model_file + table})))
-            for label, table in tables.items()
-        }
+        servers = {label: start(**{direct.model: model_file + table}) for label, table in tables.items()}
+        if options.against:
+            servers["other gateway"] = start(python=options.against, **{direct.model: model_file})
+        yield {label: direct._replace(server=stack.enter_context(server)) for label, server in servers.items()}
 
 
 def report(title: str, entrants: dict[str, Entrant], clients: int, options: Namespace, tolerance: float = 0) -> None:
@@ -86,6 +86,7 @@ def main() -> None:
         help="bert needs PyTorch, transformers and a CUDA device; tiny-bert tries the same steps on the CPU",
     )
     parser.add_argument("--max-sizes", nargs="+", type=int, default=[], help="more gateways, with these for max_size")
+    parser.add_argument("--against", metavar="PYTHON", help="also the gateway that this Python has installed")
     parser.add_argument("--seconds", type=float, default=3, help="of each round")
     parser.add_argument("--rounds", type=int, default=5, help="after one to warm up")
     options = parser.parse_args()

@@ -35,8 +35,8 @@ with instrumented("padserve"):
     from padserve.formats.codecs.base import Codec
     from padserve.formats.codecs.json import JSON
     from padserve.formats.codecs.msgpack import MSGPACK
-    from padserve.formats.inference import split_body
     from padserve.formats.npy import NpyPayload
+    from padserve.formats.open_inference import split_body
     from padserve.formats.payloads import BytesPayload
     from padserve.formats.query import parse_flat, read_query, to_document
     from padserve.formats.schemas.requests import PadRequest

@@ -21,8 +21,8 @@ with instrumented("padserve", "tomllib"):
     from padserve.core.layer import Layer
     from padserve.errors import InvalidRequest, MalformedBody, TooLarge
     from padserve.models.inspection import inspect_model
-    from padserve.models.named import parse_toml
     from padserve.models.onnx import pads as onnx_pads
+    from padserve.repository.folder import parse_toml
 
 from tests.models import onnx_cases, tflite_cases
 

@@ -14,7 +14,7 @@ from padserve.core.dtypes import DTYPES
 from padserve.core.numbers import store_numbers
 from padserve.formats.codecs.msgpack import MSGPACK, _Walk
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload
-from padserve.service import planning
+from padserve.service import pad_jobs
 
 AMOUNT = st.one_of(st.integers(-2, 5), st.integers(0, 3), st.sampled_from([True, 1.0, 1.5, "2", None, 2**57, 2**70]))
 PADDINGS = st.one_of(
@@ -70,14 +70,14 @@ def test_a_request_of_a_known_kind_fares_as_the_first_of_its_kind(shape, count, 
     def plan(shape, count, paddings):
         data = BytesPayload(memoryview(bytes(count)))
         tensor = {"dtype": "uint8", "shape": shape, "quantization": quantization, "data": data}
-        return planning.read_pad(service, {"tensor": tensor, "paddings": paddings, **fields})[0].pipeline
+        return pad_jobs.read_pad(service, {"tensor": tensor, "paddings": paddings, **fields})[0].pipeline
 
     for size in {count, abs(int(np.prod(shape, dtype=object))) % 100}:
-        planning._validated.clear()
+        pad_jobs._validated.clear()
         first = outcome(lambda size=size: plan(shape, size, paddings))
-        planning._validated.clear()
+        pad_jobs._validated.clear()
         plan([2, 2], 4, {"torch": [0, 0], "xla": [[0, 0, 0]] * 2}.get(fields.get("dialect"), [[0, 0]] * 2))
-        assert len(planning._validated) == 1
+        assert len(pad_jobs._validated) == 1
         assert outcome(lambda size=size: plan(shape, size, paddings)) == first
 
 

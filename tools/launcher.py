@@ -142,10 +142,11 @@ class Server(Process):
         prefix: Sequence[object] = (),
         command: Sequence[object] = PADSERVE,
         port: int | None = None,
+        python: str = sys.executable,
         **options: Any,
     ) -> None:
         port = port or free_port()
-        super().__init__([*prefix, sys.executable, *command, "--port", port, *flags], port, env, **options)
+        super().__init__([*prefix, python, *command, "--port", port, *flags], port, env, **options)
 
     def metric(self, name: str) -> float:
         """Summed over the series that begin with `name`."""

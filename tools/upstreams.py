@@ -1,6 +1,7 @@
 """Starts real model servers, each from the venv that the Makefile makes for it, and padserve in front of them."""
 
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,10 +44,12 @@ def mlserver(models: Path) -> ModelServer:
 
 
 @contextmanager
-def gateway(url: str, *flags: object, prefix: Sequence[object] = (), **models: str) -> Iterator[Server]:
+def gateway(
+    url: str, *flags: object, prefix: Sequence[object] = (), python: str = sys.executable, **models: str
+) -> Iterator[Server]:
     """padserve with these named models, each given as its file's text, in which `url` replaces the upstream's."""
     with tempfile.TemporaryDirectory(prefix="padserve-models-") as folder:
         for name, text in models.items():
             Path(folder, f"{name}.toml").write_text(re.sub(r"(?m)^url = .*", f'url = "{url}"', text))
-        with Server("--models", folder, *flags, prefix=prefix) as server:
+        with Server("--models", folder, *flags, prefix=prefix, python=python) as server:
             yield server

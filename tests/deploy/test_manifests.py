@@ -9,7 +9,8 @@ import yaml
 from pydantic import ByteSize, TypeAdapter
 
 from padserve.cli.serve import serve
-from padserve.models.named import load_models
+from padserve.gateway.metrics import collect_gateways
+from padserve.repository.folder import load_models
 from padserve.server.http.routes import ENDPOINTS
 from padserve.server.run import _KEEP_ALIVE_SECONDS, DRAIN_SECONDS
 from padserve.service.metrics import Metrics
@@ -50,7 +51,7 @@ def memory_needed(budget):
 
 
 def metric_names():
-    families = Metrics([], None).collect()
+    families = [*Metrics([], None).collect(), *collect_gateways({})]
     return {family.name + "_total" * (family.type == "counter") for family in families}
 
 

@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from padserve.errors import PadError
-from padserve.formats.grpc import inference, wire
+from padserve.formats.grpc import wire
+from padserve.formats.grpc.envelope import open_envelope, read_request
 from padserve.service.ticket import NO_BODY
 from tests.support.grpc_calls import read_tensors, request_of
 
@@ -22,8 +23,8 @@ ARRAYS = {
 
 
 def read(message):
-    envelope = inference.open_envelope("InferRequest", memoryview(message))
-    request = inference.read_request(envelope)
+    envelope = open_envelope("InferRequest", memoryview(message))
+    request = read_request(envelope)
     request = request.model_copy(update={"inputs": envelope.fill(request.inputs, "inputs")})
     return {name: tensor.array(name) for name, tensor in request.tensors(NO_BODY, 0, None).items()}
 

@@ -70,6 +70,18 @@ FILES = {
         '[inputs.images]\nletterbox = { size = 32, pad_value = 114, layout = "chw", dtype = "float32" }',
         wait=20,
     ),
+    "segment": file(
+        "detect",
+        '[inputs.images]\nletterbox = { size = 32, pad_value = 114, layout = "chw", dtype = "float32" }\n'
+        '[outputs.images_out]\nunpad = "images"',
+    ),
+    "fours": file("echo", "[inputs.ids]\naxes = 1\nfit = { multiple = 4 }"),
+    "pooled": file(
+        "echo",
+        '[inputs.ids]\naxes = 1\nfit = { shape = 12, align = "center" }\n[outputs.pooled]\nunpad = "ids"',
+        wait=0,
+    ),
+    "crowd": file("text", TEXT.format(""), "max_size = 32", "timeout = 2", wait=10_000),
     "echo": file("echo", wait=20),
 }
 

@@ -50,8 +50,8 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
         if now == done_at:
             job = min(served, key=lambda job: job[0])
             running.remove(job)
-            _, flight, elements, batch = job
-            scheduler.costs.end(flight, now, elements)
+            _, timing, elements, batch = job
+            scheduler.costs.end(timing, now, elements)
             scheduler.finish(now)
             outcome.answered += len(batch)
             for index in range(len(batch)):

@@ -7,6 +7,7 @@ import padserve
 from tests.gateway.models import assert_same, at_once, audio, sentence, text_alone
 from tests.support.letterboxes import noise
 from tests.support.picture_files import sample
+from tests.support.upstream import Model
 
 BOX = {"size": 32, "pad_value": 114, "layout": "chw", "dtype": "float32"}
 
@@ -119,3 +120,40 @@ def test_batches_are_counted(gateway, client):
 
 def test_inputs_may_share_a_mask(client):
     assert client.infer("pair", {"a": sentence(2), "b": sentence(2)})["m_out"].tolist() == [[1, 1]]
+
+
+def test_an_output_is_cut_to_a_letterboxed_picture(client):
+    frames = [noise(20, 50, 3), noise(64, 16, 3)]
+    answers = ask_all(client, "segment", [{"images": frame[None]} for frame in frames])
+    for frame, outputs, content in zip(frames, answers, (np.s_[..., 9:22, :], np.s_[..., 12:20]), strict=True):
+        np.testing.assert_array_equal(
+            outputs["images_out"], padserve.letterbox([frame], **BOX)[0][content], strict=True
+        )
+
+
+def test_a_request_of_several_rows_keeps_what_its_longest_has(client):
+    waves, own = np.ones((3, 20), "f4"), np.array([[4], [17], [9]], "i4")
+    several, single = ask_all(client, "audio", [{"wave": waves, "samples": own}, {"wave": waves[:1, :11]}])
+    assert (several["frames"].shape, single["frames"].shape) == ((3, 4), (1, 2))
+
+
+def test_the_upstream_is_asked_for_what_any_request_wants(client, upstream):
+    wishes = [["total"], ["hidden"]]
+    answers = at_once(lambda wanted: client.infer("text", {"ids": sentence(3)}, outputs=wanted), wishes)
+    assert [list(answer) for answer in answers] == wishes
+    [(_, document, _)] = upstream.batches
+    assert sorted(output["name"] for output in document["outputs"]) == ["hidden", "total"]
+
+
+def test_each_quantization_gets_its_own_border(gateway, upstream):
+    def ask(zero_point):
+        ids = {"dtype": "uint8", "data": [[1]], "quantization": {"scale": 1, "zero_point": zero_point}}
+        return gateway.http.post("/v1/infer/fours", json={"inputs": {"ids": ids}}).json()["outputs"]["ids_out"]["data"]
+
+    assert at_once(ask, [3, 9]) == [[1, 3, 3, 3], [1, 9, 9, 9]]
+
+
+def test_a_fractional_cut_keeps_every_element_that_overlaps_the_content(client, upstream):
+    upstream.models["echo"] = Model(lambda ids: {"pooled": np.arange(3)[None].repeat(len(ids), 0)})
+    kept = [client.infer("pooled", {"ids": sentence(length)})["pooled"].tolist() for length in (2, 4, 6)]
+    assert kept == [[[1]], [[1]], [[0, 1, 2]]]  # Of 12 elements, 5, 4 and 3 are cut from each side.

@@ -1,5 +1,6 @@
 """Faults stay with their owner."""
 
+import json
 import signal
 import threading
 import time
@@ -25,7 +26,8 @@ from tests.gateway.models import (
     text_alone,
 )
 from tests.support import wire
-from tests.support.server import tensor_of, wait_until
+from tests.support.certificates import make_certificate
+from tests.support.server import MSGPACK, tensor_of, wait_until
 from tests.support.upstream import AnswerError, MockUpstream
 from tools.upstreams import gateway as start_gateway
 
@@ -84,6 +86,9 @@ def answering(*answer):
         (lambda ids, mask: text(ids[1:], mask[1:]), UpstreamFailed),
         (lambda ids, mask: {"total": np.array(1)}, UpstreamFailed),
         (lambda ids, mask: {"hidden": ids[:, 0]}, UpstreamFailed),
+        (lambda ids, mask: text(ids, mask) | {"total": ids[:, :1].astype("i4")}, UpstreamFailed),
+        (lambda ids, mask: text(ids, mask) | {"total": ids[:, :2]}, UpstreamFailed),
+        (lambda ids, mask: {"total": ids[:, :1]}, UpstreamFailed),
         (answering(), UpstreamFailed),
         (answering(503, {"error": "busy"}), UpstreamFailed),
         (answering(200, b"<html>"), UpstreamFailed),
@@ -93,12 +98,93 @@ def answering(*answer):
         ),
         (answering(307, b"", {"Location": "/v2/models/echo/infer"}), UpstreamFailed),
     ],
-    ids=["slow", "rows", "scalar", "rank", "hang-up", "503", "html", "short data", "redirect"],
+    ids=[
+        "slow",
+        "rows",
+        "scalar",
+        "rank",
+        "dtype",
+        "fixed axis",
+        "missing",
+        "hang-up",
+        "503",
+        "html",
+        "short data",
+        "redirect",
+    ],
 )
 def test_a_fault_of_the_whole_batch_is_not_sent_again(client, upstream, run, kind):
     upstream.models["text"].run = run
     assert [type(answer) for answer in ask_text(client, [sentence(3)] * 2, "hasty")] == [kind] * 2
     assert sum(len(batch.inputs["ids"]) for batch in upstream.batches) == 2
+
+
+def test_halving_stops_once_the_model_fails_on_any_request(client, upstream):
+    upstream.models["text"].run = answering(500, {"error": "out of memory"})
+    assert {type(answer) for answer in ask_text(client, [sentence(3)] * 32, "crowd")} == {UpstreamFailed}
+    assert [len(batch.inputs["ids"]) for batch in upstream.batches] == [32, 16, 16, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("poison", "count"), [(REFUSED, 31), (CRASHING, 4)])
+def test_many_bad_requests_still_fail_alone(client, poison, count):
+    sent = [np.array([[poison if index < count else index]]) for index in range(32)]
+    assert [isinstance(answer, dict) for answer in ask_text(client, sent, "crowd")] == [i >= count for i in range(32)]
+
+
+def test_one_timeout_covers_all_the_halves(client, upstream):
+    upstream.models["text"].run = lambda ids, mask: time.sleep(0.8) or answering(400, {})(ids, mask)
+    assert {type(answer) for answer in ask_text(client, [sentence(3)] * 32, "crowd")} == {UpstreamTimeout}
+    assert len(upstream.batches) <= 3
+
+
+def test_null_in_a_float_output_is_nan(client, upstream):
+    output = {"name": "y", "datatype": "FP32", "shape": [1, 3], "data": [1.5, None, 2]}
+    upstream.models["echo"].run = lambda x: answering(200, {"outputs": [output]})(x, x)
+    np.testing.assert_array_equal(client.infer("echo", {"x": [[1]]})["y"], np.float32([[1.5, np.nan, 2]]), strict=True)
+    output["datatype"] = "INT32"
+    with pytest.raises(UpstreamFailed, match="cannot be read"):
+        client.infer("echo", {"x": [[1]]})
+
+
+@pytest.mark.parametrize("value", [b"bytes", {b"key": 1}, [msgpack.ExtType(1, b"")]])
+def test_parameters_that_json_cannot_hold(gateway, value):
+    body = msgpack.packb({"inputs": {"x": tensor_of(sentence(1))}, "parameters": {"p": value}})
+    reply = gateway.http.post("/v1/infer/echo", content=body, headers=MSGPACK)
+    assert (reply.status_code, reply.json()["field"]) == (422, "parameters")
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        lambda request: request.update(parameters={"p": "\ud800"}),
+        lambda request: request.update(parameters={"\ud800": 1}),
+        lambda request: request.update(id="\ud800"),
+        lambda request: request.update(outputs=[{"name": "\ud800"}]),
+        lambda request: request["inputs"][0].update(name="\ud800"),
+        lambda request: request["inputs"][0].update(parameters={"p": ["\ud800"]}),
+    ],
+)
+def test_half_a_surrogate_pair_is_refused_wherever_it_stands(gateway, spoilt):
+    spoilt(request := {"inputs": [{"name": "x", "datatype": "INT64", "shape": [1], "data": [1]}]})
+    assert gateway.http.post("/v2/models/echo/infer", content=json.dumps(request)).status_code == 422
+
+
+def test_a_name_has_a_limit(gateway, client):
+    assert list(client.infer("echo", {"n" * 1000: [[1]]})) == ["n" * 1000 + "_out"]
+    with pytest.raises(padserve.TooLarge, match="limit of 1024"):
+        client.infer("echo", {"n" * 1025: [[1]]})
+    request = {"inputs": [{"name": "n" * 1025, "datatype": "INT64", "shape": [1], "data": [1]}]}
+    assert gateway.http.post("/v2/models/echo/infer", json=request).status_code == 413
+
+
+def test_a_certificate_that_is_not_trusted(tmp_path):
+    with (
+        MockUpstream(tls=make_certificate(tmp_path), **mock_models()) as mock,
+        start_gateway(mock.url, text=FILES["text"]) as server,
+    ):
+        with pytest.raises(UpstreamFailed, match="certificate"):
+            padserve.Client(server.url).infer("text", {"ids": sentence(3)})
+        assert "Traceback" not in server.log
 
 
 def test_a_client_that_leaves_is_dropped_from_its_batch(gateway, client, upstream):
@@ -150,11 +236,12 @@ def test_a_drain_finishes_what_it_has_taken():
 
 def test_a_reply_past_the_budget_fails_its_own_request_alone():
     def run(ids, mask):
-        return {"total": np.zeros((len(ids), 1 << 22 if (ids == 1).any() else 1), np.int64)}
+        return text(ids, mask) | {"total": np.zeros((len(ids), 1 << 22 if (ids == 1).any() else 1), np.int64)}
 
     with MockUpstream(**mock_models()) as mock:
         mock.models["text"].run = run
         with start_gateway(mock.url, "--max-inflight-bytes", 16 << 20, text=FILES["text"]) as server:
             greedy, modest = ask_text(padserve.Client(server.url), [[[1]], [[2]]])
             assert (type(greedy), modest["total"].shape) == (padserve.TooLarge, (1, 1))
+            assert greedy.message.startswith("the upstream's reply needs")
             assert server.metric("padserve_inflight_bytes") == 0

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from padserve import PadError
-from padserve.formats.inference import Signature
+from padserve.formats.open_inference import Signature
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.upstream import Metadata
-from padserve.models.named import load_models, parse_toml
+from padserve.gateway.upstreams.base import Metadata
+from padserve.repository.folder import load_models, parse_toml
 from tests.gateway.models import sentence
 
 URL = '[upstream]\nurl = "http://127.0.0.1:1"\n'
@@ -54,11 +54,11 @@ def test_a_mistake_is_named(tmp_path, text, key):
 
 def test_a_file_as_windows_saves_it_and_the_defaults():
     text = '\ufeff[upstream]\r\nurl = " HTTP://127.0.0.1:1/v2/ "\r\n[batch]\r\nsizes = [8, 1]\r\n'
-    definition = parse_toml("bert", text.encode()).definition
-    upstream, batch = definition.upstream, definition.batch
+    rule = parse_toml("bert", text.encode()).rule
+    upstream, batch = rule.upstream, rule.batch
     assert (upstream.url, upstream.timeout, upstream.concurrency) == ("http://127.0.0.1:1", 30, 2)
     assert (batch.most_rows, batch.max_wait_ms) == (8, 2)
-    assert parse_toml("bert", URL.encode()).definition.batch.most_rows == 32
+    assert parse_toml("bert", URL.encode()).rule.batch.most_rows == 32
 
 
 @pytest.mark.parametrize(

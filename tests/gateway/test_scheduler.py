@@ -95,3 +95,37 @@ def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, o
         sent += batch
         scheduler.finish(0)
     assert sorted(map(id, sent)) == sorted(map(id, requests))
+
+
+@pytest.mark.parametrize("rare", [Request(500), Request(16, kind="other")], ids=["length", "kind"])
+@pytest.mark.parametrize("max_wait", [0, 10])
+def test_eight_batches_overtake_a_request_and_no_more(rare, max_wait):
+    scheduler, batches = with_requests(Scheduler(32, max_wait, 1), rare), []
+    scheduler.costs.overhead = 4000
+    with_requests(scheduler, *(Request(16, rows=32) for _ in range(20)))
+    while batch := scheduler.take(0):
+        batches.append(batch)
+        scheduler.finish(0)
+    assert batches.index([rare]) == (0 if rare.kind and not max_wait else 8)
+
+
+def test_no_step_looks_at_every_kind():
+    class Kind:
+        hashed = 0
+
+        def __hash__(self):
+            Kind.hashed += 1
+            return id(self)
+
+    class Counted(Request):
+        def __hash__(self):
+            return hash(self.kind)
+
+    def lookups_for_each(count):
+        Kind.hashed, scheduler = 0, with_requests(Scheduler(8, 0, 1), *(Counted(5, kind=Kind()) for _ in range(count)))
+        while scheduler.due is not None and scheduler.take(0):
+            scheduler.expire(-1)
+            scheduler.finish(0)
+        return Kind.hashed / count
+
+    assert lookups_for_each(1000) < 1.1 * lookups_for_each(50)

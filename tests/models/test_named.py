@@ -5,7 +5,7 @@ import pytest
 
 import padserve
 from padserve.errors import PadError
-from padserve.models.named import load_models
+from padserve.repository.folder import load_models
 from tests.models.tflite_cases import PAIRS
 from tests.models.tflite_files import Graph, build, pad_graph
 from tests.support.needs import ROOT, need_module

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.support.certificates import make_certificate
 from tests.support.needs import ROOT, need_program
 from tests.support.server import Server, free_port, padded_array, tensor_of, wait_until
 from tests.support.wire import Connection, head, pad_case, request
@@ -130,22 +131,7 @@ def test_a_unix_socket(tmp_path, workers):
 
 
 def test_tls(tmp_path):
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    subject = ["-subj", "/CN=padserve", "-addext", "subjectAltName=IP:127.0.0.1"]
-    make = [
-        need_program("openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        *subject,
-        "-out",
-        cert,
-        "-keyout",
-        key,
-    ]
-    subprocess.run(make, check=True, capture_output=True)
+    (cert, key), port = make_certificate(tmp_path), free_port()
     client = {"base_url": f"https://127.0.0.1:{port}", "verify": ssl.create_default_context(cafile=cert)}
     with Server("--tls-cert", cert, "--tls-key", key, port=port, client=client) as server:
         for array in (LARGE[:5], LARGE, LARGE[:5], np.tile(LARGE, 6)):

@@ -185,5 +185,5 @@ def test_calls_are_counted_and_logged(door):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_tritonclient_can_be_imported_beside_the_door(order):
-    modules = ["padserve.server.grpc.door", "padserve.gateway.grpc", "tritonclient.grpc"][::order]
+    modules = ["padserve.server.grpc.door", "padserve.gateway.upstreams.grpc", "tritonclient.grpc"][::order]
     subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], check=True)

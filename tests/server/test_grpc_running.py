@@ -1,5 +1,6 @@
 """Starting and stopping a server with its gRPC door, and who may come in."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from tests.support.certificates import make_certificate
 from tests.support.grpc_calls import (
     INFER,
     OPTIONS,
@@ -22,7 +24,6 @@ from tests.support.grpc_calls import (
     pad_request,
     refusal_of,
 )
-from tests.support.needs import need_program
 from tests.support.server import Server, free_port, wait_until
 
 SMALL = pad_request(np.array([5]))
@@ -69,6 +70,22 @@ def test_sigterm_drains(workers):
         assert "Traceback" not in server.log
 
 
+def test_a_drain_sends_a_client_that_retries_to_another_server():
+    policy = {"maxAttempts": 3, "initialBackoff": "0.01s", "maxBackoff": "0.01s", "backoffMultiplier": 1}
+    config = {"methodConfig": [{"name": [{}], "retryPolicy": policy | {"retryableStatusCodes": ["UNAVAILABLE"]}}]}
+    with GrpcServer() as first, GrpcServer() as second:
+        target, options = f"ipv4:{first.target},{second.target}", [("grpc.service_config", json.dumps(config))]
+        with grpc.insecure_channel(target, [*OPTIONS, *options]) as channel:
+            under_way = held_back(channel, SMALL, release := threading.Event())
+            wait_until(lambda: first.metric("padserve_requests_in_progress"))
+            first.process.terminate()
+            wait_until(lambda: first.readiness() == 503)
+            channel.unary_unary(INFER)(SMALL.SerializeToString(), timeout=20)
+            assert (first.metric("padserve_errors_total"), second.metric("padserve_pads_total")) == (1, 1)
+            release.set()
+            assert outputs_of(under_way.result())["output"].tolist() == [0, 5, 0]
+
+
 def test_workers_share_the_port_and_the_count():
     with GrpcServer("--workers", 2, "--access-log") as server:
         wait_until(lambda: server.log.count("startup complete") == 2)
@@ -110,11 +127,7 @@ def test_grpc_is_loaded_only_when_asked_for(server):
 
 
 def test_tls(tmp_path):
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=padserve -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [need_program("openssl"), *make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
+    (cert, key), port = make_certificate(tmp_path), free_port()
     client = {"base_url": f"https://127.0.0.1:{port}", "verify": False}
     with (
         GrpcServer("--tls-cert", cert, "--tls-key", key, port=port, client=client) as server,

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from padserve import Overloaded, TooLarge
-from padserve.service.budget import Budget, Claim
+from padserve.core.cache import MOST_CACHED_BYTES, BoundedCache
+from padserve.service.budget import Budget, Claim, Share
 from padserve.service.buffers import Buffers
 
 MIB = 1 << 20
@@ -125,3 +126,25 @@ def test_uploads_that_grow_in_steps_never_block_one_another():
 
     asyncio.run(scenario())
     assert (budget.held, budget.waiting) == (0, 0)
+
+
+def test_a_model_takes_no_more_than_it_leaves():
+    budget, shares = Budget(96 * MIB, 60), [Share(), Share()]
+    for share in shares:
+        while True:
+            claim = Claim(budget)
+            claim.count_in(share)
+            if not claim.try_resize(MIB):
+                break
+    assert [share.held for share in shares] == [48 * MIB, 24 * MIB]
+    claimed(budget, 4 * MIB)
+
+
+def test_a_cache_is_bounded_in_bytes():
+    cache = BoundedCache(1000)
+    for key in range(100):
+        cache.remember(key, None, MOST_CACHED_BYTES // 4)
+        assert key in cache
+        assert len(cache) <= 4
+    cache.remember("huge", None, MOST_CACHED_BYTES + 1)
+    assert "huge" not in cache

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import ssl
 import struct
 import threading
 from contextlib import suppress
@@ -132,10 +133,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MockUpstream:
-    def __init__(self, binary=True, **models):
-        self.binary, self.models, self.batches, self.port = binary, models, [], 0
+    def __init__(self, binary=True, tls=None, **models):
+        """`tls` is a certificate's file and its key's."""
+        self.binary, self.tls, self.models, self.batches, self.port = binary, tls, models, [], 0
         self.start()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
 
     def start(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler, bind_and_activate=False)
@@ -143,6 +145,10 @@ class MockUpstream:
         self._server.server_bind()
         self._server.server_activate()
         self.port = self._server.server_port
+        if self.tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*self.tls)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):

@@ -33,7 +33,7 @@ def _option(name: str, metavar: str, text: str) -> click.Option:
 
 def local_model(directory: Path | None, name: str, kind: "type[Kind]") -> "Kind":
     from padserve.models.kinds import find_model
-    from padserve.models.named import load_models
+    from padserve.repository.folder import load_models
 
     if directory is None:
         raise InvalidRequest("--model needs --models DIR, or --url")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import httpx
 
-from padserve.client import calls, inference, letterboxing
+from padserve.client import calls, infer_call, letterboxing
 from padserve.client.attempts import Attempts, RefusedError
 from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
@@ -19,7 +19,7 @@ from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Part
 
 if TYPE_CHECKING:
-    from padserve.client import signatures
+    import padserve.client.signatures as signatures
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -103,7 +103,7 @@ class Client(_Connected[httpx.Client]):
     conv_padding = _blocking(calls.conv_padding)
     health = _blocking(calls.health)
     models = _blocking(calls.models)
-    infer = _blocking(inference.infer)
+    infer = _blocking(infer_call.infer)
     collate: "signatures.Collate" = _method(calls.collate)
     letterbox: "signatures.Letterbox" = _method(letterboxing.letterbox)
 
@@ -147,7 +147,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     conv_padding = _awaited(calls.conv_padding)
     health = _awaited(calls.health)
     models = _awaited(calls.models)
-    infer = _awaited(inference.infer)
+    infer = _awaited(infer_call.infer)
     collate: "signatures.AsyncCollate" = _method(calls.collate, is_awaited=True)
     letterbox: "signatures.AsyncLetterbox" = _method(letterboxing.letterbox, is_awaited=True)
 

@@ -6,8 +6,9 @@ from typing import Any
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.memory import as_bytes
+from padserve.errors import TooLarge
 from padserve.formats.codecs.base import Codec
-from padserve.formats.payloads import PLACEHOLDER, Content, Part, Strings, check_list_length
+from padserve.formats.payloads import MAX_LIST_ELEMENTS, PLACEHOLDER, Content, Part, Strings
 from padserve.formats.schemas.requests import STRINGS
 
 _WORST_ESCAPE = len(r"\u0000")
@@ -30,8 +31,10 @@ def held_bytes(array: Array) -> int:
 def encoding_bytes(codec: Codec, array: Array, as_list: bool) -> int:
     if array.dtype.hasobject:
         return held_bytes(array) * (_WORST_ESCAPE if as_list else 2)
-    if as_list:
-        check_list_length(array.size)
+    if as_list and array.size > MAX_LIST_ELEMENTS:
+        raise TooLarge(
+            f"the reply or its batch has a list of {array.size} elements, past the limit of {MAX_LIST_ELEMENTS}"
+        )
     return codec.encoding_bytes(Descriptor(find_dtype(array.dtype).name, array.shape), as_list)
 
 

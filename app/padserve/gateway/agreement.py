@@ -1,29 +1,31 @@
 """A gateway's file beside its upstream's metadata: where they disagree, and what clients see of the two."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from itertools import zip_longest
 
 from padserve.core.descriptor import Descriptor, TensorSpec
-from padserve.core.dtypes import find_dtype, lookup_dtype
+from padserve.core.dtypes import Array, find_dtype, lookup_dtype
 from padserve.core.outline import outline_letterbox
 from padserve.core.plan import OPEN
 from padserve.core.schema import resolve_axes
-from padserve.errors import InvalidRequest
-from padserve.formats.inference import Signature
-from padserve.gateway.upstream import Metadata
-from padserve.models.gateway import GatewayDefinition, GatewayModel, InputTable
+from padserve.errors import InvalidRequest, UpstreamFailed
+from padserve.formats.arrays import dtype_name
+from padserve.formats.open_inference import Signature, datatype
+from padserve.gateway.rule import InputTable, Rule, RuleFile
+from padserve.gateway.upstreams.base import Metadata
 
 
 class Agreement:
     """Metadata that lists no inputs, or no outputs, says nothing about them."""
 
-    def __init__(self, model: GatewayModel, metadata: Metadata) -> None:
-        self.metadata, self._definition = metadata, model.definition
+    def __init__(self, file: RuleFile, metadata: Metadata) -> None:
+        self.metadata, self.rule = metadata, file.rule
         self.inputs = {tensor.name: tensor for tensor in metadata.inputs}
         self.outputs = {tensor.name: tensor for tensor in metadata.outputs}
-        blame = f"{model.file} disagrees with the upstream's metadata: "
-        self.fault = next((blame + fault for fault in self._faults(model.definition)), None)
+        blame = f"{file.file} disagrees with the upstream's metadata: "
+        self.fault = next((blame + fault for fault in self._faults(file.rule)), None)
         """No request can be served while there is one."""
-        unlisted = [item for item in model.definition.made_inputs.items() if self.inputs and item[0] not in self.inputs]
+        unlisted = [item for item in file.rule.made_inputs.items() if self.inputs and item[0] not in self.inputs]
         self.doubt = next((blame + _absent(key, name, self.inputs) for name, key in unlisted), None)
         """An input that the gateway makes is not listed. It is sent all the same, and may explain a refusal."""
 
@@ -35,31 +37,43 @@ class Agreement:
         return name in self.inputs and len(self.inputs[name].shape) == 2
 
     def signatures(self) -> tuple[list[Signature], list[Signature]]:
-        definition, inputs, outputs = self._definition, [], []
+        rule, inputs, outputs = self.rule, [], []
         for tensor in self.inputs.values():
-            table = definition.inputs.get(tensor.name)
+            table = rule.inputs.get(tensor.name)
             if table and table.letterbox:
                 inputs.append(Signature(tensor.name, "BYTES", [OPEN, 1]))
-            elif tensor.name not in definition.made_inputs:
+            elif tensor.name not in rule.made_inputs:
                 inputs.append(_opened(tensor, table.changed_axes if table else []))
         for name, tensor in self.outputs.items():
-            outputs.append(_opened(tensor, definition.cut_axes(name) if name in definition.outputs else []))
-        return inputs, outputs + [Signature(name, "FP64", [OPEN, 4]) for name in definition.placements]
+            outputs.append(_opened(tensor, rule.cut_axes(name) if name in rule.outputs else []))
+        return inputs, outputs + [Signature(name, "FP64", [OPEN, 4]) for name in rule.placements]
 
-    def _faults(self, definition: GatewayDefinition) -> Iterator[str]:
-        for name, table in definition.inputs.items():
+    def check_reply(self, outputs: Mapping[str, Array], asked: Collection[str]) -> None:
+        """`asked` is empty where all outputs were."""
+        for name in (*self.outputs, *self.rule.outputs):
+            if name not in outputs and (name in asked or not asked):
+                raise UpstreamFailed(f"the upstream's reply has no output {name}")
+        for name, array in outputs.items():
+            if (listed := self.outputs.get(name)) and not _is_as_listed(array, listed):
+                raise UpstreamFailed(
+                    f"the upstream gave {name} as {datatype(dtype_name(array))} {list(array.shape)}, "
+                    f"but its metadata says {listed.datatype} {listed.shape}"
+                )
+
+    def _faults(self, rule: Rule) -> Iterator[str]:
+        for name, table in rule.inputs.items():
             if name in self.inputs:
                 yield from self._input_faults(f"inputs.{name}", table, self.inputs[name])
             elif self.inputs:
                 yield _absent(f"inputs.{name}", name, self.inputs)
-        for name, cut in definition.outputs.items() if self.outputs else ():
+        for name, cut in rule.outputs.items() if self.outputs else ():
             if name not in self.outputs:
                 yield _absent(f"outputs.{name}", name, self.outputs)
             elif cut.length and cut.length not in self.outputs:
                 yield _absent(f"outputs.{name}.length", cut.length, self.outputs)
             else:
-                yield from _axis_faults(f"outputs.{name}.axes", definition.cut_axes(name), self.outputs[name])
-        sizes = definition.batch.sizes or range(1, definition.batch.most_rows + 1)
+                yield from _axis_faults(f"outputs.{name}.axes", rule.cut_axes(name), self.outputs[name])
+        sizes = rule.batch.sizes or range(1, rule.batch.most_rows + 1)
         for tensor in self.inputs.values():
             if tensor.shape and tensor.shape[0] != OPEN and set(sizes) != {tensor.shape[0]}:
                 yield f"batch.sizes must be [{tensor.shape[0]}], since {tensor.name} has the shape {tensor.shape}"
@@ -93,6 +107,17 @@ class Agreement:
             yield f"{key}.mask has rank {1 + len(axes)}, and {mask.name} the shape {mask.shape}"
         if (lengths := self.inputs.get(table.lengths or "")) and lengths.shape[1:] not in ([], [1], [OPEN]):
             yield f"{key}.lengths is one number for each row, and {lengths.name} has the shape {lengths.shape}"
+
+
+def _is_as_listed(array: Array, listed: Signature) -> bool:
+    """Rows aside. MLServer gives `[rows, 1]` where it lists `[-1]`, so a last axis of 1 may come or go."""
+    dtype = lookup_dtype(listed.datatype)
+    if array.dtype != (dtype.numpy if dtype else object) and (dtype or listed.datatype == "BYTES"):
+        return False
+    if not listed.shape:
+        return True
+    pairs = zip_longest(array.shape[1:], listed.shape[1:], fillvalue=1)
+    return abs(array.ndim - len(listed.shape)) <= 1 and all(wanted in (OPEN, length) for length, wanted in pairs)
 
 
 def _absent(key: str, name: str, listed: dict[str, Signature]) -> str:

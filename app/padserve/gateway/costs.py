@@ -14,8 +14,8 @@ _LEAST_SPREAD = 1.25
 
 
 @dataclass(eq=False)
-class Flight:
-    """A batch that the upstream has."""
+class Timing:
+    """Of a batch that the upstream has."""
 
     sent: float
     shared_seconds: float = 0.0
@@ -28,30 +28,30 @@ class Costs:
     def __init__(self) -> None:
         self.overhead: float | None = None
         """`a / b`: how many elements cost as much as a call does. None until the timings say."""
-        self._flights: list[Flight] = []
+        self._under_way: list[Timing] = []
         self._last_event = self._last_reply = -math.inf
         self._samples: deque[tuple[int, float, float]] = deque(maxlen=_REMEMBERED)
         self._count = 0
 
-    def begin(self, now: float) -> Flight:
+    def begin(self, now: float) -> Timing:
         self._share_until(now)
-        self._flights.append(Flight(now))
-        return self._flights[-1]
+        self._under_way.append(Timing(now))
+        return self._under_way[-1]
 
-    def end(self, flight: Flight, now: float, elements: int | None) -> None:
+    def end(self, timing: Timing, now: float, elements: int | None) -> None:
         """`elements` is None for a batch that failed."""
         self._share_until(now)
-        self._flights.remove(flight)
-        in_turn, self._last_reply = now - max(flight.sent, self._last_reply), now
+        self._under_way.remove(timing)
+        in_turn, self._last_reply = now - max(timing.sent, self._last_reply), now
         if elements is not None:
-            self._samples.append((elements, in_turn, flight.shared_seconds))
+            self._samples.append((elements, in_turn, timing.shared_seconds))
             self._count += 1
             if _LEAST_SAMPLES <= self._count < 2 * _REFIT_EVERY or self._count % _REFIT_EVERY == 0:
                 self._refit()
 
     def _share_until(self, now: float) -> None:
-        for flight in self._flights:
-            flight.shared_seconds += (now - self._last_event) / len(self._flights)
+        for timing in self._under_way:
+            timing.shared_seconds += (now - self._last_event) / len(self._under_way)
         self._last_event = now
 
     def _refit(self) -> None:

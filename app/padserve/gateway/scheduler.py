@@ -1,17 +1,20 @@
 """Which waiting requests go together, and when. It knows sizes and the time that it is told, and nothing else."""
 
+import heapq
 import math
 from bisect import bisect_left
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from itertools import islice, takewhile
+from operator import attrgetter
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from padserve.gateway.costs import Costs
 
 _OVERTAKING_BATCHES = 8
-"""Once later requests enough for this many full batches have gone before it, a request is in the next one."""
+"""Once this many batches, of any kind, have taken later requests, the oldest request is in the next one."""
 _OLDEST_FAVOUR = 0.05
 """The oldest request's batch goes first unless a row costs this much more in it than in the best."""
 _MOST_WEIGHED, _MOST_WIDTHS = 512, 64
@@ -36,22 +39,17 @@ class Sized(Protocol):
 _Request = TypeVar("_Request", bound=Sized)
 
 
+class _Arrival(NamedTuple):
+    time: float
+    serial: int
+
+
 class _Line(Generic[_Request]):
     """The waiting requests of one kind, oldest first."""
 
     def __init__(self) -> None:
-        self.waiting: dict[_Request, tuple[float, int]] = {}
-        """When each came, and how many had joined before it."""
-        self.rows = self.joined = 0
-
-    @property
-    def since(self) -> float:
-        return next(iter(self.waiting.values()))[0]
-
-    @property
-    def overtaken(self) -> int:
-        """How many later requests have left before the oldest."""
-        return self.joined - len(self.waiting) - next(iter(self.waiting.values()))[1]
+        self.requests: OrderedDict[_Request, None] = OrderedDict()
+        self.rows = 0
 
 
 class Scheduler(Generic[_Request]):
@@ -63,48 +61,65 @@ class Scheduler(Generic[_Request]):
         self.max_elements = math.inf
         """Of a batch of several requests."""
         self.under_way = 0
+        self._waiting: OrderedDict[_Request, _Arrival] = OrderedDict()
         self._lines: dict[Hashable, _Line[_Request]] = {}
+        self._full_kinds: dict[Hashable, None] = {}
+        """Those whose line would fill a batch."""
+        self._arrivals = 0
+        self._overtakers = [0] * _OVERTAKING_BATCHES
+        """A heap of the highest serials that batches have reached, with one for each batch."""
         self._room_since = -math.inf
 
     def __len__(self) -> int:
-        return sum(len(line.waiting) for line in self._lines.values())
+        return len(self._waiting)
 
     def add(self, request: _Request, now: float) -> bool:
         """Returns whether `due` may have changed."""
+        self._arrivals += 1
+        self._waiting[request] = _Arrival(now, self._arrivals)
         line = self._lines.get(request.kind) or self._lines.setdefault(request.kind, _Line())
-        line.waiting[request] = now, line.joined
-        line.joined += 1
+        line.requests[request] = None
         line.rows += request.rows
-        return self.under_way < self.concurrency and (len(line.waiting) == 1 or line.rows >= self.max_size)
+        if line.rows >= self.max_size:
+            self._full_kinds[request.kind] = None
+        return self.under_way < self.concurrency and (len(self._waiting) == 1 or line.rows >= self.max_size)
 
     def remove(self, request: _Request) -> None:
         """Does nothing if it is not waiting."""
-        line = self._lines.get(request.kind)
-        if line and line.waiting.pop(request, None):
+        if self._waiting.pop(request, None):
+            line = self._lines[request.kind]
+            del line.requests[request]
             line.rows -= request.rows
-            if not line.waiting:
+            if line.rows < self.max_size:
+                self._full_kinds.pop(request.kind, None)
+            if not line.requests:
                 del self._lines[request.kind]
 
     def expire(self, came_before: float) -> list[_Request]:
-        stale = [line for line in self._lines.values() if line.since < came_before]
-        expired = [request for line in stale for request, (came, _) in line.waiting.items() if came < came_before]
+        expired = list(takewhile(lambda request: self._waiting[request].time < came_before, self._waiting))
         for request in expired:
             self.remove(request)
         return expired
 
     @property
+    def newest(self) -> _Request | None:
+        return next(reversed(self._waiting), None)
+
+    @property
     def due(self) -> float | None:
         """When a batch may next go. None while nothing waits, or the upstream has no room."""
-        if self.under_way >= self.concurrency:
+        if self.under_way >= self.concurrency or not self._waiting:
             return None
-        return min(map(self._due, self._lines.values()), default=None)
+        return self._waiting[self._oldest].time if self._full_kinds else self._end_of_wait
 
     def take(self, now: float) -> list[_Request]:
         """The next batch, shortest first. Empty if none is due."""
-        ready = [line for line in self._lines.values() if self._due(line) <= now]
-        if not ready or self.under_way >= self.concurrency:
+        if (due := self.due) is None or due > now:
             return []
-        batch = self._choose(min(ready, key=lambda line: line.since))
+        is_overdue = self._overtakers[0] > self._waiting[self._oldest].serial
+        kind = self._oldest.kind if is_overdue or self._end_of_wait <= now else next(iter(self._full_kinds))
+        batch = self._choose(self._lines[kind], is_overdue)
+        heapq.heappushpop(self._overtakers, max([self._waiting[request].serial for request in batch]))
         for request in batch:
             self.remove(request)
         self.under_way += 1
@@ -119,19 +134,25 @@ class Scheduler(Generic[_Request]):
         """The rows of a batch, filler included."""
         return self.sizes[bisect_left(self.sizes, rows)] if self.sizes else rows
 
-    def _due(self, line: _Line[_Request]) -> float:
-        """While another batch keeps the upstream busy, the clients that were just answered get time to ask again."""
-        if line.rows >= self.max_size:
-            return line.since
-        return max(line.since, self._room_since if self.under_way else -math.inf) + self.max_wait
+    @property
+    def _oldest(self) -> _Request:
+        return next(iter(self._waiting))
 
-    def _choose(self, line: _Line[_Request]) -> list[_Request]:
+    @property
+    def _end_of_wait(self) -> float:
+        """Until when the oldest request waits for company.
+
+        While another batch keeps the upstream busy, the clients that were just answered get time to ask again.
+        """
+        return max(self._waiting[self._oldest].time, self._room_since if self.under_way else -math.inf) + self.max_wait
+
+    def _choose(self, line: _Line[_Request], is_overdue: bool) -> list[_Request]:
         """Of the runs of neighbours in order of length, the one that wastes least for each row.
 
-        What a batch wastes is the cost of a call and of its padding.
+        What a batch wastes is the cost of a call and of its padding. If the line's oldest is overdue, it is in the run.
         """
-        oldest = next(iter(line.waiting))
-        ordered = sorted(islice(line.waiting, max(_MOST_WEIGHED, self.max_size)), key=lambda request: request.length)
+        oldest = next(iter(line.requests))
+        ordered = sorted(islice(line.requests, max(_MOST_WEIGHED, self.max_size)), key=attrgetter("length"))
         if len(ordered) == 1:
             return ordered
         rows, lengths = np.array([(request.rows, request.length) for request in ordered], float).T
@@ -150,7 +171,6 @@ class Scheduler(Generic[_Request]):
 
         place = ordered.index(oldest)
         with_oldest = np.where((starts <= place) & (place < ends), waste, math.inf)
-        is_overdue = line.overtaken >= _OVERTAKING_BATCHES * self.max_size
         if is_overdue or with_oldest.min() - waste.min() <= _OLDEST_FAVOUR * (waste.min() + lengths.mean()):
             waste = with_oldest
         last, width = np.unravel_index(waste.argmin(), waste.shape)

@@ -21,7 +21,7 @@ from typing import Any
 import uvicorn
 
 from padserve.errors import InvalidRequest
-from padserve.models.named import load_models
+from padserve.repository.folder import load_models
 from padserve.server.grpc.listening import check_grpc_port
 from padserve.server.http.app import PadServe, create_app
 from padserve.server.logs import log_config
@@ -31,8 +31,8 @@ from padserve.service.settings import Settings
 
 log = logging.getLogger("padserve")
 
-DRAIN_SECONDS = 28.0
-"""With the second that uvicorn is given after it, within 30."""
+DRAIN_SECONDS = 26.5
+"""uvicorn and gRPC are each given a second after it, and the process is gone within 30."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than a proxy keeps an idle connection, so that it is the proxy that closes it."""
 TESTED_UVICORNS = ("0.58.",)

@@ -34,9 +34,7 @@ async def run_benchmark(ticket: Ticket, request: BenchmarkRequest) -> list[dict[
         raise Overloaded("another benchmark is running")
     service.is_benchmarking = True
     try:
-        needed = step.plan.input_bytes + 3 * step.plan.output_bytes
-        await ticket.reserve(len(ticket.body) + needed, len(ticket.body))
-        service.buffers.make_room(needed)
+        await ticket.hold(step.plan.input_bytes + 3 * step.plan.output_bytes)
         ticket.progress = Progress()
         ticket.progress.deadline = time.monotonic() + _SECONDS - _STOPPING_SECONDS
         names: Any = request.backends or dict.fromkeys(status.name for status in service.backends() if status.available)

@@ -1,13 +1,14 @@
 """Admission by bytes.
 
 A claim has a size, which is what it holds, and a goal, which is what it expects to need in the end. The two differ
-for an upload that is charged as it arrives. Three rules keep the budget fair:
+for an upload that is charged as it arrives. Four rules keep the budget fair:
 
 - A claim grows only while its whole goal would fit. The last one to grow can therefore finish, so uploads that each
   hold a part cannot block one another for good.
 - A claim must leave room free in proportion to its goal, so that however many large requests there are, and however
   slow, a smaller one fits.
 - Large claims are served in order, so that they do not starve. Those that hold something go ahead of new arrivals.
+- A model's requests are let in only while they hold less than stays free, so that no model takes it all.
 """
 
 import asyncio
@@ -29,6 +30,13 @@ class _Wait(NamedTuple):
     size: int
     goal: int
     settled: asyncio.Future[None]
+    since: float
+
+
+class Share:
+    """What the requests of one model hold together."""
+
+    held = 0
 
 
 class Budget:
@@ -64,6 +72,8 @@ class Budget:
     def allows(self, claim: "Claim", goal: int, is_behind: bool) -> bool:
         if claim.may_overdraw:
             return self.held - claim.size + goal <= self.limit + self.overdraft
+        if self._is_held_back(claim, goal):
+            return False
         is_large_demand = goal > self.small and goal > claim.goal
         if is_large_demand and is_behind:
             return False
@@ -71,6 +81,23 @@ class Budget:
         if is_large_demand and not claim.size and goal + max(self.uploads.values(), default=0) > self.limit:
             return False
         return self.fits(goal, self.held - claim.size)
+
+    def owed_by(self, share: Share) -> int:
+        """How much of what it holds a model should give up, since others have long waited for room.
+
+        It can pass its share where its requests grow, or where a door learns the model only from the body.
+        """
+        long_ago = time.monotonic() - self.timeout / 4
+        for claim, wait in (self.arriving | self.growing).items():
+            if claim.share is not share and wait.since < long_ago and not self._is_held_back(claim, wait.goal):
+                return (share.held - (self.limit - self.held)) // 2
+        return 0
+
+    def _is_held_back(self, claim: "Claim", goal: int) -> bool:
+        """Whether it is a new arrival for a model that has its share."""
+        if claim.size or claim.share is None:
+            return False
+        return claim.share.held > 0 and claim.share.held + goal > self.limit - self.held
 
     def wake_soon(self) -> None:
         """At most once in a turn of the event loop, since it looks at every waiting claim."""
@@ -94,7 +121,7 @@ class Budget:
         for claim, wait in list(self.arriving.items()):
             if self.allows(claim, wait.goal, is_behind):
                 self._settle(claim, is_granted=True)
-            else:
+            elif not self._is_held_back(claim, wait.goal):
                 is_behind = True
 
     def _break_deadlock(self) -> None:
@@ -112,8 +139,8 @@ class Budget:
     def _settle(self, claim: "Claim", is_granted: bool) -> None:
         wait = self.growing.pop(claim, None) or self.arriving.pop(claim)
         if is_granted:
-            self.held += wait.size - claim.size
-            claim.size, claim.goal = wait.size, wait.goal
+            claim.add(wait.size - claim.size)
+            claim.goal = wait.goal
         wait.settled.set_result(None)
 
 
@@ -124,11 +151,24 @@ def _largest_first(claims: Iterable["Claim"]) -> list["Claim"]:
 class Claim:
     """One request's share of the budget."""
 
-    __slots__ = ("_budget", "goal", "may_overdraw", "size")
+    __slots__ = ("_budget", "goal", "may_overdraw", "share", "size")
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self.may_overdraw = budget, False
         self.size = self.goal = 0
+        self.share: Share | None = None
+
+    def add(self, nbytes: int) -> None:
+        """Without asking whether they fit."""
+        self.size += nbytes
+        self._budget.held += nbytes
+        if self.share:
+            self.share.held += nbytes
+
+    def count_in(self, share: Share) -> None:
+        if self.share is None:
+            self.share = share
+            share.held += self.size
 
     def try_resize(self, size: int, goal: int = 0) -> bool:
         """Succeeds if there is no need to wait. Shrinking always does."""
@@ -136,26 +176,28 @@ class Claim:
         if growth > 0:
             goal = goal if goal > size else size
             is_easy = goal <= budget.small and budget.held + goal + goal * _ROOM_FACTOR <= budget.limit
-            if not (is_easy or budget.allows(self, goal, bool(budget.growing or (budget.arriving and not self.size)))):
-                return False
+            if self.share or not is_easy:
+                is_behind = bool(budget.growing or (budget.arriving and not self.size))
+                if not budget.allows(self, goal, is_behind):
+                    return False
             self.goal = goal
         elif growth and (budget.growing or budget.arriving):
             budget.wake_soon()
-        budget.held += growth
-        self.size = size
+        self.add(growth)
         return True
 
-    async def resize(self, size: int, in_use: int, goal: int = 0) -> None:
+    async def resize(self, size: int, in_use: int, goal: int = 0, what: str = "the request") -> None:
         """Wait for `size` bytes, keeping meanwhile only the `in_use` that are really taken."""
         budget = self._budget
         if size > budget.limit:
-            raise TooLarge(f"the request needs {size} bytes at once, past the limit of {budget.limit} in flight")
+            raise TooLarge(f"{what} needs {size} bytes at once, past the limit of {budget.limit} in flight")
         if self.try_resize(size, goal):
             return
         line = budget.growing if self.size else budget.arriving
         if len(line) >= MAX_WAITING:
             raise Overloaded(f"the server is full, and {MAX_WAITING} requests are waiting already")
-        line[self] = wait = _Wait(size, max(size, goal), asyncio.get_running_loop().create_future())
+        wait = _Wait(size, max(size, goal), asyncio.get_running_loop().create_future(), time.monotonic())
+        line[self] = wait
         self.try_resize(min(in_use, self.size))
         budget.wake()
         try:
@@ -167,11 +209,6 @@ class Claim:
         if self.size < size:
             raise Overloaded(f"the server is full: {size} more bytes do not fit its {budget.limit} in flight")
 
-    def hand_over(self, other: "Claim", size: int) -> None:
-        """The memory stays in use, and `other` now answers for it."""
-        self.size -= size
-        other.size += size
-
     def charge_as_it_arrives(self, declared_bytes: int) -> None:
         """The request is an upload that will grow step by step. It declared this length, or 0 for none."""
         self._budget.uploads[self] = declared_bytes
@@ -181,8 +218,7 @@ class Claim:
 
     def release(self) -> None:
         budget = self._budget
-        budget.held -= self.size
-        self.size = 0
+        self.add(-self.size)
         if budget.uploads:
             budget.uploads.pop(self, None)
         if budget.growing or budget.arriving:

@@ -7,64 +7,76 @@ from typing import TypeVar
 
 from padserve.backends.base import Backend
 from padserve.backends.names import BackendName
+from padserve.core.descriptor import Descriptor
 from padserve.core.memory import Memory
-from padserve.formats.payloads import BytesPayload
+from padserve.formats.payloads import BytesPayload, Payload
 from padserve.service.buffers import POOLED_FROM
 from padserve.service.jobs import Decoded, Encoder, Job
 from padserve.service.pool import Lane
 from padserve.service.request_cache import Context
-from padserve.service.ticket import ENCODED_BYTES_PER_DECODED, Ticket
+from padserve.service.ticket import Ticket
 
 _T = TypeVar("_T")
-_Decode = Callable[[], Awaitable[Decoded[_T]]]
 _INLINE_BYTES = 2 << 20
 """Up to here a pad takes about as long as the hop to a thread and back."""
 _SHORT_KERNEL_BYTES = 64 << 20
 
 
-def answer(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int = 0) -> Awaitable[_T]:
-    """Run the request in the ticket's body. `decode` is called unless it is a repeat.
+async def answer(ticket: Ticket, context: Context, decode: Callable[[], Awaitable[Decoded[_T]]]) -> _T:
+    """Run the request in the ticket's body, and encode its reply. `decode` is called unless it is a repeat."""
+    sources: Sequence[Memory]
+    encoder: Encoder[_T]
+    if known := ticket.service.requests.recall(context, ticket.body):
+        job, encoder, data = known
+        sources = [data]
+    else:
+        job, encoder, payloads = await decode()
+        if len(payloads) == 1 and type(payload := payloads[0]) is BytesPayload:
+            ticket.service.requests.offer(context, ticket.body, payload.offset, len(payload.view), job, encoder)
+            sources = [payload.view]
+        else:
+            sources = await _load(ticket, payloads, job.inputs)
+    outputs = await run_job(ticket, job, sources, encoder.encoding_bytes)
+    assert ticket.backend is not None
+    if not encoder.encoding_bytes:
+        return encoder.encode(ticket.backend.name, ticket.backend.device, outputs)
+    write = partial(encoder.encode, ticket.backend.name, ticket.backend.device, outputs)
+    return await ticket.encode(encoder.encoding_bytes, write)
 
-    The context stands for the body's first `skipped` bytes.
-    """
-    if known := ticket.service.requests.recall(context, ticket.body[skipped:] if skipped else ticket.body):
-        return _perform(ticket, known[0], known[1], known[2:], 0)
-    return _answer_anew(ticket, context, decode, skipped)
 
-
-async def _answer_anew(ticket: Ticket, context: Context, decode: _Decode[_T], skipped: int) -> _T:
-    job, encoder, payloads = decoded = await decode()
-    if len(payloads) > 1 or type(payload := payloads[0]) is not BytesPayload:
-        return await _load_and_perform(ticket, decoded)
-    body = ticket.body[skipped:] if skipped else ticket.body
-    ticket.service.requests.offer(context, body, payload.offset - skipped, len(payload.view), job, encoder)
-    return await _perform(ticket, job, encoder, [payload.view], 0)
-
-
-async def _load_and_perform(ticket: Ticket, decoded: Decoded[_T]) -> _T:
-    job, encoder, payloads = decoded
-
+async def _load(ticket: Ticket, payloads: Sequence[Payload], tensors: Sequence[Descriptor]) -> list[Memory]:
     def load() -> list[Memory]:
-        return [payload.load(tensor) for payload, tensor in zip(payloads, job.inputs, strict=True)]
+        return [payload.load(tensor) for payload, tensor in zip(payloads, tensors, strict=True)]
 
     if all(payload.is_in_place for payload in payloads):
-        return await _perform(ticket, job, encoder, load(), sum([payload.held_bytes for payload in payloads]))
-    held, loaded = len(ticket.body), sum(tensor.nbytes for tensor in job.inputs)
-    await ticket.reserve(held + loaded + job.memory_bytes + encoder.encoding_bytes, held + loaded)
-    ticket.service.buffers.make_room(loaded)
-    return await _perform(ticket, job, encoder, await ticket.decode(load), loaded)
+        return load()
+    await ticket.hold(sum(tensor.nbytes for tensor in tensors))
+    return await ticket.decode(load)
 
 
-class _AsTheyLie:
-    encoding_bytes = 0
+async def run_job(ticket: Ticket, job: Job, sources: Sequence[Memory], later_bytes: int = 0) -> list[memoryview]:
+    """The outputs, which the ticket then holds. Room is reserved at once for the `later_bytes` of the next step."""
+    service, output_bytes = ticket.service, sum(job.output_sizes)
+    needed = output_bytes + job.scratch_bytes + (output_bytes if ticket.copies_reply else later_bytes)
+    ticket.unreserve(but=needed)
+    await ticket.reserve(needed)
+    outputs = list(map(service.buffers.take, job.output_sizes))
+    ticket.held += output_bytes
+    if job.scratch_bytes >= POOLED_FROM:
+        service.buffers.make_room(job.scratch_bytes)
 
-    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Sequence[memoryview]:
-        return outputs
-
-
-def run_job(ticket: Ticket, job: Job, sources: Sequence[Memory], held_bytes: int) -> Awaitable[Sequence[memoryview]]:
-    """For a job that is one step of a request. `held_bytes` is what earlier steps keep, apart from the body."""
-    return _perform(ticket, job, _AsTheyLie(), sources, held_bytes)
+    start, registry = time.perf_counter(), service.registry
+    decode_seconds = start - ticket.queued - ticket.received_at
+    if job.moved_bytes <= _INLINE_BYTES and registry.host_choice(job.backend, job.moved_bytes) is registry.cpu:
+        backend, kernel_seconds = _timed(job, sources, outputs, registry.cpu)
+    else:
+        item_bytes = job.output_sizes[0] // job.item_count
+        work = partial(_timed, job, sources, outputs)
+        backend, kernel_seconds = await run_on(ticket, job.backend, item_bytes, job.moved_bytes, work)
+        ticket.queued += time.perf_counter() - start - kernel_seconds
+    ticket.backend, ticket.stage_seconds = backend, (decode_seconds, ticket.queued, kernel_seconds)
+    service.metrics.count_pad(backend.name, ticket.stage_seconds)
+    return outputs
 
 
 async def run_on(ticket: Ticket, name: BackendName, nbytes: int, moved_bytes: int, work: Callable[[Backend], _T]) -> _T:
@@ -75,32 +87,6 @@ async def run_on(ticket: Ticket, name: BackendName, nbytes: int, moved_bytes: in
     if backend is not None:
         lane = "short-kernel" if moved_bytes * backend.slowness <= _SHORT_KERNEL_BYTES else "long-kernel"
     return await ticket.offload(lane, lambda: registry.run(name, nbytes, work))
-
-
-async def _perform(ticket: Ticket, job: Job, encoder: Encoder[_T], sources: Sequence[Memory], loaded_bytes: int) -> _T:
-    service, held = ticket.service, len(ticket.body) + loaded_bytes
-    if not ticket.claim.try_resize(needed := held + job.memory_bytes + encoder.encoding_bytes):
-        await ticket.reserve(needed, held)
-    outputs = list(map(service.buffers.take, job.output_sizes))
-    if (unpooled := job.scratch_bytes + encoder.encoding_bytes) >= POOLED_FROM:
-        service.buffers.make_room(unpooled)
-
-    start, registry = time.perf_counter(), service.registry
-    decode = start - ticket.queued - ticket.received_at
-    if job.moved_bytes <= _INLINE_BYTES and registry.host_choice(job.backend, job.moved_bytes) is registry.cpu:
-        backend, kernel = _timed(job, sources, outputs, registry.cpu)
-    else:
-        work = partial(_timed, job, sources, outputs)
-        backend, kernel = await run_on(ticket, job.backend, job.output_sizes[0] // len(sources), job.moved_bytes, work)
-        ticket.queued += time.perf_counter() - start - kernel
-    ticket.stage_seconds = stages = decode, ticket.queued, kernel
-    service.metrics.count_pad(backend.name, stages)
-    if not encoder.encoding_bytes:
-        return encoder.encode(backend.name, backend.device, outputs)
-    return await ticket.compute(
-        encoder.encoding_bytes // ENCODED_BYTES_PER_DECODED,
-        partial(encoder.encode, backend.name, backend.device, outputs),
-    )
 
 
 def _timed(job: Job, sources: Sequence[Memory], outputs: Sequence[memoryview], on: Backend) -> tuple[Backend, float]:

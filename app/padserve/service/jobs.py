@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from padserve.backends.base import Backend, Kernels
 from padserve.backends.names import BackendName
-from padserve.core.batch import Batch, Stack
+from padserve.core.batch import Batch
 from padserve.core.descriptor import Descriptor
 from padserve.core.letterbox import Boxed, Picture
 from padserve.core.memory import Memory
@@ -15,23 +15,21 @@ from padserve.core.plan import scratch_bytes
 from padserve.formats.payloads import Payload
 
 _Reply_co = TypeVar("_Reply_co", covariant=True)
+_TABLE_BYTES_PER_PIXEL_OF_A_SIDE = 32
 
 
 class Job(ABC):
-    def __init__(
-        self,
-        inputs: Sequence[Descriptor],
-        outputs: Sequence[Descriptor],
-        backend: BackendName,
-        scratch: int,
-        moved: int,
-    ) -> None:
-        self.inputs, self.backend = inputs, backend
-        self.output_sizes = [output.nbytes for output in outputs]
-        self.scratch_bytes = scratch
-        self.memory_bytes = sum(self.output_sizes) + scratch
-        self.moved_bytes = moved
-        """Written over all passes, which says how long the job takes."""
+    inputs: Sequence[Descriptor]
+    backend: BackendName
+    output_sizes: Sequence[int]
+    moved_bytes: int
+    """Written over all passes, which says how long the job takes."""
+    item_count = 1
+    """Of a batch. A backend is chosen by the size of one."""
+    scratch_bytes = 0
+    """What it takes while it runs, apart from its outputs."""
+    table_bytes = 0
+    """What its kernel keeps from one run to the next, where that grows with the shapes."""
 
     @abstractmethod
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None: ...
@@ -39,15 +37,14 @@ class Job(ABC):
 
 class PadJob(Job):
     def __init__(self, pipeline: Pipeline, backend: BackendName) -> None:
-        source, steps, plans = self.pipeline = pipeline
-        self.output = output = steps[-1].output
-        self.inputs, self.backend, self._kernels = [source], backend, Kernels(plans)
-        self.memory_bytes = self.moved_bytes = size = output.nbytes
-        self.output_sizes, self.scratch_bytes = [size], 0
+        source, steps, plans = pipeline
+        self.pipeline, self.backend, self._kernels = pipeline, backend, Kernels(plans)
+        self.inputs, self.output = [source], steps[-1].output
+        self.moved_bytes = self.output.nbytes
+        self.output_sizes = [self.moved_bytes]
         if len(plans) > 1:
-            super().__init__(
-                [source], [output], backend, scratch_bytes(plans), sum(plan.output_bytes for plan in plans)
-            )
+            self.scratch_bytes = scratch_bytes(plans)
+            self.moved_bytes = sum(plan.output_bytes for plan in plans)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         self._kernels.on(backend)(sources[0], outputs[0])
@@ -55,9 +52,11 @@ class PadJob(Job):
 
 class CollateJob(Job):
     def __init__(self, inputs: Sequence[Descriptor], batch: Batch, backend: BackendName) -> None:
-        ones = 0 if batch.mask is None else batch.mask.output.nbytes // len(inputs)
-        super().__init__(inputs, batch.outputs, backend, ones, sum(output.nbytes for output in batch.outputs))
-        self._batch = batch
+        self.inputs, self.backend, self._batch, self.item_count = inputs, backend, batch, len(inputs)
+        self.output_sizes = [output.nbytes for output in batch.outputs]
+        self.moved_bytes = sum(self.output_sizes)
+        if batch.mask is not None:
+            self.scratch_bytes = batch.mask.output.nbytes // len(inputs)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         backend.run_batch(self._batch.tensor.plan, sources, outputs[0])
@@ -65,24 +64,15 @@ class CollateJob(Job):
             backend.run_batch(self._batch.mask.plan, self._batch.mask_items(), outputs[1])
 
 
-class StackJob(Job):
-    """Rows of any lengths to one tensor."""
-
-    def __init__(self, stack: Stack) -> None:
-        super().__init__([], [stack.output], "auto", 0, stack.output.nbytes)
-        self._plan = stack.plan
-
-    def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
-        backend.run_batch(self._plan, sources, outputs[0])
-
-
 class LetterboxJob(Job):
     def __init__(self, picture: Picture, boxed: Boxed, backend: BackendName) -> None:
         plan = boxed.plan
-        read = min(plan.input_bytes, 4 * plan.scaled[0] * plan.scaled[1] * plan.channels)
-        super().__init__([Descriptor("uint8", picture.shape)], [boxed.output], backend, 0, plan.output_bytes + read)
-        self.output, self.placement, self._kernels = boxed.output, boxed.placement, Kernels(plan)
-        self.is_picture = boxed.is_picture
+        self.inputs, self.backend, self._kernels = [Descriptor("uint8", picture.shape)], backend, Kernels(plan)
+        self.output, self.placement, self.is_picture = boxed.output, boxed.placement, boxed.is_picture
+        self.output_sizes = [boxed.output.nbytes]
+        read_bytes = min(plan.input_bytes, 4 * plan.scaled[0] * plan.scaled[1] * plan.channels)
+        self.moved_bytes = plan.output_bytes + read_bytes
+        self.table_bytes = _TABLE_BYTES_PER_PIXEL_OF_A_SIDE * sum(boxed.placement.canvas)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         self._kernels.on(backend)(sources[0], outputs[0])

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from padserve.backends.names import REAL_BACKENDS
 from padserve.errors import SERVER_ERRORS, PadError
 from padserve.service.counters import SECONDS, Counters, add_histogram
-from padserve.service.gateway_metrics import GatewayMetrics, collect_gateways
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -42,12 +41,11 @@ _PADS_BY_BACKEND: dict[str, int] = {name: _PADS + index for index, name in enume
 class Metrics:
     """Every label is one of a fixed list, so no client can add a series."""
 
-    def __init__(self, routes: Sequence[str], directory: Path | None, gateways: Sequence[str] = ()) -> None:
+    def __init__(self, routes: Sequence[str], directory: Path | None) -> None:
         routes = [*routes, UNMATCHED]
         self._routes = {route: _REQUESTS + index * len(STATUSES) for index, route in enumerate(routes)}
         self._counters = Counters("service", _REQUESTS + len(routes) * len(STATUSES), range(_GAUGES, _PADS), directory)
         self._values = self._counters.values
-        self.gateways = {name: GatewayMetrics(index, directory) for index, name in enumerate(gateways)}
 
     def count_request(self, route: str, status: int, received: int, sent: int, seconds: float) -> None:
         values = self._values
@@ -102,4 +100,3 @@ class Metrics:
         yield CounterMetricFamily("padserve_sent_bytes", "Bytes of reply bodies", values[_SENT])
         for index, (name, meaning) in enumerate(GAUGES.items()):
             yield GaugeMetricFamily(f"padserve_{name}", meaning, values[_GAUGES + index])
-        yield from collect_gateways(self.gateways, workers)

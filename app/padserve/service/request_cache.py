@@ -44,4 +44,4 @@ class RequestCache:
             and sum([len(part) for part in context if type(part) is bytes]) <= _LONGEST_KEY
         ):
             self._data_spans.remember(key[:2], (start, start + size))
-            self._known.remember(key, (job, encoder))
+            self._known.remember(key, (job, encoder), job.table_bytes)

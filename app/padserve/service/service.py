@@ -4,9 +4,8 @@ import asyncio
 import hashlib
 import hmac
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from padserve.backends.discovery import Device
 from padserve.backends.probe import list_safe_devices
@@ -14,10 +13,7 @@ from padserve.backends.registry import Registry, Status
 from padserve.backends.supervisor import Timeouts
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge, Unauthorized
-from padserve.loading import load
-from padserve.models.gateway import GatewayModel
-from padserve.models.kinds import Kind, find_model
-from padserve.models.named import load_models
+from padserve.models.kinds import Kind, NamedModel, find_model
 from padserve.service.budget import Budget
 from padserve.service.buffers import Buffers
 from padserve.service.metrics import Metrics
@@ -25,24 +21,19 @@ from padserve.service.pool import Pool
 from padserve.service.request_cache import RequestCache
 from padserve.service.settings import Settings
 
-if TYPE_CHECKING:
-    from padserve.service.gateway import Gateway
-
 FindDevices = Callable[[], list[Device]]
-_UPKEEP_SECONDS = 0.25
+UPKEEP_SECONDS = 0.25
 
 
 class Service:
     def __init__(self, settings: Settings, routes: Sequence[str], find_devices: FindDevices | None = None) -> None:
         """`routes` are the names under which the doors count their requests."""
         self.settings = settings
-        self.models = {} if settings.models is None else load_models(settings.models)
+        self.models: Mapping[str, NamedModel] = {}
+        """What the files of `--models` define."""
         self.budget = Budget(settings.max_inflight_bytes, settings.queue_timeout)
         self.buffers = Buffers(settings.max_inflight_bytes)
-        self._gateway_models = {name: m for name, m in self.models.items() if isinstance(m, GatewayModel)}
-        self.gateways: dict[str, Gateway] = {}
-        """Made anew at each start, since their connections belong to one event loop."""
-        self.metrics = Metrics(routes, settings.metrics_dir, list(self._gateway_models))
+        self.metrics = Metrics(routes, settings.metrics_dir)
         self.requests = RequestCache()
         self.in_progress = self.waiting_at_doors = 0
         self.is_draining = False
@@ -59,7 +50,7 @@ class Service:
     @cached_property
     def registry(self) -> Registry:
         settings = self.settings
-        timeouts = Timeouts(max(settings.queue_timeout, _UPKEEP_SECONDS), settings.device_timeout)
+        timeouts = Timeouts(max(settings.queue_timeout, UPKEEP_SECONDS), settings.device_timeout)
         registry = Registry(settings.kernel_threads, self._find_devices, timeouts)
         registry.test_host_backends()
         threading.Thread(target=registry.open_devices, name="padserve-start", daemon=True).start()
@@ -72,13 +63,9 @@ class Service:
     def start(self) -> None:
         """Called at start-up, or else at the first request, since a mounted app hears of no start-up."""
         self.loop = asyncio.get_running_loop()
-        for name, model in self._gateway_models.items():
-            self.gateways[name] = load("padserve.service.gateway").Gateway(self, model)
         self._keep_up(self.loop)
 
-    async def close(self) -> None:
-        for gateway in self.gateways.values():
-            await gateway.close()
+    def close(self) -> None:
         self.loop = None
         self.pool.close()
         self.registry.close()
@@ -118,12 +105,10 @@ class Service:
             "requests_in_progress": self.in_progress,
             "workers": 1,
         }
-        for gateway in self.gateways.values():
-            gateway.publish_gauges()
         self.metrics.set_gauges(gauges, {status.name for status in self.backends() if status.available})
 
     def _keep_up(self, loop: asyncio.AbstractEventLoop) -> None:
         if loop is self.loop:
             self.buffers.expire()
             self.publish_gauges()
-            loop.call_later(_UPKEEP_SECONDS, self._keep_up, loop)
+            loop.call_later(UPKEEP_SECONDS, self._keep_up, loop)

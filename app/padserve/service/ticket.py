@@ -7,12 +7,14 @@ import logging
 import os
 import re
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from padserve.backends.base import Backend
 from padserve.backends.progress import Progress
 from padserve.errors import Overloaded, PadError
 from padserve.service.budget import Claim
@@ -27,8 +29,8 @@ log = logging.getLogger("padserve")
 LIGHT_BYTES = 1 << 15
 """Decoding or encoding this much does not hold up the event loop."""
 _SHORT_CODEC_BYTES = 16 << 20
-ENCODED_BYTES_PER_DECODED = 4
-"""Encoding is about this many times as quick as decoding."""
+_ENCODED_BYTES_PER_DECODED, _COPIED_BYTES_PER_DECODED = 4, 64
+"""Encoding and copying are about this many times as quick as decoding."""
 NO_BODY = memoryview(b"")
 _PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 _ID_PREFIX = os.urandom(4).hex().encode()
@@ -38,24 +40,38 @@ _SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.EN
 
 def describe_fault(caught: Exception, request_id: bytes) -> PadError:
     """An exception as a client may hear of it. One that is the server's own fault is logged."""
-    if isinstance(caught, PadError):
-        return caught.fresh()
-    if short := "memory" if isinstance(caught, MemoryError) else _SHORTAGES.get(getattr(caught, "errno", 0)):
-        return Overloaded(f"the server is out of {short}")
-    logged_as = request_id.decode()
-    log.error("a request met a fault in the server", exc_info=caught, extra={"fields": {"request_id": logged_as}})
-    return PadError(f"the server met a fault of its own; its log has it under request id {logged_as}")
+    try:
+        if isinstance(caught, PadError):
+            return caught.fresh()
+        if short := "memory" if isinstance(caught, MemoryError) else _SHORTAGES.get(getattr(caught, "errno", 0)):
+            return Overloaded(f"the server is out of {short}")
+        logged_as = request_id.decode()
+        log.error("a request met a fault in the server", exc_info=caught, extra={"fields": {"request_id": logged_as}})
+        return PadError(f"the server met a fault of its own; its log has it under request id {logged_as}")
+    finally:
+        forget_frames(caught)
+
+
+def forget_frames(error: BaseException | None) -> None:
+    """A future keeps its exception, whose frames keep the future. That cycle would keep a request's tensors too."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__context__
 
 
 class Ticket:
     """A door opens one for each request, and closes it whatever happens.
 
+    It counts the bytes that the request has in use. Its claim on the budget covers those, and any room that it has
+    reserved beyond them.
+
     When the client leaves, the door cancels the task. Work that waits is then dropped, and running work is stopped.
     """
 
     __slots__ = (
-        *("_is_work", "_opened", "_running", "body", "claim", "error", "progress", "queued", "received"),
-        *("received_at", "request_id", "service", "stage_seconds"),
+        *("_is_work", "_opened", "_running", "backend", "body", "claim", "copies_reply", "error", "held", "progress"),
+        *("queued", "received", "received_at", "request_id", "service", "stage_seconds"),
     )
 
     def __init__(self, service: Service, request_id: bytes | None = None) -> None:
@@ -66,12 +82,16 @@ class Ticket:
             request_id = b"%b-%x" % (_ID_PREFIX, next(_serials))
         self.request_id = request_id
         self.body = NO_BODY
-        self.received = 0
+        self.held = self.received = 0
+        self.copies_reply = False
+        """Whether the door sends a copy of a job's output, for which the job then reserves room too."""
         self.queued = 0.0
         """Seconds spent waiting for memory or a worker."""
         self._opened = self.received_at = time.perf_counter()
         self.stage_seconds: tuple[float, float, float] | None = None
         """Decode, queue and kernel, once a job has run."""
+        self.backend: Backend | None = None
+        """What ran that job."""
         self.error: PadError | None = None
         self.progress: Progress | None = None
         self._running: Future[Any] | None = None
@@ -86,15 +106,53 @@ class Ticket:
 
     def take_body(self, body: memoryview) -> None:
         """The time at which it came is kept on a clock that stands still while the request is queued."""
-        self.body, self.received, self.received_at = body, len(body), time.perf_counter() - self.queued
+        self.body, self.received_at = body, time.perf_counter() - self.queued
+        self.held = self.received = len(body)
 
-    async def reserve(self, size: int, in_use: int, goal: int = 0) -> None:
-        """Wait until the request may hold `size` bytes in all."""
+    async def reserve(self, nbytes: int, what: str = "the request", goal: int = 0) -> None:
+        """Wait until there is room for `nbytes` beyond what is held. `what` needs it, as a refusal would say."""
+        size = self.held + nbytes
+        if size <= self.claim.size or self.claim.try_resize(size, goal):
+            return
         start = time.perf_counter()
         try:
-            await self.claim.resize(size, in_use, goal)
+            await self.claim.resize(size, self.held, goal, what)
         finally:
             self.queued += time.perf_counter() - start
+
+    def unreserve(self, but: int = 0) -> None:
+        """Give back the room beyond what is held, but for that many bytes."""
+        if self.held + but < self.claim.size:
+            self.claim.try_resize(self.held + but)
+
+    async def hold(self, nbytes: int, what: str = "the request") -> None:
+        """Call this before taking memory that is not from the pool. It counts until it is dropped."""
+        await self.reserve(nbytes, what)
+        self.held += nbytes
+        if nbytes >= POOLED_FROM:
+            self.service.buffers.make_room(nbytes)
+
+    async def take_buffer(self, nbytes: int, what: str = "the request") -> memoryview:
+        """Memory from the pool, which is then held."""
+        await self.reserve(nbytes, what)
+        self.held += nbytes
+        return self.service.buffers.take(nbytes)
+
+    def drop(self, nbytes: int) -> None:
+        """The memory is no longer in use. Its room stays reserved."""
+        self.held -= nbytes
+
+    def hand_over(self, other: "Ticket", nbytes: int) -> None:
+        """The memory stays in use, and `other` now answers for it."""
+        self.held -= nbytes
+        self.claim.add(-nbytes)
+        other.held += nbytes
+        other.claim.add(nbytes)
+
+    def keep_only(self, nbytes: int) -> None:
+        """For when the reply is all that is left."""
+        self.held = nbytes
+        self.unreserve()
 
     async def offload(self, lane: Lane, work: Callable[[], _T]) -> _T:
         pool = self.service.pool
@@ -112,20 +170,20 @@ class Ticket:
             return work()
         return await self.offload("short-codec" if nbytes <= _SHORT_CODEC_BYTES else "long-codec", work)
 
-    async def decode(self, read: Callable[[], _T], extra_bytes: int = 0) -> _T:
-        """Make sense of the body, with `read` taking up to `extra_bytes` of memory for it."""
-        size = len(self.body)
-        if size + extra_bytes > self.claim.size:
-            await self.reserve(size + extra_bytes, size)
-        return await self.compute(size, read)
+    async def decode(self, read: Callable[[], _T], scratch_bytes: int = 0) -> _T:
+        """Make sense of the body, with `read` taking up to `scratch_bytes` of memory meanwhile."""
+        if scratch_bytes:
+            await self.reserve(scratch_bytes)
+        return await self.compute(len(self.body), read)
 
-    async def encode(self, nbytes: int, write: Callable[[], _T]) -> _T:
+    async def encode(self, nbytes: int, write: Callable[[], _T], what: str = "the reply") -> _T:
         """Make a reply of what the request holds, with `write` taking `nbytes` more of memory for it."""
-        if nbytes and not self.claim.try_resize(self.claim.size + nbytes):
-            await self.reserve(self.claim.size + nbytes, self.claim.size)
-        if nbytes >= POOLED_FROM:
-            self.service.buffers.make_room(nbytes)
-        return await self.compute(nbytes // ENCODED_BYTES_PER_DECODED, write)
+        await self.hold(nbytes, what)
+        return await self.compute(nbytes // _ENCODED_BYTES_PER_DECODED, write)
+
+    async def copy(self, nbytes: int, work: Callable[[], _T]) -> _T:
+        """Work that takes as long as copying `nbytes` does."""
+        return await self.compute(nbytes // _COPIED_BYTES_PER_DECODED, work)
 
     def refuse(self, caught: Exception) -> PadError:
         """What to tell the client of an exception. It is counted here, and logged when the ticket is closed."""
@@ -143,12 +201,18 @@ class Ticket:
             self._log(method, path, status, seconds)
 
     def release(self) -> None:
-        """Gives its memory back. For work of the server's own, which is not counted, this stands in for `close`."""
-        self.body = NO_BODY
+        """Gives its memory back. Work of the server's own, which is not counted, ends so, or in a `with` block."""
+        self.body, self.held = NO_BODY, 0
         if self._running is None:
             self.claim.release()
         else:
             self._release_once_stopped(self._running)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
 
     def _release_once_stopped(self, running: Future[Any]) -> None:
         """A worker holds the request's memory until it notices that it should stop."""

@@ -38,7 +38,10 @@ class Codec(ABC):
 
     def frame(self, document: Any) -> list[bytes]:
         """The encoded document, cut at each `PLACEHOLDER`."""
-        return self.encode(document).split(self._placeholder)
+        return self.split(self.encode(document))
+
+    def split(self, encoded: bytes) -> list[bytes]:
+        return encoded.split(self._placeholder)
 
     def assemble(self, frame: Sequence[bytes], contents: Sequence[Content | Strings]) -> list[Part]:
         parts: list[Part] = [frame[0]]

@@ -105,6 +105,9 @@ class Base64Payload(Payload):
 class JsonList(ListPayload):
     """Its shape is read off its brackets and commas, so that a limit is met before any number is parsed."""
 
+    has_null_for_nan = False
+    """As KServe and MLServer write their replies."""
+
     def __init__(self, text: memoryview, elements_before: int = 0) -> None:
         self.text = text
         self.entries = 1
@@ -148,6 +151,8 @@ class JsonList(ListPayload):
             # Reopen the lists that the last piece was cut in, and close those that this one is.
             opened, depth = depth, depth + piece.count(b"[") - piece.count(b"]")
             text = b"[" * opened + piece + b"]" * depth
+            if self.has_null_for_nan:
+                text = text.replace(b"null", b"NaN")
             values = self._flatten(parse_json(text))
             if math.inf in values or -math.inf in values or _LONG_WHOLE_PART.search(text):
                 values = self._flatten(parse_json(text, parse_float=read_float))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, StrictStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, model_validator
 
 from padserve.backends.names import BackendChoice
 from padserve.core.batch import Collation
@@ -18,6 +18,8 @@ from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.payloads import MAX_TENSORS, Payload
 
 MAX_LAYERS = 16
+MAX_INPUTS = 256
+MAX_NAME_LENGTH = 1024
 STRINGS = "bytes"
 """The dtype of a tensor of byte strings, which a model may take although nothing can pad it."""
 ANY_TENSOR = TensorSpec.model_construct()
@@ -39,13 +41,22 @@ def at_most(limit: int, name: str) -> BeforeValidator:
     """Counted before any entry is validated."""
 
     def check(entries: Any) -> Any:
-        if isinstance(entries, list) and len(entries) > limit:
+        if isinstance(entries, list | dict) and len(entries) > limit:
             raise TooLarge(f"{name} has {len(entries)} entries, past the limit of {limit}", name)
         return entries
 
     return BeforeValidator(check)
 
 
+def _check_name(name: str) -> str:
+    if len(name) > MAX_NAME_LENGTH:
+        raise TooLarge(f"a tensor's name has {len(name)} characters, past the limit of {MAX_NAME_LENGTH}")
+    return name
+
+
+Text = Annotated[StrictStr, Field(min_length=0)]
+"""With any constraint, pydantic refuses half of a surrogate pair, which JSON can spell but no reply can hold."""
+TensorName = Annotated[Text, AfterValidator(_check_name)]
 Data = Annotated[Any, read_as(_read_payload, str | list[Any])]
 
 
@@ -74,15 +85,14 @@ class Tensor(TensorSpec):
             raise (error.within(field) if field else error) from None
         return tensor
 
-    def array(self, field: str) -> Array:
+    def array(self, field: str, fixed: TensorSpec = ANY_TENSOR) -> Array:
         """A view of the body, where the data lies there as bytes."""
-        if self.dtype == STRINGS:
-            return self.strings(field)
-        tensor = self.resolve(field)
-        loaded = self.data.load(tensor)
-        return np.ndarray(
-            tensor.shape, tensor.element.numpy, as_bytes(loaded) if isinstance(loaded, np.ndarray) else loaded
-        )
+        return self.strings(field) if self.dtype == STRINGS else self.load(self.resolve(field, fixed))
+
+    def load(self, resolved: Descriptor) -> Array:
+        loaded = self.data.load(resolved)
+        memory = as_bytes(loaded) if isinstance(loaded, np.ndarray) else loaded
+        return np.ndarray(resolved.shape, resolved.element.numpy, memory)
 
     def strings(self, field: str) -> Array:
         """For the dtype `bytes`: an array of objects."""
@@ -199,8 +209,10 @@ class AnyTensor(Tensor):
 class InputsRequest(Schema):
     """Axis 0 of every input is the batch."""
 
-    inputs: dict[str, AnyTensor]
-    outputs: list[StrictStr] | None = Field(None, description="The names of those that are wanted; else all")
+    inputs: Annotated[dict[TensorName, AnyTensor], at_most(MAX_INPUTS, "inputs")]
+    outputs: Annotated[list[TensorName], at_most(MAX_INPUTS, "outputs")] | None = Field(
+        None, description="The names of those that are wanted; else all"
+    )
     parameters: dict[str, Any] | None = Field(None, description="Sent on to the upstream")
 
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import grpc
 
-from padserve.errors import MalformedBody
+from padserve.errors import MalformedBody, PadError
 from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
+from padserve.repository.served import Repository
+from padserve.server.grpc.departure import Departure
 from padserve.server.grpc.intake import Intake, NoMessageError
 from padserve.server.grpc.listening import ROUTES, cannot_listen
 from padserve.server.grpc.methods import METHODS, Method
-from padserve.server.grpc.statuses import set_refusal
+from padserve.server.grpc.statuses import send_refusal
 from padserve.service.metrics import CLIENT_GONE
-from padserve.service.service import Service
-from padserve.service.ticket import NO_BODY, Ticket
+from padserve.service.ticket import NO_BODY, Ticket, forget_frames
 
 _SPARE_BYTES = 4 << 20
 """A message this little past the limit is read, so that its refusal has a sentence and is counted."""
@@ -24,8 +25,8 @@ _STOP_SECONDS = 1.0
 
 
 class Door:
-    def __init__(self, service: Service) -> None:
-        self._service, self._intake = service, Intake(service)
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self._service, self._intake = repository, repository.service, Intake(repository.service)
         # As a stream's, the handler runs before its message is read, and so can refuse it or let it wait.
         handlers = {
             name: grpc.stream_unary_rpc_method_handler(partial(self._serve, ROUTES[name], method))
@@ -34,6 +35,7 @@ class Door:
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)], options=list(self._options().items())
         )
+        self._departure = Departure(self._service, self._server)
 
     def _options(self) -> dict[str, int]:
         settings = self._service.settings
@@ -68,15 +70,18 @@ class Door:
         except RuntimeError:
             raise cannot_listen(settings, "it is taken, or gRPC cannot use the certificate") from None
         await self._server.start()
+        self._leaving = asyncio.create_task(self._departure.follow_the_drain())
 
     async def close(self) -> None:
-        await self._server.stop(_STOP_SECONDS)
+        await self._departure.stop(_STOP_SECONDS)
+        self._leaving.cancel()
 
     async def _serve(self, route: str, method: Method, _: object, context: Any) -> bytes:
         """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
         headers, service = dict(context.invocation_metadata()), self._service
         ticket = Ticket(service, headers.get("x-request-id", "").encode())
         status, reply = CLIENT_GONE, b""
+        self._departure.calls += 1
 
         def close(task: asyncio.Task[Any]) -> None:
             ticket.close(route, CLIENT_GONE if task.cancelling() else status, len(reply), "POST", route)
@@ -89,17 +94,24 @@ class Door:
                 ticket.admit_work()
             if method.has_request:
                 await self._intake.read(ticket, context)
-            reply, status = await method.handle(ticket), 200
-            ticket.claim.try_resize(min(2 * len(reply), ticket.claim.size))  # gRPC sends from a copy.
+            reply, status = await method.handle(ticket, self._repository), 200
+            ticket.keep_only(2 * len(reply))  # gRPC sends from a copy.
             self._intake.make_room(len(reply))
             context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()),))
         except NoMessageError:
-            set_refusal(context, ticket, MalformedBody("the call ended without a message"))
+            error: PadError = MalformedBody("the call ended without a message")
+        except asyncio.CancelledError as cancelled:
+            forget_frames(cancelled)
+            raise
         except Exception as caught:
-            set_refusal(context, ticket, error := ticket.refuse(caught))
+            error = ticket.refuse(caught)
             status = error.status
-        ticket.body = NO_BODY
-        return reply
+        else:
+            return reply
+        finally:
+            ticket.body = NO_BODY
+        await send_refusal(context, ticket, error, self._departure.trailers_of_a_refusal())
+        return b""
 
 
 def _is_not_a_client_leaving(record: logging.LogRecord) -> bool:

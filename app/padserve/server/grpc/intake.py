@@ -11,7 +11,6 @@ start of a read. Until then, flow control keeps all but a window of the message 
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -19,7 +18,7 @@ import psutil
 
 from padserve.errors import Overloaded, PadError, Timeout
 from padserve.formats.grpc.heap import Heap
-from padserve.server.grpc.statuses import set_refusal
+from padserve.server.grpc.statuses import send_refusal
 from padserve.server.grpc.turns import Turns
 from padserve.service.budget import MAX_WAITING
 from padserve.service.service import Service
@@ -50,12 +49,7 @@ class _Read:
     def refuse(self, error: PadError) -> None:
         """The status ends the read. Were it cancelled instead, gRPC would leak a message that had just arrived."""
         self.error = error
-        set_refusal(self.context, self.ticket, error)
-        self.ending = asyncio.create_task(self._send_status())
-
-    async def _send_status(self) -> None:
-        with suppress(grpc.aio.BaseError):
-            await self.context.abort(self.context.code(), self.context.details())
+        self.ending = asyncio.create_task(send_refusal(self.context, self.ticket, error))
 
 
 class Intake:
@@ -86,14 +80,13 @@ class Intake:
             if self._expected and time.monotonic() > self._expected_until:
                 self._expected = 0
             guess = min(_COPIES * self._expected, budget.limit // 2) or budget.limit // _LARGE_SHARE // 16
-            if not ticket.claim.try_resize(guess):
-                await ticket.reserve(guess, 0)
+            await ticket.reserve(guess)
             self.make_room(self._expected)
             ticket.take_body(await self._receive(read))
             self._learn(size := len(ticket.body))
             self._service.check_body(size)
-            if not ticket.claim.try_resize(first := budget.first_claim(size)):
-                await ticket.reserve(first, size)
+            ticket.unreserve(but=(for_reply := budget.first_claim(size) - size))
+            await ticket.reserve(for_reply)
         finally:
             self._end_turn(read)
 
@@ -150,7 +143,7 @@ class Intake:
             elif excess > limit // 2 and place >= _TURNS:
                 read.refuse(Overloaded("the server is full of messages that are still arriving"))
             elif now - read.began > _MEMORY_SECONDS:
-                read.ticket.claim.try_resize(0)
+                read.ticket.unreserve()
                 self._end_turn(read)
             elif excess < limit // 16:
                 self._end_turn(read)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from padserve.errors import InvalidRequest
 from padserve.formats.grpc import check_installed
 from padserve.loading import load
-from padserve.service.service import Service
+from padserve.repository.served import Repository
 from padserve.service.settings import Settings
 
 ROUTES = {
@@ -21,13 +21,13 @@ ROUTES = {
 
 
 @asynccontextmanager
-async def grpc_door(service: Service) -> AsyncIterator[None]:
+async def grpc_door(repository: Repository) -> AsyncIterator[None]:
     """Open meanwhile, if the settings ask for it."""
-    if not service.settings.grpc_port:
+    if not repository.service.settings.grpc_port:
         yield
         return
     check_installed("--grpc-port")
-    door = load("padserve.server.grpc.door").Door(service)
+    door = load("padserve.server.grpc.door").Door(repository)
     await door.open()
     try:
         yield

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from padserve import __version__
 from padserve.formats.grpc import messages
-from padserve.formats.grpc.inference import check_head
-from padserve.server.grpc.infer import infer
-from padserve.service.descriptions import describe_model, is_model_ready
-from padserve.service.inference import VERSION
+from padserve.formats.grpc.envelope import check_head
+from padserve.repository.served import Repository
+from padserve.server.grpc.model_infer import infer
+from padserve.service.model import Model
 from padserve.service.ticket import Ticket
 
 
 class Method(NamedTuple):
-    handle: Callable[[Ticket], Awaitable[bytes]]
+    handle: Callable[[Ticket, Repository], Awaitable[bytes]]
     has_request: bool = True
     """Without one the message is never read, so the method never waits."""
     is_open: bool = False
@@ -22,37 +22,40 @@ class Method(NamedTuple):
     """A drain refuses it, or waits for it."""
 
 
-def _named(ticket: Ticket) -> tuple[str, str]:
-    """The model's name and version."""
+def _named(ticket: Ticket, repository: Repository) -> tuple[Model, str]:
+    """The model, and its version."""
     check_head(len(ticket.body))
     asked = messages.read("Model", ticket.body)
-    return asked.name, asked.version or VERSION
+    return repository.find(asked.name), asked.version
 
 
-async def live(ticket: Ticket) -> bytes:
+async def live(ticket: Ticket, repository: Repository) -> bytes:
     return messages.write("Answer", is_so=True)
 
 
-async def ready(ticket: Ticket) -> bytes:
+async def ready(ticket: Ticket, repository: Repository) -> bytes:
     return messages.write("Answer", is_so=ticket.service.state == "ok")
 
 
-async def server_metadata(ticket: Ticket) -> bytes:
+async def server_metadata(ticket: Ticket, repository: Repository) -> bytes:
     extensions = ["model_configuration", "parameters"]
     return messages.write("ServerMetadata", name="padserve", version=__version__, extensions=extensions)
 
 
-async def model_ready(ticket: Ticket) -> bytes:
-    is_ready = await is_model_ready(ticket.service, *_named(ticket))
+async def model_ready(ticket: Ticket, repository: Repository) -> bytes:
+    model, version = _named(ticket, repository)
+    is_ready = await model.is_ready(version)
     return messages.write("Answer", is_so=is_ready and ticket.service.state == "ok")
 
 
-async def model_metadata(ticket: Ticket) -> bytes:
-    return messages.write("ModelMetadata", **(await describe_model(ticket.service, *_named(ticket))).metadata())
+async def model_metadata(ticket: Ticket, repository: Repository) -> bytes:
+    model, version = _named(ticket, repository)
+    return messages.write("ModelMetadata", **(await model.describe(version)).metadata())
 
 
-async def model_config(ticket: Ticket) -> bytes:
-    config = (await describe_model(ticket.service, *_named(ticket))).config()
+async def model_config(ticket: Ticket, repository: Repository) -> bytes:
+    model, version = _named(ticket, repository)
+    config = (await model.describe(version)).config()
     for tensor in (*config["input"], *config["output"]):
         tensor["data_type"] = messages.CONFIG_TYPES.get(tensor["data_type"], 0)
     return messages.write("ModelConfig", config=config)

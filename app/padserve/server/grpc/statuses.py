@@ -1,5 +1,7 @@
 """A refusal as a gRPC status."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -21,7 +23,9 @@ _LONGEST_DETAILS = 2000
 """In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
 
 
-def set_refusal(context: Any, ticket: Ticket, error: PadError) -> None:
-    context.set_code(CODES[error.status])
-    context.set_details(error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore"))
-    context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()), ("padserve-code", error.code)))
+async def send_refusal(context: Any, ticket: Ticket, error: PadError, more: Sequence[tuple[str, str]] = ()) -> None:
+    """As trailers alone, since a client does not retry a call that has had headers. The call may have ended already."""
+    details = error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore")
+    trailers = (("x-request-id", ticket.request_id.decode()), ("padserve-code", error.code), *more)
+    with suppress(grpc.aio.BaseError):
+        await context.abort(CODES[error.status], details, trailers)

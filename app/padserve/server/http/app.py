@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from padserve import __version__
 from padserve.errors import NotFound
+from padserve.repository.served import Repository
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
 from padserve.server.grpc.listening import grpc_door
 from padserve.server.http.cors import is_preflight, preflight
@@ -18,8 +19,8 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.openapi import build_document
 from padserve.server.http.routes import ENDPOINTS
-from padserve.service.inference import VERSION
 from padserve.service.metrics import UNMATCHED
+from padserve.service.model import VERSION
 from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
 
@@ -29,11 +30,11 @@ _PREFLIGHT = Endpoint("OPTIONS", UNMATCHED, preflight, is_open=True)
 class _Route:
     """An endpoint as a plain ASGI app: FastAPI would otherwise read and copy the body before admission."""
 
-    def __init__(self, service: Service, endpoint: Endpoint) -> None:
-        self.service, self.endpoint = service, endpoint
+    def __init__(self, repository: Repository, endpoint: Endpoint) -> None:
+        self.repository, self.endpoint = repository, endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await dispatch(self.service, self.endpoint, scope, receive, send)
+        await dispatch(self.repository, self.endpoint, scope, receive, send)
 
 
 class PadServe(FastAPI):
@@ -43,14 +44,15 @@ class PadServe(FastAPI):
         )
         routes = [*(endpoint.path for endpoint in ENDPOINTS), *(GRPC_ROUTES.values() if settings.grpc_port else ())]
         self.service = Service(settings, routes, find_devices)
+        self.repository = Repository(self.service)
         self._posts = {
-            endpoint.path.format(**parameters): (endpoint, parameters)
-            for parameters in ({"name": name, "version": VERSION} for name in ("pad", *self.service.models))
+            endpoint.path.format(name=name, version=VERSION): (endpoint, _parameters(endpoint, name))
+            for name in ("pad", *self.service.models)
             for endpoint in ENDPOINTS
             if endpoint.method == "POST"
         }
         for endpoint in ENDPOINTS:
-            self.router.add_route(endpoint.path, _Route(self.service, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
+            self.router.add_route(endpoint.path, _Route(self.repository, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
         for status in (404, 405):
             self.add_exception_handler(status, self._refuse_route)  # type: ignore[arg-type]
 
@@ -59,9 +61,9 @@ class PadServe(FastAPI):
         known = self._posts.get(scope.get("path", ""))
         if known and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
             endpoint, scope["path_params"] = known
-            await dispatch(self.service, endpoint, scope, receive, send)
+            await dispatch(self.repository, endpoint, scope, receive, send)
         elif self.service.settings.cors_origin and is_preflight(scope):
-            await dispatch(self.service, _PREFLIGHT, scope, receive, send)
+            await dispatch(self.repository, _PREFLIGHT, scope, receive, send)
         else:
             await super().__call__(_without_final_slash(scope), receive, send)
 
@@ -79,7 +81,11 @@ class PadServe(FastAPI):
             reply = refusal(NotFound(f"{path!r} takes {allowed}, not {request.method}"))
             return Reply(reply.parts, [*reply.headers, (b"allow", allowed.encode())], 405)
 
-        return _Route(self.service, Endpoint("GET", UNMATCHED, handle, is_open=True))
+        return _Route(self.repository, Endpoint("GET", UNMATCHED, handle, is_open=True))
+
+
+def _parameters(endpoint: Endpoint, name: str) -> dict[str, str]:
+    return {"name": name, "version": VERSION} if "{version}" in endpoint.path else {"name": name}
 
 
 def _without_final_slash(scope: Scope) -> Scope:
@@ -93,9 +99,11 @@ def _without_final_slash(scope: Scope) -> Scope:
 @asynccontextmanager
 async def _lifespan(app: PadServe) -> AsyncIterator[None]:
     app.service.start()
-    async with grpc_door(app.service):
+    app.repository.start()
+    async with grpc_door(app.repository):
         yield
-    await app.service.close()
+    await app.repository.close()
+    app.service.close()
 
 
 def create_app(settings: Settings | None = None, find_devices: FindDevices | None = None) -> PadServe:

@@ -6,15 +6,12 @@ import sys
 import termios
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
 from padserve.formats.payloads import Part, slices
 from padserve.server.http.channel import Channel, ClientGoneError, Headers
-
-if TYPE_CHECKING:
-    from padserve.server.http.protocol import PadProtocol
 
 _JOIN_BYTES = 1 << 15
 """Up to here a copy is cheaper than a second write."""
@@ -22,11 +19,20 @@ _WRITE_BYTES = 2 << 20
 """Replies go out in slices of this size, because TLS copies all that it is handed."""
 
 
+@dataclass(slots=True)
+class Inlet:
+    """Where a connection's next bytes go, in place of the parser."""
+
+    target: memoryview | None = None
+    """What is still to fill of a body's buffer."""
+    ends_body: bool = False
+
+
 class DirectChannel(Channel):
     _left = None
 
-    def __init__(self, http: "PadProtocol", cycle: RequestResponseCycle) -> None:
-        self._http, self._cycle = http, cycle
+    def __init__(self, inlet: Inlet, cycle: RequestResponseCycle) -> None:
+        self._inlet, self._cycle = inlet, cycle
 
     def take_arrived(self) -> Part | None:
         cycle = self._cycle
@@ -40,7 +46,7 @@ class DirectChannel(Channel):
         if cycle.waiting_for_100_continue and cycle.more_body and not cycle.transport.is_closing():
             cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             cycle.waiting_for_100_continue = False
-        deadline = self._http.loop.time() + seconds
+        deadline = asyncio.get_running_loop().time() + seconds
         while done < len(buffer) and cycle.more_body:
             if cycle.transport.is_closing():
                 raise ClientGoneError
@@ -66,13 +72,13 @@ class DirectChannel(Channel):
 
     async def _read_past_parser(self, buffer: memoryview, deadline: float) -> tuple[int, bool]:
         assert self._left is not None
-        reader = self._http.reader
-        reader.target, reader.ends_body = buffer, len(buffer) == self._left
+        inlet = self._inlet
+        inlet.target, inlet.ends_body = buffer, len(buffer) == self._left
         try:
             is_in_time = await self._await_socket(deadline)
-            count = len(buffer) - len(reader.target or b"")
+            count = len(buffer) - len(inlet.target or b"")
         finally:
-            reader.target = None
+            inlet.target = None
             if self._cycle.more_body:  # The parser has lost its place, so nothing more may reach it.
                 self._cycle.flow.pause_reading()
         if self._cycle.more_body and self._cycle.transport.is_closing():

@@ -4,20 +4,20 @@ import asyncio
 
 from starlette.types import Receive, Scope, Send
 
-from padserve.errors import Timeout
+from padserve.errors import Overloaded, Timeout
+from padserve.repository.served import Repository
 from padserve.server.http.channel import SCOPE_KEY, Channel, ClientGoneError, Headers
 from padserve.server.http.cors import cors_headers
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.upload import has_unread_body, read_body
 from padserve.service.metrics import CLIENT_GONE
-from padserve.service.service import Service
-from padserve.service.ticket import NO_BODY
+from padserve.service.ticket import NO_BODY, forget_frames
 
 
-async def dispatch(service: Service, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
     channel: Channel = scope.get(SCOPE_KEY) or Channel(receive, send)
-    exchange = Exchange(service, scope)
+    exchange, service = Exchange(repository, scope), repository.service
     status, size = CLIENT_GONE, 0
     try:
         reply = await _handle(endpoint, exchange, channel)
@@ -27,7 +27,7 @@ async def dispatch(service: Service, endpoint: Endpoint, scope: Scope, receive: 
         if scope["method"] == "HEAD":
             parts = []
         if is_unread or not channel.write_now(reply.status, headers, parts, size):
-            exchange.claim.try_resize(min(size, exchange.claim.size))
+            exchange.keep_only(size)
             await channel.write(reply.status, headers, parts, service.settings.stall_timeout)
             if is_unread and not isinstance(exchange.error, Timeout):
                 await channel.discard()
@@ -50,15 +50,20 @@ async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> R
             exchange.service.check_key(exchange.headers.get(b"authorization", b""))
         if endpoint.method == "POST":
             exchange.admit_work()
+            if endpoint.names_model and (model := exchange.repository.get(exchange.scope["path_params"]["name"])):
+                exchange.claim.share = model.share  # So it waits unread while the model has its share.
             await read_body(exchange, channel)
         return await endpoint.handle(exchange)
     except ClientGoneError:
         raise
-    except asyncio.CancelledError:
+    except asyncio.CancelledError as cancelled:
         task = asyncio.current_task()
-        if channel.is_gone and task and not task.uncancel():
+        if not (channel.is_gone or exchange.service.is_draining) or task is None or task.uncancel():
+            raise
+        forget_frames(cancelled)
+        if channel.is_gone:
             raise ClientGoneError from None
-        raise
+        return refusal(exchange.refuse(Overloaded("the server is stopping, and this request did not finish in time")))
     except Exception as caught:
         return refusal(exchange.refuse(caught))
     finally:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from padserve.core.schema import Schema
@@ -23,3 +24,7 @@ class Endpoint:
     reply: type[Schema] | None = None
     openapi: dict[str, Any] = field(default_factory=dict)
     """What the schemas cannot say."""
+
+    @cached_property
+    def names_model(self) -> bool:
+        return "{name}" in self.path

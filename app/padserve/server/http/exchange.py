@@ -12,8 +12,9 @@ from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import media_type, negotiate
 from padserve.formats.payloads import Part
 from padserve.formats.pictures import recognise
+from padserve.repository.served import Repository
 from padserve.server.http.channel import Headers
-from padserve.service.service import Service
+from padserve.service.model import Model
 from padserve.service.ticket import LIGHT_BYTES, Ticket
 
 _T = TypeVar("_T")
@@ -41,12 +42,21 @@ def refusal(error: PadError) -> Reply:
 class Exchange(Ticket):
     """The service's ticket, with what HTTP adds to a request."""
 
-    __slots__ = ("headers", "scope")
+    __slots__ = ("headers", "repository", "scope")
 
-    def __init__(self, service: Service, scope: Scope) -> None:
-        self.scope = scope
+    def __init__(self, repository: Repository, scope: Scope) -> None:
+        self.repository, self.scope = repository, scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        Ticket.__init__(self, service, self.headers.get(b"x-request-id"))
+        Ticket.__init__(self, repository.service, self.headers.get(b"x-request-id"))
+
+    @property
+    def model(self) -> Model:
+        """The one that the path names."""
+        return self.repository.find(self.scope["path_params"]["name"])
+
+    @property
+    def version(self) -> str:
+        return self.scope["path_params"].get("version", "")  # type: ignore[no-any-return]
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:

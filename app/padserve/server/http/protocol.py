@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.formats.payloads import Part
 from padserve.server.http.channel import SCOPE_KEY
-from padserve.server.http.direct_channel import DirectChannel
+from padserve.server.http.direct_channel import DirectChannel, Inlet
 from padserve.server.http.exchange import refusal
 from padserve.service.metrics import UNMATCHED
 from padserve.service.service import Service
@@ -33,22 +33,20 @@ class _Reader(asyncio.BufferedProtocol):
     """Says where the socket's bytes go. A class of its own, as event loops treat any `asyncio.Protocol` as plain."""
 
     def __init__(self, http: "PadProtocol") -> None:
-        self.http = http
-        self.target: memoryview | None = None
-        """What is still to fill of a body's buffer."""
-        self.ends_body = False
+        self.http, self.inlet = http, http.inlet
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _scratch if self.target is None else self.target
+        return _scratch if self.inlet.target is None else self.inlet.target
 
     def buffer_updated(self, nbytes: int) -> None:
-        if self.target is None:
+        inlet = self.inlet
+        if inlet.target is None:
             self.http.feed(_scratch[:nbytes])
-        elif nbytes < len(self.target):
-            self.target = self.target[nbytes:]
+        elif nbytes < len(inlet.target):
+            inlet.target = inlet.target[nbytes:]
         else:
-            self.target = None
-            self.http.end_target(self.ends_body)
+            inlet.target = None
+            self.http.end_target(inlet.ends_body)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.http.connection_lost(exc)
@@ -68,7 +66,7 @@ class PadProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.reader = _Reader(self)
+        self.inlet = Inlet()
         self._head_bytes = 0
         """How much the parser has been fed since it last gave a request or some body."""
         self._idle_seconds = self._head_seconds = 0.0
@@ -77,7 +75,7 @@ class PadProtocol(HttpToolsProtocol):
         self._channel: DirectChannel | None = None
         self._shed_longest_idle()
         self._idle[self] = None
-        transport.set_protocol(self.reader)
+        transport.set_protocol(_Reader(self))
         transport.set_write_buffer_limits(high=1, low=0)  # Then "not paused" means that all is written.
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -129,7 +127,7 @@ class PadProtocol(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._active, self._channel = cycle, DirectChannel(self, cycle)
+        self._active, self._channel = cycle, DirectChannel(self.inlet, cycle)
         self._idle.pop(self, None)
         scope: Any = cycle.scope
         scope[SCOPE_KEY] = self._channel

@@ -33,8 +33,7 @@ async def read_body(exchange: Exchange, channel: Channel) -> None:
         if not length.isdigit() or len(length) > 30:
             raise MalformedBody("Content-Length is not a number")
         service.check_body(size := int(length))
-        if not exchange.claim.try_resize(first := service.budget.first_claim(size)):
-            await exchange.reserve(first, 0)
+        await exchange.reserve(service.budget.first_claim(size))
         arrived = channel.take_arrived()
         exchange.take_body(await _read_sized(exchange, channel, size) if arrived is None else memoryview(arrived))
     if encoding:
@@ -69,7 +68,7 @@ async def _read_spooled(exchange: Exchange, channel: Channel, size: int | None, 
         if begun and (count := len(begun[0])):
             spool.extend(count)
             await exchange.compute(count // 8, partial(spool.room.__setitem__, slice(None), begun[0]))
-            spool.size = count
+            exchange.held = spool.size = count
         begun.clear()
         moved_at = time.monotonic() - (_PACE_SECONDS if size and not spool.size else 0)
         while channel.has_more:
@@ -100,7 +99,9 @@ async def _extend(exchange: Exchange, spool: Spool, size: int | None) -> None:
         expected = min(expected, exchange.service.settings.max_body_bytes, budget.limit // 2)
     else:
         step, expected = max(1, min(step, size - spool.size)), size
-    await exchange.reserve(spool.size + step, spool.size, budget.first_claim(expected))
+    exchange.unreserve(but=step)
+    await exchange.reserve(step, goal=budget.first_claim(expected))
+    exchange.held += step
     spool.extend(step)
 
 
@@ -114,6 +115,7 @@ async def _expand(exchange: Exchange, encoding: str) -> None:
     service, packed = exchange.service, exchange.body
     measure = partial(expanded_size, packed, encoding, service.settings.max_body_bytes)
     size = await exchange.compute(max(len(packed), 1 << 20), measure)  # However small, it may expand to the limit.
-    await exchange.reserve(max(len(packed) + size, service.budget.first_claim(size)), len(packed))
-    exchange.body = service.buffers.take(size)
+    await exchange.reserve(service.budget.first_claim(size) - len(packed))
+    exchange.body = await exchange.take_buffer(size)
     await exchange.compute(max(size, len(packed)), partial(expand_into, packed, encoding, exchange.body))
+    exchange.drop(len(packed))

@@ -14,7 +14,7 @@ from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY, headers_of, query_of
 from padserve.service.execution import answer
 from padserve.service.jobs import Decoded, LetterboxJob
-from padserve.service.letterboxing import plan_letterbox
+from padserve.service.letterbox_jobs import plan_letterbox
 
 
 async def _read_document(exchange: Exchange) -> Decoded[Reply]:

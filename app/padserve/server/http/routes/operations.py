@@ -5,7 +5,7 @@ from padserve.core.schema import MAX_RANK
 from padserve.errors import Overloaded
 from padserve.formats.payloads import MAX_LIST_ELEMENTS, MAX_TENSORS
 from padserve.formats.schemas import replies
-from padserve.formats.schemas.requests import MAX_LAYERS
+from padserve.formats.schemas.requests import MAX_LAYERS, MAX_NAME_LENGTH
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 
@@ -14,6 +14,7 @@ _FIXED_LIMITS = {
     "max_layers": MAX_LAYERS,
     "max_collate_tensors": MAX_TENSORS,
     "max_list_elements": MAX_LIST_ELEMENTS,
+    "max_name_length": MAX_NAME_LENGTH,
     "max_rank": MAX_RANK,
 }
 
@@ -46,8 +47,7 @@ async def metrics(exchange: Exchange) -> Reply:
     """Prometheus text, summed over the server's workers."""
     from prometheus_client import generate_latest
 
-    exchange.service.publish_gauges()
-    text = generate_latest(exchange.service.metrics)
+    text = generate_latest(exchange.repository)
     return Reply([text], [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")])
 
 

@@ -13,7 +13,7 @@ from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY, headers_of, query_of
 from padserve.service.execution import answer
 from padserve.service.jobs import Decoded
-from padserve.service.planning import read_pad
+from padserve.service.pad_jobs import read_pad
 
 
 def _read(exchange: Exchange, query: bytes, content_type: bytes) -> Decoded[Reply]:

@@ -11,7 +11,7 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
 from padserve.service.jobs import CollateJob, Decoded
-from padserve.service.planning import plan_collate, plan_without_data, read_pad
+from padserve.service.pad_jobs import plan_collate, plan_without_data, read_pad
 
 
 def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:

@@ -2,28 +2,27 @@
 
 from padserve import __version__
 from padserve.errors import Overloaded
-from padserve.formats.inference import InferRequest
+from padserve.formats.open_inference import InferRequest
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply, refusal
-from padserve.server.http.routes.infer import infer, named
 from padserve.server.http.routes.operations import readiness
-from padserve.service.descriptions import describe_model, is_model_ready
+from padserve.server.http.routes.v2_infer import infer
 
 
 async def model_metadata(exchange: Exchange) -> Reply:
     """A model's inputs and outputs. Where any tensor will do, this says FP32 of rank 4."""
-    return json_reply((await describe_model(exchange.service, *named(exchange))).metadata())
+    return json_reply((await exchange.model.describe(exchange.version)).metadata())
 
 
 async def model_config(exchange: Exchange) -> Reply:
     """The same in the form of Triton's model configuration, which `perf_analyzer` reads."""
-    return json_reply((await describe_model(exchange.service, *named(exchange))).config())
+    return json_reply((await exchange.model.describe(exchange.version)).config())
 
 
 async def model_ready(exchange: Exchange) -> Reply:
     """A gateway model is ready while its upstream's is."""
-    name, version = named(exchange)
-    if await is_model_ready(exchange.service, name, version):
+    name = exchange.model.name
+    if await exchange.model.is_ready(exchange.version):
         return readiness(exchange, json_reply({"name": name, "ready": True}))
     return refusal(Overloaded(f"the upstream of {name} is not ready"))
 

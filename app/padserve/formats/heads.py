@@ -10,9 +10,11 @@ import numpy as np
 
 from padserve.core.dtypes import Array
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload
-from padserve.formats.schemas.requests import STRINGS, Tensor
+from padserve.formats.schemas.requests import Tensor
 
-_LONGEST_HEAD = 2048
+PARSED_BYTES_PER_BYTE = 8
+"""About how much memory a head takes, once it is parsed."""
+LONGEST_HEAD = 2048
 _PLAIN_ID = re.compile(rb'"id"\s*:\s*"([ !#-\[\]-~]*)"')
 _MARK = PLACEHOLDER.encode()
 
@@ -31,7 +33,7 @@ _NO_HEAD = Head(b"", None, 0)
 def read_head(body: memoryview, header_length: bytes | None) -> Head:
     """It is empty for a message that is all JSON, or whose JSON is long. Nothing is validated here."""
     size = int(header_length) if header_length and len(header_length) < 5 and header_length.isdigit() else 0
-    if not 0 < size <= _LONGEST_HEAD or size > len(body):
+    if not 0 < size <= LONGEST_HEAD or size > len(body):
         return _NO_HEAD
     text = body[:size].tobytes()
     if b'"id"' in text and (found := _PLAIN_ID.search(text)):
@@ -55,14 +57,23 @@ class Layout(NamedTuple):
 
     places: Sequence[tuple[str, tuple[int, ...], np.dtype[Any], int]]
     """Each one's name, shape, dtype and offset."""
+    listed: Mapping[str, Array]
+    """Those that are lists in the head itself."""
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor], head_size: int) -> Self | None:
-        """Validates them. None unless all are binary numbers."""
-        if not all(tensor.dtype != STRINGS and isinstance(tensor.data, BytesPayload) for tensor in tensors.values()):
-            return None
-        resolved = {name: tensor.resolve(name) for name, tensor in tensors.items()}
-        return cls([(n, t.shape, t.element.numpy, tensors[n].data.offset - head_size) for n, t in resolved.items()])
+    def of(cls, tensors: Mapping[str, Tensor], arrays: Mapping[str, Array], head_size: int) -> Self | None:
+        """`arrays` are the tensors, loaded. None where they have no fixed place, as byte strings have not."""
+        places, listed = [], {}
+        for name, array in arrays.items():
+            data = tensors[name].data
+            if isinstance(data, BytesPayload) and not array.dtype.hasobject:
+                places.append((name, array.shape, array.dtype, data.offset - head_size))
+            elif data.is_list:
+                listed[name] = array
+            else:
+                return None
+        return cls(places, listed)
 
     def arrays(self, body: memoryview, head_size: int) -> dict[str, Array]:
-        return {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}
+        arrays = {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}
+        return {**arrays, **self.listed} if self.listed else arrays

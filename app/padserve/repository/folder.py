@@ -13,7 +13,7 @@ from padserve.core.outline import outline, outline_letterbox
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.formats.schemas.requests import MAX_LAYERS
-from padserve.models.gateway import GatewayDefinition, GatewayModel
+from padserve.gateway.rule import Rule, RuleFile
 from padserve.models.inspection import inspect_model
 from padserve.models.kinds import LayersModel, LetterboxModel, LetterboxTable, NamedModel
 from padserve.models.operators import blaming
@@ -72,8 +72,8 @@ def parse_toml(name: str, data: bytes, file: str = "") -> NamedModel:
         raise MalformedBody(f"the file is not valid TOML: {error}") from None
     if isinstance(fields.get("layers"), dict):
         raise InvalidRequest("write [[layers]] above each layer, with double brackets")
-    if fields.keys() & GatewayDefinition.model_fields and not fields.keys() & {"layers", "letterbox"}:
-        return GatewayModel(name, TensorSpec(), file, GatewayDefinition.parse(fields))
+    if fields.keys() & Rule.model_fields and not fields.keys() & {"layers", "letterbox"}:
+        return RuleFile(name, TensorSpec(), file, Rule.parse(fields))
     if "upstream" in fields:
         raise InvalidRequest("a model with [upstream] has [inputs.NAME] tables, in place of [[layers]] or [letterbox]")
     return _build(name, fields)

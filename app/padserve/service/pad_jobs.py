@@ -12,7 +12,6 @@ from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor, is_plain_shape
 from padserve.core.dtypes import DType
 from padserve.core.pipeline import Pipeline, Planner
-from padserve.core.plan import make
 from padserve.errors import InvalidRequest, PadError
 from padserve.formats.payloads import BytesPayload, Payload
 from padserve.formats.schemas.requests import CollateRequest, PadRequest, Tensor
@@ -45,28 +44,33 @@ def read_pad(
 
     `field` is as for `Tensor.resolve`.
     """
-    key = None
-    if type(document) is dict and type(given := document.get("tensor")) is dict:
-        shape, data, paddings = given.get("shape"), given.get("data"), document.get("paddings")
-        if (
-            type(paddings) in _PLAIN_AMOUNTS
-            and is_plain_shape(shape)
-            and (type(data) is BytesPayload or isinstance(data, Payload))
-        ):
-            key = spelling({**document, "tensor": {**given, "shape": None, "data": None}, "paddings": paddings is None})
-            if key and (known := _validated.get(key)):
-                try:
-                    return PadJob(_plan_again(service, known, shape, data, paddings, field), known.backend), data
-                except PadError:
-                    pass  # Of several faults, the one that is named must not depend on earlier requests.
+    key = _key_without_shape(document)
+    if key and (known := _validated.get(key)):
+        given = document["tensor"]
+        try:
+            pipeline = _plan_again(service, known, given["shape"], given["data"], document.get("paddings"), field)
+            return PadJob(pipeline, known.backend), given["data"]
+        except PadError:
+            pass  # Of several faults, the one that is named must not depend on earlier requests.
     request = parse(document)
     tensor, layers = request.tensor, _layers_of(request)
     job = PadJob(_plan(service, layers, tensor, None, field), request.backend)
     if key and len(key) <= _LONGEST_SPELLING:
-        is_free = request.model is None and not (tensor.quantization and tensor.quantization.per_channel)
-        bare = tensor.model_copy(update={"data": None})
-        _validated.remember(key, _Validated(bare, request.backend, layers, job.output.element if is_free else None))
+        takes_any_shape = request.model is None and not (tensor.quantization and tensor.quantization.per_channel)
+        element = job.output.element if takes_any_shape else None
+        _validated.remember(key, _Validated(tensor.model_copy(update={"data": None}), request.backend, layers, element))
     return job, tensor.data
+
+
+def _key_without_shape(document: Any) -> bytes | None:
+    """All of a request but its shape, amounts and data. None where those three need validation themselves."""
+    if type(document) is not dict or type(tensor := document.get("tensor")) is not dict:
+        return None
+    paddings, data = document.get("paddings"), tensor.get("data")
+    has_data = type(data) is BytesPayload or isinstance(data, Payload)  # The first test is the quicker.
+    if not has_data or type(paddings) not in _PLAIN_AMOUNTS or not is_plain_shape(tensor.get("shape")):
+        return None
+    return spelling({**document, "tensor": {**tensor, "shape": None, "data": None}, "paddings": paddings is None})
 
 
 def plan_without_data(service: Service, request: PadRequest) -> Pipeline:
@@ -85,9 +89,8 @@ def _plan_again(
     tensor, _, layers, element = known
     if element and type(data) is BytesPayload and 0 < prod(shape) * element.numpy.itemsize == len(data.view):
         assert not isinstance(layers, str)
-        return within_limits(
-            service, layers.plan(make(Descriptor, (element.name, tuple(shape), tensor.quantization)), paddings)
-        )
+        resolved = Descriptor(element.name, tuple(shape), tensor.quantization)
+        return within_limits(service, layers.plan(resolved, paddings))
     return _plan(service, layers, tensor.model_copy(update={"shape": shape, "data": data}), paddings, field)
 
 
@@ -95,16 +98,14 @@ def _plan(
     service: Service, layers: Planner | str, tensor: Tensor, paddings: Any, field: str | None, needs_data: bool = True
 ) -> Pipeline:
     if isinstance(layers, str):
-        return plan_model(service, service.model(layers, LayersModel), tensor, field, needs_data)
+        model = service.model(layers, LayersModel)
+        return plan_model(service, model, tensor.resolve(field, model.input, needs_data))
     return within_limits(service, layers.plan(tensor.resolve(field, needs_data=needs_data), paddings))
 
 
-def plan_model(
-    service: Service, model: LayersModel, tensor: Tensor, field: str | None, needs_data: bool = True
-) -> Pipeline:
-    resolved = tensor.resolve(field, model.input, needs_data)
+def plan_model(service: Service, model: LayersModel, tensor: Descriptor) -> Pipeline:
     try:
-        return within_limits(service, model.planner.plan(resolved))
+        return within_limits(service, model.planner.plan(tensor))
     except InvalidRequest as error:
         raise letterbox_hint(service.models, model, error) from None
 

@@ -1,6 +1,7 @@
-"""A model whose TOML has `[upstream]`: it stands in front of a model on another server."""
+"""The rule of a model whose TOML has `[upstream]`: how its requests are padded into a batch, and cut apart again."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -140,7 +141,7 @@ class OutputTable(Schema):
         return self
 
 
-class GatewayDefinition(Schema):
+class Rule(Schema):
     upstream: UpstreamTable
     batch: BatchTable = BatchTable.model_construct()
     inputs: dict[str, InputTable] = Field(default_factory=dict)
@@ -179,9 +180,18 @@ class GatewayDefinition(Schema):
         }
 
     @cached_property
+    def letterboxes(self) -> dict[str, LetterboxTable]:
+        return {name: table.letterbox for name, table in self.inputs.items() if table.letterbox}
+
+    @cached_property
     def placements(self) -> list[str]:
         """The outputs that the gateway adds."""
-        return [name + PLACEMENT_SUFFIX for name, table in self.inputs.items() if table.letterbox]
+        return [name + PLACEMENT_SUFFIX for name in self.letterboxes]
+
+    def upstream_outputs(self, wanted: Collection[str]) -> list[str]:
+        """What to ask the upstream for, to give a client these."""
+        lengths = [length for name in wanted if name in self.outputs and (length := self.outputs[name].length)]
+        return [name for name in (*wanted, *lengths) if name not in self.placements]
 
     def cut_axes(self, output: str) -> list[int]:
         table = self.outputs[output]
@@ -189,15 +199,15 @@ class GatewayDefinition(Schema):
 
 
 @dataclass(frozen=True)
-class GatewayModel(NamedModel):
+class RuleFile(NamedModel):
     does = "stands in front of a model server: call infer, which is POST /v1/infer/NAME"
 
     file: str
-    definition: GatewayDefinition
+    rule: Rule
 
     def to_json(self) -> dict[str, Any]:
         """Without the upstream's address and key, which are not the clients' concern."""
-        upstream = self.definition.upstream
+        upstream = self.rule.upstream
         about = {"model": upstream.model or self.name, "timeout": upstream.timeout, "concurrency": upstream.concurrency}
-        batch = self.definition.batch.model_dump(exclude_none=True) | {"max_size": self.definition.batch.most_rows}
-        return super().to_json() | self.definition.to_json() | {"upstream": about, "batch": batch}
+        batch = self.rule.batch.model_dump(exclude_none=True) | {"max_size": self.rule.batch.most_rows}
+        return super().to_json() | self.rule.to_json() | {"upstream": about, "batch": batch}

@@ -7,24 +7,27 @@ from typing import Any
 
 from padserve.errors import InvalidRequest
 from padserve.formats.arrays import encode_arrays, encoding_bytes
-from padserve.formats.codecs.json import JSON, plain
+from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import negotiate
+from padserve.formats.open_inference import InferCall
 from padserve.formats.payloads import StringsPayload
 from padserve.formats.schemas.replies import OutputsReply
 from padserve.formats.schemas.requests import STRINGS, AnyTensor, InputsRequest
-from padserve.models.gateway import GatewayModel
+from padserve.gateway.model import GatewayModel
+from padserve.gateway.rule import RuleFile
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY
-from padserve.service.inference import InferCall
 
 
-def _read_document(is_json: bool, document: Any) -> InferCall:
+def _read_document(is_json: bool, document: Any) -> tuple[InferCall, dict[str, AnyTensor]]:
     request = InputsRequest.parse(document)
     for name, tensor in request.inputs.items():
         if is_json and tensor.dtype == STRINGS and tensor.data is not None:
             request.inputs[name] = _from_base64(tensor, name)
-    return InferCall(None, request.inputs, plain(request.parameters or {}), dict.fromkeys(request.outputs or (), True))
+    quantizations = {name: tensor.quantization for name, tensor in request.inputs.items() if tensor.quantization}
+    call = InferCall(dict.fromkeys(request.outputs or (), True), request.parameters or {}, {}, quantizations)
+    return call, request.inputs
 
 
 def _from_base64(tensor: AnyTensor, name: str) -> AnyTensor:
@@ -42,18 +45,19 @@ async def infer(exchange: Exchange) -> Reply:
     Under `Content-Type: image/*` the body is the one row of the model's only input, and the reply is JSON with lists
     unless `Accept` asks for msgpack.
     """
-    service = exchange.service
-    gateway = service.gateways[service.model(exchange.scope["path_params"]["name"], GatewayModel).name]
+    exchange.service.model(exchange.scope["path_params"]["name"], RuleFile)  # It refuses a model of another kind.
+    model = exchange.model
+    assert isinstance(model, GatewayModel)
     if exchange.is_picture:
         _, codec, content_type = negotiate(b"", exchange.headers.get(b"accept", b""))
-        name, shape = await gateway.only_input()
+        name, shape = await model.only_input()
         row = AnyTensor.model_construct(dtype=STRINGS, shape=shape, data=StringsPayload([exchange.body]))
-        call = InferCall(None, {name: row}, {}, {})
+        call, tensors = InferCall(), {name: row}
     else:
         sent, codec, content_type = exchange.codecs
-        call = await exchange.parse(partial(_read_document, sent is JSON))
-    outputs = await gateway.infer(exchange, call)
-    numbers = [tensor.data for tensor in call.tensors.values() if tensor.dtype != STRINGS]
+        call, tensors = await exchange.parse(partial(_read_document, sent is JSON))
+    outputs = (await model.infer(exchange, "", call, await model.load(exchange, tensors))).outputs
+    numbers = [tensor.data for tensor in tensors.values() if tensor.dtype != STRINGS]
     as_list = numbers[0].is_list if numbers else codec is JSON
     nbytes = sum([encoding_bytes(codec, array, as_list) for array in outputs.values()])
     parts = await exchange.encode(nbytes, partial(encode_arrays, codec, {}, "outputs", outputs, as_list))

@@ -10,13 +10,13 @@ from padserve.core.memory import as_bytes
 from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.arrays import dtype_name
 from padserve.formats.grpc import contents, messages, wire
-from padserve.formats.inference import InferInput, InferRequest, datatype
+from padserve.formats.open_inference import InferInput, InferRequest, datatype
 from padserve.formats.payloads import BytesPayload, Part, Payload, join_strings
 
 MAX_HEAD_BYTES = 1 << 18
 """Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
 _MOST_FIELDS = 1024
-_TENSORS = _CONTENTS = 5
+_ID, _TENSORS, _CONTENTS = 3, 5, 5
 _SIZE = "binary_data_size"
 _RAW = {"InferRequest": 7, "InferResponse": 6}
 
@@ -30,6 +30,8 @@ class Envelope(NamedTuple):
     typed: Sequence[Sequence[contents.Span]]
     """For each tensor."""
     raw: Sequence[contents.Span]
+    key: tuple[bytes, tuple[contents.Span, ...]]
+    """Two raw messages with the same key differ in their `id` and their elements alone."""
 
     def describe(self) -> list[dict[str, Any]]:
         """The tensors as REST spells them."""
@@ -58,7 +60,7 @@ class Envelope(NamedTuple):
 
 def open_envelope(kind: str, view: memoryview) -> Envelope:
     rest: list[Part] = []
-    raw, typed = [], []
+    ids, raw, typed = [], [], []
     for number, framing, start, value, end in wire.fields(view, 0, len(view), _MOST_FIELDS):
         if framing == wire.SIZED and number == _RAW[kind]:
             raw.append((value, end))
@@ -66,11 +68,15 @@ def open_envelope(kind: str, view: memoryview) -> Envelope:
             kept, spans = _without_contents(view, value, end)
             rest += wire.sized_field(_TENSORS, kept) if spans else [view[start:end]]
             typed.append(spans)
+        elif number == _ID:
+            ids.append(view[start:end])
         else:
             rest.append(view[start:end])
-    check_head(sum(map(len, rest)))
-    head = messages.read(kind, b"".join(rest))
-    return Envelope(view, head, head.inputs if kind == "InferRequest" else head.outputs, typed, raw)
+    check_head(sum(map(len, rest + ids)))
+    text = b"".join(rest)
+    head = messages.read(kind, b"".join([text, *ids]))
+    key = text, (*raw, *(span for spans in typed for span in spans))
+    return Envelope(view, head, head.inputs if kind == "InferRequest" else head.outputs, typed, raw, key)
 
 
 def check_head(size: int) -> None:
@@ -104,8 +110,8 @@ def read_request(envelope: Envelope) -> InferRequest:
     return InferRequest.parse(document)
 
 
-def describe(name: str, dtype: str, shape: Sequence[int]) -> dict[str, Any]:
-    return {"name": name, "datatype": datatype(dtype), "shape": shape}
+def describe(name: str, array: Array) -> dict[str, Any]:
+    return {"name": name, "datatype": datatype(dtype_name(array)), "shape": array.shape}
 
 
 def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
@@ -124,7 +130,7 @@ def with_typed(head: bytes, arrays: Mapping[str, Array]) -> bytes:
     """`head` is the reply so far, with no tensor in it."""
     parts: list[Part] = [head]
     for name, array in arrays.items():
-        about = messages.write("Tensor", **describe(name, dtype := dtype_name(array), array.shape))
-        elements = contents.write_contents(dtype, np.ascontiguousarray(array))
+        about = messages.write("Tensor", **describe(name, array))
+        elements = contents.write_contents(dtype_name(array), np.ascontiguousarray(array))
         parts += wire.sized_field(_TENSORS, [about, *wire.sized_field(_CONTENTS, elements)])
     return b"".join(parts)

@@ -1,7 +1,7 @@
 """An upstream over HTTP."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -13,19 +13,23 @@ from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest, MalformedBody, UpstreamFailed
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
-from padserve.formats.inference import HEADER_LENGTH, InferBody, Signature, read_outputs
+from padserve.formats.infer_bodies import InferBody, read_outputs
+from padserve.formats.open_inference import HEADER_LENGTH, InferCall, Signature
 from padserve.formats.payloads import Part, loading_bytes, slices
-from padserve.gateway.upstream import Metadata, Question, RefusalError, Room, Upstream
+from padserve.gateway.rule import UpstreamTable
+from padserve.gateway.upstreams.base import REPLY, BadRequestError, Metadata, ModelError, Upstream
+from padserve.service.ticket import Ticket
 
 _HEADER_LENGTH = HEADER_LENGTH.decode()
 _KEEP_ALIVE_SECONDS = 2
 """Shorter than servers keep an idle connection, so that a batch is never sent into one that is closing."""
 _SEND_BYTES, _SHORT_REPLY_BYTES, _LONGEST_MESSAGE = 1 << 18, 1 << 20, 1000
-_BLAMES_REQUEST = {400: True, 422: True, 413: False, 500: False}
+_REFUSALS = {400: BadRequestError, 422: BadRequestError, 413: ModelError, 500: ModelError}
 
 
 class RestUpstream(Upstream):
-    def __init__(self, url: str, model: str, api_key: str | None) -> None:
+    def __init__(self, table: UpstreamTable, model: str) -> None:
+        url, api_key = table.url, table.api_key
         self._server, self._model, self._key = f"{url}/v2", f"{url}/v2/models/{quote(model, safe='')}", api_key
         self._takes_binary = False
         self._session = aiohttp.ClientSession(
@@ -46,7 +50,7 @@ class RestUpstream(Upstream):
         self._takes_binary = isinstance(extensions, list) and "binary_tensor_data" in extensions
         status, document = await self._get(self._model)
         if status != 200:
-            raise RefusalError(self._message(status, document), blames_request=False)
+            raise ModelError(self._message(status, document))
         try:
             inputs, outputs = (
                 [Signature(str(t["name"]), str(t["datatype"]), list(map(int, t["shape"]))) for t in tensors or ()]
@@ -56,20 +60,18 @@ class RestUpstream(Upstream):
             raise UpstreamFailed("the upstream's metadata is not that of the Open Inference Protocol") from None
         return Metadata(str(document.get("platform") or ""), inputs, outputs)
 
-    async def infer(self, question: Question, room: Room) -> dict[str, Array]:
-        parts, headers = await self._encode(question, room)
+    async def infer(self, ticket: Ticket, call: InferCall, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        parts, headers = await self._encode(ticket, call, inputs)
         content: Any = b"".join(parts) if int(headers["content-length"]) <= _SEND_BYTES else _stream(parts)
         async with self._request("POST", f"{self._model}/infer", data=content, headers=headers) as response:
             if response.status != 200:
                 message = self._message(response.status, await _short_document(response))
-                if response.status in _BLAMES_REQUEST:
-                    raise RefusalError(message, _BLAMES_REQUEST[response.status])
-                raise UpstreamFailed(message)
-            body, header_length = await _read(response, room), response.headers.get(_HEADER_LENGTH)
+                raise _REFUSALS.get(response.status, UpstreamFailed)(message)
+            body, header_length = await _read(response, ticket), response.headers.get(_HEADER_LENGTH)
         try:
             text_bytes = len(body) if header_length is None else int(header_length)
-            await room.claim_more(loading_bytes(text_bytes))
-            return await room.compute(text_bytes, partial(read_outputs, body, text_bytes))
+            await ticket.hold(loading_bytes(text_bytes), REPLY)
+            return await ticket.compute(text_bytes, partial(read_outputs, body, text_bytes))
         except (ValueError, MalformedBody) as error:
             cause = error.message if isinstance(error, InvalidRequest | MalformedBody) else "its header's length"
             raise UpstreamFailed(f"the upstream's reply cannot be read: {cause}") from None
@@ -77,25 +79,20 @@ class RestUpstream(Upstream):
     async def close(self) -> None:
         await self._session.close()
 
-    async def _encode(self, question: Question, room: Room) -> tuple[Sequence[Part], dict[str, str]]:
+    async def _encode(
+        self, ticket: Ticket, call: InferCall, inputs: Mapping[str, Array]
+    ) -> tuple[Sequence[Part], dict[str, str]]:
         is_binary, document = self._takes_binary, dict[str, Any]()
-        if parameters := dict(question.parameters) | ({"binary_data_output": True} if is_binary else {}):
+        if parameters := dict(call.parameters) | ({"binary_data_output": True} if is_binary else {}):
             document["parameters"] = parameters
-        if question.outputs:
+        if call.wanted:
             wish = {"parameters": {"binary_data": True}} if is_binary else {}
-            document["outputs"] = [{"name": name, **wish} for name in question.outputs]
+            document["outputs"] = [{"name": name, **wish} for name in call.wanted]
         try:
-            body = InferBody(
-                document,
-                "inputs",
-                question.inputs,
-                dict.fromkeys(question.inputs, is_binary),
-                question.input_parameters,
-            )
-            await room.claim_more(body.encoding_bytes)
-            parts, text_bytes = await room.compute(body.encoding_bytes // 4, body.encode)
+            body = InferBody(document, b"inputs", inputs, dict.fromkeys(inputs, is_binary), call.input_parameters)
+            parts, text_bytes = await ticket.encode(body.encoding_bytes, body.encode, "the batch")
         except InvalidRequest as error:
-            raise RefusalError(f"the upstream takes only JSON, and {error.message}", blames_request=True) from None
+            raise BadRequestError(f"the upstream takes only JSON, and {error.message}") from None
         headers = {"content-length": str(sum(map(len, parts))), "content-type": JSON.media_type.decode()}
         if text_bytes is not None:
             headers |= {"content-type": BYTES.decode(), _HEADER_LENGTH: str(text_bytes)}
@@ -110,6 +107,8 @@ class RestUpstream(Upstream):
         try:
             async with self._session.request(method, url, allow_redirects=False, **options) as response:
                 yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise UpstreamFailed(f"the upstream's certificate is refused: {error.certificate_error}") from None
         except aiohttp.ClientConnectorError as error:
             raise UpstreamFailed(f"the upstream cannot be reached: {error.os_error}") from None
         except (aiohttp.ClientError, OSError) as error:
@@ -117,9 +116,7 @@ class RestUpstream(Upstream):
 
     def _message(self, status: int, document: dict[str, Any]) -> str:
         said = str(document.get("error") or document.get("detail") or document.get("message") or "no reason given")
-        return f"the upstream answered {status}: {said.replace(self._key, '***') if self._key else said}"[
-            :_LONGEST_MESSAGE
-        ]
+        return f"the upstream answered {status}: {self._quoted(said)}"
 
 
 async def _stream(parts: Sequence[Part]) -> AsyncIterator[Part]:
@@ -127,15 +124,14 @@ async def _stream(parts: Sequence[Part]) -> AsyncIterator[Part]:
         yield piece
 
 
-async def _read(response: aiohttp.ClientResponse, room: Room) -> memoryview:
+async def _read(response: aiohttp.ClientResponse, ticket: Ticket) -> memoryview:
     if response.content_length is None or "content-encoding" in response.headers:
         gathered = bytearray()
         async for chunk in response.content.iter_any():
-            await room.claim_more(len(chunk))
+            await ticket.hold(len(chunk), REPLY)
             gathered += chunk
         return memoryview(gathered)
-    await room.claim_more(response.content_length)
-    body, done = room.buffer(response.content_length), 0
+    body, done = await ticket.take_buffer(response.content_length, REPLY), 0
     async for chunk, _ in response.content.iter_chunks():
         body[done : done + len(chunk)] = chunk
         done += len(chunk)

@@ -1,0 +1,106 @@
+"""Open Inference's REST bodies as arrays: writing a request or a reply, and reading another server's reply."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from padserve.core.cache import BoundedCache
+from padserve.core.dtypes import DTYPES, Array, find_dtype
+from padserve.core.memory import as_bytes
+from padserve.errors import MalformedBody
+from padserve.formats.arrays import content_of, encoding_bytes
+from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.json_data import JsonList
+from padserve.formats.heads import PARSED_BYTES_PER_BYTE, Layout, read_head
+from padserve.formats.open_inference import InferInput, datatype, with_data
+from padserve.formats.payloads import PLACEHOLDER, Part, join_strings
+from padserve.formats.schemas.requests import STRINGS
+
+_reply_layouts: BoundedCache[tuple[bytes, int], Layout] = BoundedCache(1024)
+
+
+class InferBody:
+    """A request or a reply made of arrays, which go under `key`, after the document's own fields."""
+
+    def __init__(
+        self,
+        document: Mapping[str, Any],
+        key: bytes,
+        arrays: Mapping[str, Array],
+        is_binary: Mapping[str, bool],
+        parameters: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self._opening = b'%b%b"%b":[' % (JSON.encode(document)[:-1], b"," if document else b"", key)
+        self._arrays, self._is_binary, self._parameters = arrays, is_binary, parameters
+        self.encoding_bytes = 0
+        """The memory that `encode` takes."""
+        for name, array in arrays.items():
+            if not is_binary[name] or array.dtype.hasobject:
+                self.encoding_bytes += encoding_bytes(JSON, array, as_list=not is_binary[name])
+
+    def encode(self) -> tuple[list[Part], int | None]:
+        """The parts, and the length of the JSON if binary data follows it."""
+        entries, listed, binary = [], [], list[Part]()
+        for name, array in self._arrays.items():
+            size = None
+            if self._is_binary[name]:
+                binary.append(join_strings(array.flat) if array.dtype.hasobject else as_bytes(array).data)
+                size = len(binary[-1])
+            else:
+                listed.append(content_of(array, as_list=True, as_text=True))
+            if parameters := self._parameters.get(name):
+                entries.append(_entry(name, array.dtype, array.shape, size, parameters))
+            else:
+                entries.append(_plain_entry(name, array.dtype, array.shape, size))
+        text = self._opening + b",".join(entries) + b"]}"
+        parts: list[Part] = JSON.assemble(JSON.split(text), listed) if listed else [text]
+        return parts + binary, sum(map(len, parts)) if binary else None
+
+
+def _entry(
+    name: str,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    size: int | None,
+    parameters: Mapping[str, Any] | None = None,
+) -> bytes:
+    """A tensor's JSON. `size` is that of its binary data, or None if a list is to be put in."""
+    entry = {"name": name, "datatype": datatype(STRINGS if dtype.hasobject else find_dtype(dtype).name), "shape": shape}
+    if size is not None:
+        return JSON.encode(entry | {"parameters": {**(parameters or {}), "binary_data_size": size}})
+    # Triton's C++ client fails on `parameters` without a size, so an empty table is left out.
+    return JSON.encode(entry | {"data": PLACEHOLDER} | ({"parameters": parameters} if parameters else {}))
+
+
+_plain_entry = lru_cache(2048)(_entry)
+
+
+def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
+    """Of another server's reply, whose keys beyond the protocol's are passed over."""
+    key = read_head(body, b"%d" % text_bytes).key, len(body) - text_bytes
+    if layout := _reply_layouts.get(key):
+        return layout.arrays(body, text_bytes)
+    document = JSON.decode(body[:text_bytes])
+    outputs = document.get("outputs") if isinstance(document, dict) else None
+    if not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
+        raise MalformedBody("it has no list of outputs")
+    listed = [InferInput.parse({key: output.get(key) for key in InferInput.model_fields}) for output in outputs]
+    check_reply_outputs(listed)
+    for output in listed:
+        if isinstance(output.data, JsonList) and output.datatype in DTYPES:
+            output.data.has_null_for_nan = DTYPES[output.datatype].is_float
+    names = [output.name for output in listed]
+    tensors = dict(zip(names, with_data(listed, body[text_bytes:], text_bytes), strict=True))
+    arrays = {name: tensor.array(name) for name, tensor in tensors.items()}
+    if all(key) and (layout := Layout.of(tensors, arrays, text_bytes)):
+        _reply_layouts.remember(key, layout, PARSED_BYTES_PER_BYTE * text_bytes)
+    return arrays
+
+
+def check_reply_outputs(outputs: list[InferInput]) -> None:
+    if not outputs or len({output.name for output in outputs}) < len(outputs):
+        raise MalformedBody("it has no outputs, or names one twice")
+    if any(-1 in output.shape for output in outputs):
+        raise MalformedBody("an output's shape has an open length")

@@ -1,0 +1,53 @@
+"""ModelInfer. A reply is typed if its request was, and if every output's type has a list; else it is raw."""
+
+from functools import partial
+
+from padserve.core.dtypes import Array
+from padserve.formats.arrays import dtype_name, held_bytes
+from padserve.formats.grpc import contents, messages
+from padserve.formats.grpc.envelope import Envelope, describe, open_envelope, read_request, with_raw, with_typed
+from padserve.formats.heads import LONGEST_HEAD
+from padserve.formats.open_inference import InferCall, InferResult
+from padserve.formats.payloads import MAX_LIST_ELEMENTS
+from padserve.repository.served import Repository
+from padserve.server.known_calls import KnownCalls
+from padserve.service.model import Model
+from padserve.service.ticket import NO_BODY, Ticket
+
+_known = KnownCalls()
+
+
+async def infer(ticket: Ticket, repository: Repository) -> bytes:
+    envelope, ticket.copies_reply = open_envelope("InferRequest", ticket.body), True
+    model = repository.find(envelope.head.model_name)
+    call, inputs = await _read(ticket, model, envelope)
+    result = await model.infer(ticket, envelope.head.model_version, call, inputs)
+    return await _reply(ticket, envelope, result)
+
+
+async def _read(ticket: Ticket, model: Model, envelope: Envelope) -> tuple[InferCall, dict[str, Array]]:
+    key, head_size = (model, envelope.key, len(ticket.body)), envelope.raw[0][0] if envelope.raw else 0
+    if envelope.raw and (known := _known.get(key)):
+        return known[0], known[1].arrays(ticket.body, head_size)
+    request = read_request(envelope)
+    fill = partial(envelope.fill, request.inputs, "inputs")
+    filled = fill() if envelope.raw else await ticket.decode(fill, envelope.reading_bytes(request.inputs))
+    tensors = request.model_copy(update={"inputs": filled}).tensors(NO_BODY, 0, model.input_names)
+    call, inputs = request.call(model.output_names), await model.load(ticket, tensors)
+    if envelope.raw and len(envelope.key[0]) <= LONGEST_HEAD:
+        _known.keep(key, call, tensors, inputs, head_size)
+    return call, inputs
+
+
+async def _reply(ticket: Ticket, envelope: Envelope, result: InferResult) -> bytes:
+    """Its bytes are joined in one copy. Typed contents are made in pieces first."""
+    about = {"model_name": envelope.head.model_name, "model_version": result.version, "id": envelope.head.id}
+    arrays = result.outputs.values()
+    if not envelope.raw and all(dtype_name(a) in contents.LISTS and a.size <= MAX_LIST_ELEMENTS for a in arrays):
+        nbytes = 2 * sum([contents.writing_bytes(dtype_name(array), held_bytes(array)) for array in arrays])
+        return await ticket.encode(
+            nbytes, partial(with_typed, messages.write("InferResponse", **about), result.outputs)
+        )
+    outputs = [describe(name, array) for name, array in result.outputs.items()]
+    head = messages.write("InferResponse", **about, outputs=outputs)
+    return await ticket.encode(sum(map(held_bytes, arrays)), partial(with_raw, "InferResponse", head, arrays))

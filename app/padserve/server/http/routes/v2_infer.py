@@ -1,0 +1,72 @@
+"""/v2/models/NAME/infer."""
+
+from functools import partial
+
+from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.media import BYTES
+from padserve.formats.compression import compress, pick_encoding
+from padserve.formats.heads import read_head
+from padserve.formats.infer_bodies import InferBody
+from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResult, split_body
+from padserve.formats.payloads import BytesPayload
+from padserve.formats.schemas.requests import Tensor
+from padserve.server.http.exchange import Exchange, Reply
+from padserve.server.known_calls import KnownCalls
+from padserve.service.model import Model
+
+_known = KnownCalls()
+
+
+async def infer(exchange: Exchange) -> Reply:
+    """The model `pad` is ONNX's Pad: inputs `data`, `pads`, and optional `constant_value` and `axes`; a layer's other
+    fields and `backend` as parameters. A named model takes one input, and gives `output` and `paddings`. A gateway
+    model takes and gives what its metadata says."""
+    model, body, header_length = exchange.model, exchange.body, exchange.headers.get(HEADER_LENGTH)
+    head = read_head(body, header_length)
+    is_raw = header_length == b"0" and len(model.input_names or ()) == 1
+    key = (model, head.key, len(body) - head.size, is_raw)
+    if known := _known.get(key):
+        request_id, call, inputs = head.id, known[0], known[1].arrays(body, head.size)
+    else:
+        request_id, call, tensors = await exchange.decode(partial(_read, model, body, header_length, is_raw))
+        inputs = await model.load(exchange, tensors)
+        if is_raw or (head.size and head.id == request_id):
+            _known.keep(key, call, tensors, inputs, head.size)
+    result = await model.infer(exchange, exchange.version, call, inputs)
+    return await _reply(exchange, model, request_id, call, result)
+
+
+def _read(
+    model: Model, body: memoryview, header_length: bytes | None, is_raw: bool
+) -> tuple[str | None, InferCall, dict[str, Tensor]]:
+    if is_raw:  # Triton's raw request, whose body is the one input.
+        data = Tensor.model_construct(data=BytesPayload(body))
+        return None, InferCall(dict.fromkeys(model.output_names or (), True)), {"data": data}
+    request, offset = split_body(body, header_length)
+    tensors = request.tensors(body[offset:], offset, model.input_names)
+    return request.id, request.call(model.output_names), tensors
+
+
+async def _reply(
+    exchange: Exchange, model: Model, request_id: str | None, call: InferCall, result: InferResult
+) -> Reply:
+    document = {"model_name": model.name, "model_version": result.version}
+    if request_id is not None:
+        document["id"] = request_id
+    is_binary = call.wanted or dict.fromkeys(result.outputs, call.is_binary_default)
+    body = InferBody(document, b"outputs", result.outputs, is_binary, {})
+    parts, text_bytes = (
+        await exchange.encode(body.encoding_bytes, body.encode) if body.encoding_bytes else body.encode()
+    )
+    if text_bytes is None:
+        headers = [(b"content-type", JSON.media_type)]
+    else:
+        headers = [(b"content-type", BYTES), (HEADER_LENGTH, b"%d" % text_bytes)]
+    if exchange.backend:
+        headers.append((b"padserve-backend", exchange.backend.name.encode()))
+    if exchange.service.settings.compress_replies and (
+        encoding := pick_encoding(exchange.headers.get(b"accept-encoding", b""))
+    ):
+        parts = await exchange.encode(sum(map(len, parts)), partial(compress, parts, encoding))
+        headers.append((b"content-encoding", encoding.encode()))
+    return Reply(parts, headers)

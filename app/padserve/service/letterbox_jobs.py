@@ -1,0 +1,120 @@
+"""From a picture, as pixels or as a file, to its letterbox's job."""
+
+import base64
+import binascii
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from padserve.backends.names import BackendName
+from padserve.core.dtypes import Array
+from padserve.core.letterbox import ONE_RGB_PIXEL, LetterboxFields, Picture
+from padserve.core.placement import Placement
+from padserve.errors import InvalidRequest
+from padserve.formats.codecs.json_data import Base64Payload
+from padserve.formats.payloads import ArrayPayload, Payload
+from padserve.formats.pictures import PictureFile, recognise
+from padserve.formats.schemas.requests import ANY_TENSOR, LetterboxRequest
+from padserve.models.kinds import LetterboxModel
+from padserve.service.execution import run_job
+from padserve.service.jobs import LetterboxJob
+from padserve.service.pool import Lane
+from padserve.service.ticket import Ticket
+
+_SHORT_DECODING_BYTES = 32 << 20
+
+
+@dataclass
+class Letterboxer:
+    """A letterbox as one request asks for it."""
+
+    ticket: Ticket
+    letterbox: LetterboxFields
+    backend: BackendName
+    least_canvas: Sequence[int] = (1, 1)
+
+    def plan(self, picture: Picture) -> LetterboxJob:
+        [boxed] = self.letterbox.apply([picture], self.least_canvas)
+        self.ticket.service.check_output(boxed.output)
+        return LetterboxJob(picture, boxed, self.backend)
+
+    async def decode(self, data: bytes | memoryview, field: str) -> tuple[LetterboxJob, Array]:
+        """A file's job and its pixels, which the ticket then holds. Its header says how much memory to claim."""
+        ticket = self.ticket
+        if not self.letterbox.multiple:  # The canvas is known, so what it would refuse costs no decoding.
+            self.plan(ONE_RGB_PIXEL)
+        await ticket.reserve(len(data))
+        file = await ticket.offload("short-codec", partial(PictureFile, data, self.letterbox, field))
+        await ticket.hold(file.decoding_bytes)
+        lane: Lane = "short-codec" if file.decoding_bytes <= _SHORT_DECODING_BYTES else "long-codec"
+        pixels, picture = await ticket.offload(lane, file.decode)
+        ticket.drop(file.decoding_bytes - pixels.nbytes)
+        return self.plan(picture), pixels
+
+    async def run(self, given: Array | bytes, field: str) -> tuple[Array, Placement]:
+        """For pixels or a file. The ticket holds the result."""
+        if isinstance(given, bytes):
+            file = await self.ticket.compute(len(given) // 8, partial(_without_base64, given))
+            job, pixels = await self.decode(file, field)
+        else:
+            job, pixels = self.plan(Picture.of(given.dtype, given.shape, field)), given
+        [output] = await run_job(self.ticket, job, [pixels])
+        if pixels is not given:
+            self.ticket.drop(pixels.nbytes)
+        return np.ndarray(job.output.shape, job.output.element.numpy, output), job.placement
+
+    async def run_rows(self, rows: Array, field: str) -> tuple[Array, list[Placement]]:
+        """For files, or pixels with a batch axis."""
+        is_files = rows.dtype.hasobject
+        if rows.shape[1:] not in ((), (1,)) if is_files else rows.ndim != 4:
+            raise InvalidRequest(
+                f"{field} must be BYTES of shape [rows] or [rows, 1], or UINT8 of shape [rows, height, width, "
+                f"channels], not of shape {list(rows.shape)}",
+                field,
+            )
+        results = [await self.run(row, field) for row in (rows.flat if is_files else rows)]
+        outputs, placements = [output for output, _ in results], [placement for _, placement in results]
+        if len(outputs) == 1:
+            return outputs[0][None], placements
+        await self.ticket.hold(nbytes := len(outputs) * outputs[0].nbytes)
+        batch = await self.ticket.copy(nbytes, partial(np.stack, outputs))
+        self.ticket.drop(nbytes)
+        return batch, placements
+
+
+async def plan_letterbox(ticket: Ticket, request: LetterboxRequest) -> tuple[LetterboxJob, Payload]:
+    letterbox: LetterboxFields = request
+    backend, fixed = request.backend or "auto", ANY_TENSOR
+    if request.model is not None:
+        model = ticket.service.model(request.model, LetterboxModel)
+        letterbox, backend, fixed = model.letterbox, request.backend or model.letterbox.backend, model.input
+    letterboxer = Letterboxer(ticket, letterbox, backend, request.min_size or (1, 1))
+    if (tensor := request.tensor) is not None:
+        resolve = partial(tensor.resolve, "tensor", fixed)
+        resolved = resolve() if tensor.data is None or tensor.data.is_in_place else await ticket.decode(resolve)
+        return letterboxer.plan(Picture.of(resolved.dtype, resolved.shape, "tensor")), tensor.data
+    if request.image.is_in_place:
+        file = request.image.view
+    else:
+        file = await ticket.decode(partial(_file_of, request.image), len(ticket.body))
+        await ticket.hold(len(file))
+    job, pixels = await letterboxer.decode(file, "image")
+    return job, ArrayPayload(pixels)
+
+
+def _file_of(text: Base64Payload) -> memoryview:
+    try:
+        return text.as_file()
+    except InvalidRequest:
+        raise InvalidRequest("image is text, but not base64", "image") from None
+
+
+def _without_base64(string: bytes) -> bytes:
+    """Open Inference's JSON cannot hold a file as it is, so clients send base64 there."""
+    if not recognise(string):
+        with suppress(binascii.Error):
+            return base64.b64decode(string)
+    return string
