@@ -8,10 +8,12 @@ from padserve.core.dtypes import Array, find_dtype
 from padserve.core.memory import as_bytes
 from padserve.errors import TooLarge
 from padserve.formats.codecs.base import Codec
-from padserve.formats.payloads import MAX_LIST_ELEMENTS, PLACEHOLDER, Content, Part, Strings
+from padserve.formats.payloads import MAX_LIST_ELEMENTS, PLACEHOLDER, Content, Part, Strings, join_strings
 from padserve.formats.schemas.requests import STRINGS
 
 _WORST_ESCAPE = len(r"\u0000")
+_COPIED_BYTES = 1 << 14
+"""Up to here a copy is quicker to make than a view."""
 
 
 def dtype_name(array: Array) -> str:
@@ -22,6 +24,13 @@ def content_of(array: Array, as_list: bool, as_text: bool = False) -> Content | 
     if array.dtype.hasobject:
         return Strings(array.ravel().tolist(), as_text)
     return Content(as_bytes(array).data, find_dtype(array.dtype), as_list)
+
+
+def raw_bytes(array: Array) -> Part:
+    """As Open Inference sends a tensor in binary. A large array that is in C order is not copied."""
+    if array.dtype.hasobject:
+        return join_strings(array.flat)
+    return array.tobytes() if array.nbytes <= _COPIED_BYTES else as_bytes(array).data
 
 
 def held_bytes(array: Array) -> int:

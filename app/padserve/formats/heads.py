@@ -57,7 +57,7 @@ class Layout(NamedTuple):
 
     places: Sequence[tuple[str, tuple[int, ...], np.dtype[Any], int]]
     """Each one's name, shape, dtype and offset."""
-    listed: Mapping[str, Array]
+    listed: dict[str, Array]
     """Those that are lists in the head itself."""
 
     @classmethod
@@ -75,5 +75,7 @@ class Layout(NamedTuple):
         return cls(places, listed)
 
     def arrays(self, body: memoryview, head_size: int) -> dict[str, Array]:
-        arrays = {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}
-        return {**arrays, **self.listed} if self.listed else arrays
+        arrays = self.listed.copy()
+        for name, shape, dtype, offset in self.places:
+            arrays[name] = np.ndarray(shape, dtype, body, head_size + offset)
+        return arrays

@@ -8,55 +8,59 @@ import numpy as np
 
 from padserve.core.cache import BoundedCache
 from padserve.core.dtypes import DTYPES, Array, find_dtype
-from padserve.core.memory import as_bytes
 from padserve.errors import MalformedBody
-from padserve.formats.arrays import content_of, encoding_bytes
+from padserve.formats.arrays import content_of, encoding_bytes, raw_bytes
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.json_data import JsonList
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE, Layout, read_head
 from padserve.formats.open_inference import InferInput, datatype, with_data
-from padserve.formats.payloads import PLACEHOLDER, Part, join_strings
+from padserve.formats.payloads import PLACEHOLDER, Part
 from padserve.formats.schemas.requests import STRINGS
 
 _reply_layouts: BoundedCache[tuple[bytes, int], Layout] = BoundedCache(1024)
 
 
-class InferBody:
-    """A request or a reply made of arrays, which go under `key`, after the document's own fields."""
+def write_body(
+    opening: bytes,
+    arrays: Mapping[str, Array],
+    is_binary: Mapping[str, bool],
+    parameters: Mapping[str, Mapping[str, Any]],
+) -> tuple[list[Part], int | None]:
+    """A request's or a reply's parts, and the length of its JSON if binary data follows that.
 
-    def __init__(
-        self,
-        document: Mapping[str, Any],
-        key: bytes,
-        arrays: Mapping[str, Array],
-        is_binary: Mapping[str, bool],
-        parameters: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        self._opening = b'%b%b"%b":[' % (JSON.encode(document)[:-1], b"," if document else b"", key)
-        self._arrays, self._is_binary, self._parameters = arrays, is_binary, parameters
-        self.encoding_bytes = 0
-        """The memory that `encode` takes."""
-        for name, array in arrays.items():
-            if not is_binary[name] or array.dtype.hasobject:
-                self.encoding_bytes += encoding_bytes(JSON, array, as_list=not is_binary[name])
+    `opening` is the JSON up to its list of tensors, which comes last. `is_binary` names those to write.
+    """
+    entries, listed, binary = [], [], list[Part]()
+    for name, as_bytes in is_binary.items():
+        array, size = arrays[name], None
+        if as_bytes:
+            binary.append(data := raw_bytes(array))
+            size = len(data)
+        else:
+            listed.append(content_of(array, as_list=True, as_text=True))
+        if name in parameters:
+            entries.append(_entry(name, array.dtype, array.shape, size, parameters[name]))
+        else:
+            entries.append(_plain_entry(name, array.dtype, array.shape, size))
+    text = b"%b[%b]}" % (opening, b",".join(entries))
+    if not listed:
+        return [text, *binary], len(text)
+    parts = JSON.assemble(JSON.split(text), listed)
+    return parts + binary, sum(map(len, parts)) if binary else None
 
-    def encode(self) -> tuple[list[Part], int | None]:
-        """The parts, and the length of the JSON if binary data follows it."""
-        entries, listed, binary = [], [], list[Part]()
-        for name, array in self._arrays.items():
-            size = None
-            if self._is_binary[name]:
-                binary.append(join_strings(array.flat) if array.dtype.hasobject else as_bytes(array).data)
-                size = len(binary[-1])
-            else:
-                listed.append(content_of(array, as_list=True, as_text=True))
-            if parameters := self._parameters.get(name):
-                entries.append(_entry(name, array.dtype, array.shape, size, parameters))
-            else:
-                entries.append(_plain_entry(name, array.dtype, array.shape, size))
-        text = self._opening + b",".join(entries) + b"]}"
-        parts: list[Part] = JSON.assemble(JSON.split(text), listed) if listed else [text]
-        return parts + binary, sum(map(len, parts)) if binary else None
+
+def writing_bytes(arrays: Mapping[str, Array], is_binary: Mapping[str, bool]) -> int:
+    """The memory that `write_body` takes."""
+    total = 0
+    for name, as_bytes in is_binary.items():
+        if not as_bytes or arrays[name].dtype.hasobject:
+            total += encoding_bytes(JSON, arrays[name], as_list=not as_bytes)
+    return total
+
+
+def opening_of(fields: Mapping[str, Any], key: str) -> bytes:
+    """For a message with these fields, and its tensors under `key`."""
+    return JSON.encode({**fields, key: []}).removesuffix(b"[]}")
 
 
 def _entry(

@@ -52,6 +52,9 @@ class InferCall:
         by_input = {name: own_parameters(given) for name, given in self.input_parameters.items()}
         self.input_parameters = {name: given for name, given in by_input.items() if given}
 
+    def choose(self, outputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        return {name: outputs[name] for name in self.wanted} or outputs
+
     @cached_property
     def parameters_text(self) -> bytes:
         """The same for calls whose parameters are the same, in any order."""

@@ -47,7 +47,7 @@ class GatewayModel(Model):
         outputs = await self._batcher.submit(ticket, agreement, request) | placements
         ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
         check_outputs(call.wanted, outputs)
-        return InferResult({name: outputs[name] for name in call.wanted} or outputs, VERSION)
+        return InferResult(outputs, VERSION)
 
     async def describe(self, version: str) -> Description:
         check_version(version)

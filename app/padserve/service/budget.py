@@ -183,7 +183,8 @@ class Claim:
             self.goal = goal
         elif growth and (budget.growing or budget.arriving):
             budget.wake_soon()
-        self.add(growth)
+        if growth:
+            self.add(growth)
         return True
 
     async def resize(self, size: int, in_use: int, goal: int = 0, what: str = "the request") -> None:

@@ -58,8 +58,8 @@ async def run_job(ticket: Ticket, job: Job, sources: Sequence[Memory], later_byt
     """The outputs, which the ticket then holds. Room is reserved at once for the `later_bytes` of the next step."""
     service, output_bytes = ticket.service, sum(job.output_sizes)
     needed = output_bytes + job.scratch_bytes + (output_bytes if ticket.copies_reply else later_bytes)
-    ticket.unreserve(but=needed)
-    await ticket.reserve(needed)
+    if not ticket.try_reserve_just(needed):
+        await ticket.reserve(needed)
     outputs = list(map(service.buffers.take, job.output_sizes))
     ticket.held += output_bytes
     if job.scratch_bytes >= POOLED_FROM:

@@ -7,7 +7,7 @@ import numpy as np
 
 from padserve.backends.names import BackendChoice, BackendName
 from padserve.core.cache import BoundedCache
-from padserve.core.descriptor import Descriptor, TensorSpec
+from padserve.core.descriptor import Descriptor
 from padserve.core.dialects import from_flat
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.layer import VALUE_FIELDS, Layer
@@ -59,33 +59,34 @@ class LocalModel(Model):
         check_version(version)
         return True
 
-    async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
+    def _check(self, version: str, inputs: Mapping[str, Array]) -> None:
         check_version(version)
         if "data" not in inputs:
             raise InvalidRequest("the input data is required", "data")
-        outputs = await self._run(ticket, call, inputs)
-        return InferResult({name: outputs[name] for name in call.wanted}, VERSION)
-
-    @abstractmethod
-    async def _run(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Array]: ...
+        for name, array in inputs.items():
+            if name != "data" and array.size > (most := _MOST_ELEMENTS[name]):
+                raise InvalidRequest(f"{name} has {array.size} elements, and at most {most} belong", name)
 
 
 class _PaddingModel(LocalModel):
-    async def _run(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Array]:
+    async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
+        self._check(version, inputs)
         data = inputs.pop("data")
-        _check_small(inputs)
-        key = (call, *[array.tobytes() for array in inputs.values()])
+        key = (call, *map(np.ndarray.tobytes, inputs.values()))
         if (known := _jobs.get(key)) is None:
-            pipeline = self._plan(ticket.service, call, data, inputs)
+            for name, array in {"data": data, **inputs}.items():
+                find_dtype(dtype_name(array), name)  # It refuses byte strings.
+            tensor = Descriptor(dtype_name(data), data.shape, self.fixed.quantization)
+            pipeline = self._plan(ticket.service, call, tensor, inputs)
             known = PadJob(pipeline, _backend(call) or "auto"), np.array(pipeline.paddings, np.int64).reshape(-1, 2)
             if call.is_kept:
                 _jobs.remember(key, known)
         job, paddings = known
         [output] = await run_job(ticket, job, [data])
-        return {"output": np.ndarray(job.output.shape, data.dtype, output), "paddings": paddings}
+        return InferResult({"output": np.ndarray(job.output.shape, data.dtype, output), "paddings": paddings}, VERSION)
 
     @abstractmethod
-    def _plan(self, service: Service, call: InferCall, data: Array, others: Mapping[str, Array]) -> Pipeline: ...
+    def _plan(self, service: Service, call: InferCall, data: Descriptor, others: Mapping[str, Array]) -> Pipeline: ...
 
 
 class OnnxPad(_PaddingModel):
@@ -97,7 +98,7 @@ class OnnxPad(_PaddingModel):
         optional = [Signature("constant_value", "FP32", [1], True), Signature("axes", "INT64", [OPEN], True)]
         super().__init__("pad", required + optional, [Signature("output", "FP32", any_tensor)])
 
-    def _plan(self, service: Service, call: InferCall, data: Array, others: Mapping[str, Array]) -> Pipeline:
+    def _plan(self, service: Service, call: InferCall, data: Descriptor, others: Mapping[str, Array]) -> Pipeline:
         given = {key: value for key, value in call.parameters.items() if key in _PAD_PARAMETERS and value is not None}
         _refuse_parameters(call, _LAYER_PARAMETERS - _PAD_PARAMETERS, f"pad takes {', '.join(sorted(_PAD_PARAMETERS))}")
         if "pads" not in others:
@@ -112,7 +113,7 @@ class OnnxPad(_PaddingModel):
         if "constant_value" in others and others["constant_value"].size:
             _refuse_twice("constant_value", fields.keys() & VALUE_FIELDS)
             fields["pad_value"] = others["constant_value"].flat[0]
-        return within_limits(service, plan_layers([Layer.parse(fields)], _describe(data, self.fixed)))
+        return within_limits(service, plan_layers([Layer.parse(fields)], data))
 
 
 class NamedPad(_PaddingModel):
@@ -123,9 +124,9 @@ class NamedPad(_PaddingModel):
         outputs = [Signature("output", element, made), Signature("paddings", "INT64", [len(made), 2])]
         super().__init__(definition.name, [Signature("data", element, taken)], outputs)
 
-    def _plan(self, service: Service, call: InferCall, data: Array, others: Mapping[str, Array]) -> Pipeline:
+    def _plan(self, service: Service, call: InferCall, data: Descriptor, others: Mapping[str, Array]) -> Pipeline:
         _refuse_parameters(call, _LAYER_PARAMETERS)
-        return plan_model(service, self._definition, _describe(data, self.fixed))
+        return plan_model(service, self._definition, data)
 
 
 class NamedLetterbox(LocalModel):
@@ -140,18 +141,16 @@ class NamedLetterbox(LocalModel):
         ]
         super().__init__(definition.name, [Signature("data", "UINT8", taken)], outputs)
 
-    async def _run(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Array]:
+    async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
+        self._check(version, inputs)
         _refuse_parameters(call, _LETTERBOX_PARAMETERS)
         data = inputs["data"]
         if data.dtype.hasobject and data.size != 1:
             raise InvalidRequest(f"data holds {data.size} files, and a letterbox model takes one", "data")
         letterboxer = Letterboxer(ticket, self._letterbox, _backend(call) or self._letterbox.backend)
         output, placement = await letterboxer.run(data.item() if data.dtype.hasobject else data, "data")
-        return {"output": output} | {name: np.array(value) for name, value in placement.to_json().items()}
-
-
-def _describe(data: Array, fixed: TensorSpec) -> Descriptor:
-    return Descriptor(find_dtype(dtype_name(data)).name, data.shape, fixed.quantization)
+        facts = {name: np.array(value) for name, value in placement.to_json().items()}
+        return InferResult({"output": output, **facts}, VERSION)
 
 
 def _backend(call: InferCall) -> BackendName | None:
@@ -170,11 +169,3 @@ def _refuse_parameters(
 def _refuse_twice(name: str, parameters: set[str]) -> None:
     for key in parameters:
         raise InvalidRequest(f"give the input {name} or the parameter {key}, not both", f"parameters.{key}")
-
-
-def _check_small(inputs: Mapping[str, Array]) -> None:
-    for name, array in inputs.items():
-        if array.size > _MOST_ELEMENTS[name]:
-            raise InvalidRequest(f"{name} has {array.size} elements, and at most {_MOST_ELEMENTS[name]} belong", name)
-        if array.dtype.hasobject:
-            raise InvalidRequest(f"{name} must hold numbers, not byte strings", name)

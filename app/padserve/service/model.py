@@ -65,7 +65,7 @@ class Model(ABC):
 
     @abstractmethod
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
-        """The wanted outputs, in C order, which the ticket then holds. The model may change `inputs`."""
+        """The outputs, the wanted ones at least, which the ticket then holds. The model may change `inputs`."""
 
     async def load(self, ticket: Ticket, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
         """A request's tensors as arrays. The ticket holds those that are not views of the body."""

@@ -120,10 +120,14 @@ class Ticket:
         finally:
             self.queued += time.perf_counter() - start
 
-    def unreserve(self, but: int = 0) -> None:
-        """Give back the room beyond what is held, but for that many bytes."""
-        if self.held + but < self.claim.size:
-            self.claim.try_resize(self.held + but)
+    def try_reserve_just(self, nbytes: int, goal: int = 0) -> bool:
+        """The same if there is no need to wait, but any more room than that is given back."""
+        return self.claim.try_resize(self.held + nbytes, goal)
+
+    def unreserve(self) -> None:
+        """Give back the room beyond what is held."""
+        if self.held < self.claim.size:
+            self.claim.try_resize(self.held)
 
     async def hold(self, nbytes: int, what: str = "the request") -> None:
         """Call this before taking memory that is not from the pool. It counts until it is dropped."""

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.core.memory import as_bytes
 from padserve.errors import InvalidRequest, TooLarge
-from padserve.formats.arrays import dtype_name
+from padserve.formats.arrays import dtype_name, raw_bytes
 from padserve.formats.grpc import contents, messages, wire
 from padserve.formats.open_inference import InferInput, InferRequest, datatype
-from padserve.formats.payloads import BytesPayload, Part, Payload, join_strings
+from padserve.formats.payloads import BytesPayload, Part, Payload
 
 MAX_HEAD_BYTES = 1 << 18
 """Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
@@ -118,12 +117,8 @@ def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
     """`head` is the message so far."""
     parts: list[Part] = [head]
     for array in arrays:
-        parts += wire.sized_field(_RAW[kind], [_raw(array)])
+        parts += wire.sized_field(_RAW[kind], [raw_bytes(array)])
     return b"".join(parts)
-
-
-def _raw(array: Array) -> Part:
-    return join_strings(array.flat) if array.dtype == object else as_bytes(np.ascontiguousarray(array)).data
 
 
 def with_typed(head: bytes, arrays: Mapping[str, Array]) -> bytes:

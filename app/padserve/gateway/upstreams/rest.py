@@ -13,7 +13,7 @@ from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest, MalformedBody, UpstreamFailed
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
-from padserve.formats.infer_bodies import InferBody, read_outputs
+from padserve.formats.infer_bodies import opening_of, read_outputs, write_body, writing_bytes
 from padserve.formats.open_inference import HEADER_LENGTH, InferCall, Signature
 from padserve.formats.payloads import Part, loading_bytes, slices
 from padserve.gateway.rule import UpstreamTable
@@ -89,8 +89,9 @@ class RestUpstream(Upstream):
             wish = {"parameters": {"binary_data": True}} if is_binary else {}
             document["outputs"] = [{"name": name, **wish} for name in call.wanted]
         try:
-            body = InferBody(document, b"inputs", inputs, dict.fromkeys(inputs, is_binary), call.input_parameters)
-            parts, text_bytes = await ticket.encode(body.encoding_bytes, body.encode, "the batch")
+            binary = dict.fromkeys(inputs, is_binary)
+            write = partial(write_body, opening_of(document, "inputs"), inputs, binary, call.input_parameters)
+            parts, text_bytes = await ticket.encode(writing_bytes(inputs, binary), write, "the batch")
         except InvalidRequest as error:
             raise BadRequestError(f"the upstream takes only JSON, and {error.message}") from None
         headers = {"content-length": str(sum(map(len, parts))), "content-type": JSON.media_type.decode()}

@@ -85,8 +85,8 @@ class Intake:
             ticket.take_body(await self._receive(read))
             self._learn(size := len(ticket.body))
             self._service.check_body(size)
-            ticket.unreserve(but=(for_reply := budget.first_claim(size) - size))
-            await ticket.reserve(for_reply)
+            if not ticket.try_reserve_just(for_reply := budget.first_claim(size) - size):
+                await ticket.reserve(for_reply)
         finally:
             self._end_turn(read)
 

@@ -13,6 +13,7 @@ from padserve.errors import NotFound
 from padserve.repository.served import Repository
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
 from padserve.server.grpc.listening import grpc_door
+from padserve.server.http.channel import SCOPE_KEY, Channel
 from padserve.server.http.cors import is_preflight, preflight
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.endpoint import Endpoint
@@ -34,7 +35,7 @@ class _Route:
         self.repository, self.endpoint = repository, endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await dispatch(self.repository, self.endpoint, scope, receive, send)
+        await dispatch(self.repository, self.endpoint, scope, scope.get(SCOPE_KEY) or Channel(receive, send))
 
 
 class PadServe(FastAPI):
@@ -45,7 +46,7 @@ class PadServe(FastAPI):
         routes = [*(endpoint.path for endpoint in ENDPOINTS), *(GRPC_ROUTES.values() if settings.grpc_port else ())]
         self.service = Service(settings, routes, find_devices)
         self.repository = Repository(self.service)
-        self._posts = {
+        self._posts: dict[str, tuple[Endpoint, dict[str, str]]] = {
             endpoint.path.format(name=name, version=VERSION): (endpoint, _parameters(endpoint, name))
             for name in ("pad", *self.service.models)
             for endpoint in ENDPOINTS
@@ -56,14 +57,19 @@ class PadServe(FastAPI):
         for status in (404, 405):
             self.add_exception_handler(status, self._refuse_route)  # type: ignore[arg-type]
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The router and the stock middleware cost more than a small pad, and would only arrive at the same call.
+    def find_post(self, scope: Scope) -> Endpoint | None:
+        """The router and the stock middleware cost more than a small pad, and would only arrive at the same call."""
         known = self._posts.get(scope.get("path", ""))
-        if known and scope.get("method") == "POST" and not self.user_middleware and not scope.get("root_path"):
-            endpoint, scope["path_params"] = known
-            await dispatch(self.repository, endpoint, scope, receive, send)
+        if not known or scope.get("method") != "POST" or self.user_middleware or scope.get("root_path"):
+            return None
+        endpoint, scope["path_params"] = known
+        return endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if endpoint := self.find_post(scope):
+            await _Route(self.repository, endpoint)(scope, receive, send)
         elif self.service.settings.cors_origin and is_preflight(scope):
-            await dispatch(self.repository, _PREFLIGHT, scope, receive, send)
+            await _Route(self.repository, _PREFLIGHT)(scope, receive, send)
         else:
             await super().__call__(_without_final_slash(scope), receive, send)
 

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Scope
 
 from padserve.errors import Overloaded, Timeout
 from padserve.repository.served import Repository
-from padserve.server.http.channel import SCOPE_KEY, Channel, ClientGoneError, Headers
+from padserve.server.http.channel import Channel, ClientGoneError, Headers
 from padserve.server.http.cors import cors_headers
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
@@ -15,8 +15,7 @@ from padserve.service.metrics import CLIENT_GONE
 from padserve.service.ticket import NO_BODY, forget_frames
 
 
-async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
-    channel: Channel = scope.get(SCOPE_KEY) or Channel(receive, send)
+async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, channel: Channel) -> None:
     exchange, service = Exchange(repository, scope), repository.service
     status, size = CLIENT_GONE, 0
     try:

@@ -49,14 +49,10 @@ class Exchange(Ticket):
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         Ticket.__init__(self, repository.service, self.headers.get(b"x-request-id"))
 
-    @property
-    def model(self) -> Model:
-        """The one that the path names."""
-        return self.repository.find(self.scope["path_params"]["name"])
-
-    @property
-    def version(self) -> str:
-        return self.scope["path_params"].get("version", "")  # type: ignore[no-any-return]
+    def find_model(self) -> tuple[Model, str]:
+        """The one that the path names, and its version."""
+        path = self.scope["path_params"]
+        return self.repository.find(path["name"]), path.get("version", "")
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:

@@ -9,7 +9,9 @@ import asyncio
 import select
 from collections import OrderedDict
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
@@ -18,6 +20,7 @@ from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.formats.payloads import Part
 from padserve.server.http.channel import SCOPE_KEY
 from padserve.server.http.direct_channel import DirectChannel, Inlet
+from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
 from padserve.service.metrics import UNMATCHED
 from padserve.service.service import Service
@@ -27,6 +30,13 @@ MAX_HEAD_BYTES = 1 << 16
 _WATCH_SECONDS = 1.0
 _scratch = memoryview(bytearray(1 << 15))
 """Shared by all connections, since the parser is done with it before the next read."""
+
+
+@lru_cache(64)
+def _split_url(url: bytes) -> tuple[str, bytes, bytes]:
+    """The path, the same as it was sent, and the query."""
+    parsed = httptools.parse_url(url)
+    return unquote(parsed.path.decode("ascii")), parsed.path, parsed.query or b""
 
 
 class _Reader(asyncio.BufferedProtocol):
@@ -105,6 +115,45 @@ class PadProtocol(HttpToolsProtocol):
         else:
             self._head_bytes = head_bytes
 
+    def on_headers_complete(self) -> None:
+        # This and the next two are uvicorn's steps without the features that run.py leaves off, in half the time.
+        parser, last, app = self.parser, self.cycle, self.app
+        scope: Any = self.scope
+        scope["method"], scope["http_version"] = parser.get_method().decode("ascii"), parser.get_http_version()
+        self._is_upgrade = parser.should_upgrade()
+        if self._is_upgrade:
+            return
+        scope["path"], scope["raw_path"], scope["query_string"] = _split_url(self.url)
+        self.cycle = RequestResponseCycle(
+            scope,
+            self.transport,
+            self.flow,
+            self.logger,
+            self.access_logger,
+            self.access_log,
+            self.server_state.default_headers,
+            asyncio.Event(),
+            self.expect_100_continue,
+            scope["http_version"] != "1.0" and parser.should_keep_alive(),
+            self.on_response_complete,
+        )
+        if last is None or last.response_complete:
+            self._start_asgi_task(self.cycle, app)
+        else:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((self.cycle, app))
+
+    def on_body(self, body: bytes) -> None:
+        cycle = self.cycle
+        if not (self._is_upgrade or cycle.response_complete):
+            cycle.body += body
+            cycle.message_event.set()
+
+    def on_message_complete(self) -> None:
+        if not self._is_upgrade:
+            self.cycle.more_body = False
+            self.cycle.message_event.set()
+
     def end_target(self, ends_body: bool) -> None:
         """The reader's buffer is full. Its bytes came past the parser, which still waits for them."""
         if ends_body:
@@ -137,13 +186,16 @@ class PadProtocol(HttpToolsProtocol):
     async def _run(self, cycle: RequestResponseCycle, app: Any) -> None:
         scope: Any = cycle.scope
         try:
-            await cycle.run_asgi(app)
+            if endpoint := app.find_post(scope):
+                await dispatch(app.repository, endpoint, scope, scope[SCOPE_KEY])
+            else:
+                await cycle.run_asgi(app)
+        except BaseException:
+            self.transport.abort()
+            raise
         finally:
             # The scope and the channel refer to each other, and would wait for the cycle collector.
             self.tasks.discard(scope.pop(SCOPE_KEY).task)
-
-    def _should_upgrade(self) -> bool:
-        return True  # This makes uvicorn leave the request to `_decline_upgrade`
 
     def _decline_upgrade(self, rest: Part) -> None:
         """Java's client and `curl --http2` offer h2c, and the parser then drops the body. Parse again without."""

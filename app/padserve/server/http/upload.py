@@ -33,7 +33,8 @@ async def read_body(exchange: Exchange, channel: Channel) -> None:
         if not length.isdigit() or len(length) > 30:
             raise MalformedBody("Content-Length is not a number")
         service.check_body(size := int(length))
-        await exchange.reserve(service.budget.first_claim(size))
+        if not exchange.try_reserve_just(first := service.budget.first_claim(size)):
+            await exchange.reserve(first)
         arrived = channel.take_arrived()
         exchange.take_body(await _read_sized(exchange, channel, size) if arrived is None else memoryview(arrived))
     if encoding:
@@ -99,8 +100,8 @@ async def _extend(exchange: Exchange, spool: Spool, size: int | None) -> None:
         expected = min(expected, exchange.service.settings.max_body_bytes, budget.limit // 2)
     else:
         step, expected = max(1, min(step, size - spool.size)), size
-    exchange.unreserve(but=step)
-    await exchange.reserve(step, goal=budget.first_claim(expected))
+    if not exchange.try_reserve_just(step, goal := budget.first_claim(expected)):
+        await exchange.reserve(step, goal=goal)
     exchange.held += step
     spool.extend(step)
 

@@ -46,7 +46,7 @@ async def infer(exchange: Exchange) -> Reply:
     unless `Accept` asks for msgpack.
     """
     exchange.service.model(exchange.scope["path_params"]["name"], RuleFile)  # It refuses a model of another kind.
-    model = exchange.model
+    model, _ = exchange.find_model()
     assert isinstance(model, GatewayModel)
     if exchange.is_picture:
         _, codec, content_type = negotiate(b"", exchange.headers.get(b"accept", b""))
@@ -56,7 +56,8 @@ async def infer(exchange: Exchange) -> Reply:
     else:
         sent, codec, content_type = exchange.codecs
         call, tensors = await exchange.parse(partial(_read_document, sent is JSON))
-    outputs = (await model.infer(exchange, "", call, await model.load(exchange, tensors))).outputs
+    result = await model.infer(exchange, "", call, await model.load(exchange, tensors))
+    outputs = call.choose(result.outputs)
     numbers = [tensor.data for tensor in tensors.values() if tensor.dtype != STRINGS]
     as_list = numbers[0].is_list if numbers else codec is JSON
     nbytes = sum([encoding_bytes(codec, array, as_list) for array in outputs.values()])

@@ -11,20 +11,22 @@ from padserve.server.http.routes.v2_infer import infer
 
 async def model_metadata(exchange: Exchange) -> Reply:
     """A model's inputs and outputs. Where any tensor will do, this says FP32 of rank 4."""
-    return json_reply((await exchange.model.describe(exchange.version)).metadata())
+    model, version = exchange.find_model()
+    return json_reply((await model.describe(version)).metadata())
 
 
 async def model_config(exchange: Exchange) -> Reply:
     """The same in the form of Triton's model configuration, which `perf_analyzer` reads."""
-    return json_reply((await exchange.model.describe(exchange.version)).config())
+    model, version = exchange.find_model()
+    return json_reply((await model.describe(version)).config())
 
 
 async def model_ready(exchange: Exchange) -> Reply:
     """A gateway model is ready while its upstream's is."""
-    name = exchange.model.name
-    if await exchange.model.is_ready(exchange.version):
-        return readiness(exchange, json_reply({"name": name, "ready": True}))
-    return refusal(Overloaded(f"the upstream of {name} is not ready"))
+    model, version = exchange.find_model()
+    if await model.is_ready(version):
+        return readiness(exchange, json_reply({"name": model.name, "ready": True}))
+    return refusal(Overloaded(f"the upstream of {model.name} is not ready"))
 
 
 async def server_metadata(exchange: Exchange) -> Reply:

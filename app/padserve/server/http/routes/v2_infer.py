@@ -1,12 +1,12 @@
 """/v2/models/NAME/infer."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.compression import compress, pick_encoding
 from padserve.formats.heads import read_head
-from padserve.formats.infer_bodies import InferBody
+from padserve.formats.infer_bodies import opening_of, write_body, writing_bytes
 from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResult, split_body
 from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas.requests import Tensor
@@ -21,7 +21,8 @@ async def infer(exchange: Exchange) -> Reply:
     """The model `pad` is ONNX's Pad: inputs `data`, `pads`, and optional `constant_value` and `axes`; a layer's other
     fields and `backend` as parameters. A named model takes one input, and gives `output` and `paddings`. A gateway
     model takes and gives what its metadata says."""
-    model, body, header_length = exchange.model, exchange.body, exchange.headers.get(HEADER_LENGTH)
+    model, version = exchange.find_model()
+    body, header_length = exchange.body, exchange.headers.get(HEADER_LENGTH)
     head = read_head(body, header_length)
     is_raw = header_length == b"0" and len(model.input_names or ()) == 1
     key = (model, head.key, len(body) - head.size, is_raw)
@@ -32,7 +33,7 @@ async def infer(exchange: Exchange) -> Reply:
         inputs = await model.load(exchange, tensors)
         if is_raw or (head.size and head.id == request_id):
             _known.keep(key, call, tensors, inputs, head.size)
-    result = await model.infer(exchange, exchange.version, call, inputs)
+    result = await model.infer(exchange, version, call, inputs)
     return await _reply(exchange, model, request_id, call, result)
 
 
@@ -50,14 +51,14 @@ def _read(
 async def _reply(
     exchange: Exchange, model: Model, request_id: str | None, call: InferCall, result: InferResult
 ) -> Reply:
-    document = {"model_name": model.name, "model_version": result.version}
+    opening, outputs = _opening(model.name, result.version), result.outputs
     if request_id is not None:
-        document["id"] = request_id
-    is_binary = call.wanted or dict.fromkeys(result.outputs, call.is_binary_default)
-    body = InferBody(document, b"outputs", result.outputs, is_binary, {})
-    parts, text_bytes = (
-        await exchange.encode(body.encoding_bytes, body.encode) if body.encoding_bytes else body.encode()
-    )
+        opening = b'{"id":%b,%b' % (JSON.encode(request_id), opening[1:])
+    is_binary = call.wanted or dict.fromkeys(outputs, call.is_binary_default)
+    if nbytes := writing_bytes(outputs, is_binary):
+        parts, text_bytes = await exchange.encode(nbytes, partial(write_body, opening, outputs, is_binary, {}))
+    else:
+        parts, text_bytes = write_body(opening, outputs, is_binary, {})
     if text_bytes is None:
         headers = [(b"content-type", JSON.media_type)]
     else:
@@ -70,3 +71,8 @@ async def _reply(
         parts = await exchange.encode(sum(map(len, parts)), partial(compress, parts, encoding))
         headers.append((b"content-encoding", encoding.encode()))
     return Reply(parts, headers)
+
+
+@lru_cache(256)
+def _opening(name: str, version: str) -> bytes:
+    return opening_of({"model_name": name, "model_version": version}, "outputs")
