@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import httpx
 
-from padserve.client import calls, infer_call, letterboxing
+from padserve.client import calls, infer_call, letterbox_call
 from padserve.client.attempts import Attempts, RefusedError
 from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
@@ -19,7 +19,7 @@ from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Part
 
 if TYPE_CHECKING:
-    import padserve.client.signatures as signatures
+    from padserve.client import signatures
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -105,7 +105,7 @@ class Client(_Connected[httpx.Client]):
     models = _blocking(calls.models)
     infer = _blocking(infer_call.infer)
     collate: "signatures.Collate" = _method(calls.collate)
-    letterbox: "signatures.Letterbox" = _method(letterboxing.letterbox)
+    letterbox: "signatures.Letterbox" = _method(letterbox_call.letterbox)
 
     def close(self) -> None:
         self._http.close()
@@ -149,7 +149,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     models = _awaited(calls.models)
     infer = _awaited(infer_call.infer)
     collate: "signatures.AsyncCollate" = _method(calls.collate, is_awaited=True)
-    letterbox: "signatures.AsyncLetterbox" = _method(letterboxing.letterbox, is_awaited=True)
+    letterbox: "signatures.AsyncLetterbox" = _method(letterbox_call.letterbox, is_awaited=True)
 
     async def aclose(self) -> None:
         await self._http.aclose()
