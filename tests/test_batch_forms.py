@@ -3,8 +3,11 @@
 import asyncio
 import multiprocessing
 import pickle
-from collections import UserDict
+import warnings
+from collections import UserDict, deque, namedtuple
+from datetime import date
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,3 +135,110 @@ def test_workers_can_be_handed_graphs_clients_and_partials(server, method):
 def test_every_public_function_can_be_pickled():
     for function in [*(getattr(padserve, name) for name in padserve.__all__), padserve.numpy.pad]:
         assert pickle.loads(pickle.dumps(partial(function))).func is function
+
+
+PAIRS = [
+    (np.full((2, 1, 2), 0.5, np.float32), np.array([[1, 2]]), 7, "a.png"),
+    (np.full((2, 2, 1), 1.5, np.float32), np.array([[3], [4]]), 8, None),
+]
+
+
+def test_tuples(collate):
+    (images, masks, labels, paths), paddings = collate(PAIRS, tuples=True, pad_value={1: 255}, return_paddings=True)
+    expected = np.array([[[[0.5, 0.5], [0, 0]]] * 2, [[[1.5, 0], [1.5, 0]]] * 2], np.float32)
+    np.testing.assert_array_equal(images, expected, strict=True)
+    np.testing.assert_array_equal(masks, np.array([[[1, 2], [255, 255]], [[3, 255], [4, 255]]]), strict=True)
+    assert (labels.tolist(), paths) == ([7, 8], ["a.png", None])
+    assert paddings[1:] == ([[[0, 1], [0, 0]], [[0, 0], [0, 1]]], [[], []], None)
+    batch = collate(map(list, PAIRS), tuples=True, fit={"multiple": 4}, axes={0: [1, 2], 1: [0, 1]})
+    assert (type(batch), batch[0].shape, batch[1].shape) == (tuple, (2, 2, 4, 4), (2, 4, 4))
+
+
+def test_a_named_tuple_keeps_its_type(collate):
+    sample = namedtuple("Sample", "ids label")
+    batch = collate([sample((1, 2), 0), sample((3,), 1)], tuples=True)
+    assert (batch.ids.tolist(), batch.label.tolist()) == ([[1, 2], [3, 0]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("mask", "rest"),
+    [
+        ({0: True}, [[[0, 1], [1, 0]], [[1, 1], [1, 0]]]),
+        ({0: "seen"}, [[[0, 1], [1, 0]], [[1, 1], [1, 0]]]),
+        ({0: 2}, [[[0, 1], [1, 0]], [[1, 1], [1, 0]]]),
+        ({0: 1}, [[[0, 1], [1, 0]]]),
+    ],
+)
+def test_a_mask_takes_a_place(collate, mask, rest):
+    batch = collate([([5, 6], [0, 1]), ([7], [1])], tuples=True, mask=mask, pad_value={0: 9})
+    assert [each.tolist() for each in batch] == [[[5, 6], [7, 9]], *rest]
+
+
+def test_samples_within_samples(collate):
+    items = [((np.ones(n, np.int8), np.ones(1)), {"ids": [5] * n, "at": Path("a")}) for n in (1, 2)]
+    (first, second), target = collate(items, tuples=True, pad_value={1: {"ids": -1}}, mask={1: {"ids": "seen"}})
+    assert (first.dtype, first.tolist(), second.tolist()) == (np.int8, [[1, 0], [1, 1]], [[1], [1]])
+    assert plain(target) == {"ids": [[5, -1], [5, 5]], "at": [Path("a")] * 2, "seen": [[1, 0], [1, 1]]}
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [None, None],
+        [Path("a"), Path("b")],
+        [[1, 2], None],
+        [[0, 1, None], [0]],
+        [[], [{"bbox": [1]}]],
+        [{"a": 1}, {"b": 1}],
+        [date(2020, 1, 1), np.datetime64("2020")],
+        [{1}, {2}],
+        [np.array([None]), np.array([1])],
+    ],
+    ids=repr,
+)
+def test_what_is_no_number_and_no_array_stays_a_list(column):
+    by_key = padserve.collate([{"x": [1], "it": value} for value in column], pad_value=1, dtype="int8")
+    by_place = padserve.collate([([1], value) for value in column], tuples=True)
+    for found in (by_key["it"], by_place[1]):
+        assert type(found) is list
+        assert list(map(id, found)) == list(map(id, column))
+
+
+def test_whatever_numpy_reads_as_numbers_is_an_array():
+    for value in (range(2), deque([0, 1]), bytearray([0, 1]), [np.int8(0), np.int8(1)], [False, True], [0j, 1 + 0j]):
+        assert padserve.collate([{"x": value}])["x"].tolist() == [[0, 1]]
+
+
+def test_tuples_of_arrays_without_the_keyword(collate):
+    pairs = [(np.ones(2, np.float32), np.ones(2, np.int64))] * 3
+    with pytest.warns(UserWarning, match="tuples=True"):
+        assert collate(pairs).dtype == np.float64
+    with pytest.warns(UserWarning, match="tuples=True") as caught:
+        padserve.collate([{"pair": pair} for pair in pairs])
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        assert collate([(1, 2), (np.int64(3),)]).tolist() == [[1, 2], [3, 0]]
+        assert collate([list(pair) for pair in pairs]).shape == (3, 2, 2)
+        for samples in (PAIRS, [([1, 2], 0)], [(np.ones(2), 1)]):
+            with pytest.raises(padserve.InvalidRequest, match="tuples=True"):
+                collate(samples)
+
+
+@pytest.mark.parametrize(
+    ("items", "keywords", "field", "words"),
+    [
+        ([], {}, "tensors", "empty"),
+        ([(1, 2), (1,)], {}, "tensors.1", "has 1 places, but item 0 has 2"),
+        ([np.ones(2)], {}, "tensors.0", "ndarray, but tuples=True takes tuples"),
+        (PAIRS, {"pad_value": {4: 1}}, "pad_value", r"names the place 4.*\[0, 1, 2, 3\]"),
+        (PAIRS, {"dtype": "float32"}, "tensors.0", "for the place 1"),
+        (PAIRS, {"mask": True}, "mask", "must name its places"),
+        (PAIRS, {"mask": {0: 5}}, "mask", "must name its places"),
+        (PAIRS, {"mask": {3: True}}, "mask", "holds text"),
+        (PAIRS, {"out": np.empty(1)}, "out", "one for each place"),
+    ],
+)
+def test_refusals_of_tuples(collate, items, keywords, field, words):
+    with pytest.raises(padserve.InvalidRequest, match=words) as caught:
+        collate(items, tuples=True, **keywords)
+    assert caught.value.field == field

@@ -21,6 +21,11 @@ x = np.zeros(3, np.uint8)
 assert_type(padserve.pad(x, [[1, 1]], mode="edge"), Array)
 assert_type(padserve.Graph([padserve.PadLayer(1)]).configure([3], "uint8")(x), Array)
 assert_type(padserve.collate([x], mask=True), tuple[Array, Array])
+assert_type(padserve.collate([(x, 1)], tuples=True, pad_value={0: 255}), tuple[Any, ...])
+assert_type(padserve.collate([{"x": x}], mask={"x": "seen"}), dict[str, Any])
+assert_type(padserve.tile(x, 2, return_origins=True), tuple[Array, Array])
+assert_type(padserve.untile(padserve.tile(x, 2), 3, scale=0.5, blend=True), Array)
+assert_type(padserve.Client().collate([(x, None)], tuples=True), tuple[Any, ...])
 padserve.pad(x, 1, constant_values=1)  # type: ignore[call-overload]
 assert_type(padserve.Client().pad(x, 1), Array)
 assert_type(padserve.Client().collate([x], mask="int64"), tuple[Array, Array])
@@ -29,11 +34,12 @@ assert_type(padserve.Client().conv_padding([3], 3)["output_shape"], list[int])
 async def remote() -> None:
     assert_type(await padserve.AsyncClient().pad(x, 1), Array)
     assert_type(await padserve.AsyncClient().collate([x]), Array)
+    assert_type(await padserve.AsyncClient().collate([(x, 1)], tuples=True), tuple[Any, ...])
 """
 
 
 TORCH_PROGRAM = """
-from typing import assert_type
+from typing import Any, assert_type
 import torch
 import padserve.torch
 
@@ -42,6 +48,8 @@ assert_type(padserve.torch.pad(x, 1, dtype=torch.float32, out=x), torch.Tensor)
 assert_type(padserve.torch.collate([x], mask=torch.int64), tuple[torch.Tensor, torch.Tensor])
 assert_type(padserve.torch.unpad(x, [[[1, 1]]]), list[torch.Tensor])
 assert_type(padserve.torch.letterbox([x], 640)[1], list[padserve.Placement])
+assert_type(padserve.torch.collate([(x, 1)], tuples=True), tuple[Any, ...])
+assert_type(padserve.torch.tile(x, 2, return_origins=True), tuple[torch.Tensor, torch.Tensor])
 padserve.torch.pad(x, 1, value=1)  # type: ignore[call-overload]
 """
 

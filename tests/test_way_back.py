@@ -1,8 +1,12 @@
 """unpad, pack and untile undo pad, collate and tile."""
 
 import random
+import tracemalloc
+import warnings
+from fractions import Fraction
 from itertools import pairwise, product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -114,6 +118,73 @@ def test_nothing_to_tile():
     assert padserve.untile(padserve.tile(np.zeros((0, 5)), 2, halo=1), [0, 5], halo=1).shape == (0, 5)
 
 
+def test_origins_say_where_each_tile_lies():
+    x = noise(random.Random(0), (7, 2, 9))
+    tiles, origins = padserve.tile(x, [4, 3], halo=[1, 2], axes=[-1, 0], return_origins=True)
+    assert (origins.dtype, origins.shape, origins[:2].tolist()) == (np.int64, (9, 2), [[-1, -2], [3, -2]])
+    whole = np.pad(x, [(9, 9), (0, 0), (9, 9)])
+    for tile, (left, top) in zip(tiles, origins + 9, strict=True):
+        np.testing.assert_array_equal(tile, whole[top : top + 7, :, left : left + 6])
+    assert padserve.tile(x[:0], 2, return_origins=True)[1].shape == (0, 3)
+    assert padserve.tile(x, 2, axes=[], return_origins=True)[1].shape == (1, 0)
+
+
+def test_tiling_the_channels_is_warned_of_before_anything_is_allocated():
+    frame = np.zeros((1080, 1920, 3), np.uint8)
+    with warnings.catch_warnings(action="error"):
+        padserve.tile(frame[:3, :3], 47)
+        padserve.tile(frame[:3, :3], 48, axes=[0, 1, 2])
+        padserve.tile(frame[:4, :4], [48, 48, 3])
+        with pytest.raises(UserWarning, match="axes"):
+            padserve.tile(frame[:4, :4], 48)
+        tracemalloc.start()
+        with pytest.raises(UserWarning, match=r"axis 2 .* length 3.* axes"):
+            padserve.tile(frame, 512, halo=64)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1 << 20
+
+
+@pytest.mark.parametrize("scale", [0.5, Fraction(1, 2), 1.5, 1 / 6, [Fraction(2, 3), 2]], ids=str)
+@pytest.mark.parametrize("blend", [False, True])
+def test_a_model_that_scales_by_a_fraction(scale, blend):
+    def resample(x):
+        for axis, factor in zip((-2, -1), np.broadcast_to(scale, 2), strict=True):
+            factor = Fraction(factor).limit_denominator(6)
+            x = x.repeat(factor.numerator, axis)
+            x = x.take(range(0, x.shape[axis], factor.denominator), axis)
+        return x
+
+    x = noise(random.Random(0), (25, 13)).astype(np.float32)
+    joined = padserve.untile(resample(padserve.tile(x, 12, halo=6)), x.shape, halo=6, scale=scale, blend=blend)
+    np.testing.assert_array_equal(joined, resample(x), strict=True)
+
+
+def test_blending_takes_the_mean_of_the_tiles_that_cover_an_element():
+    assert padserve.untile([[0.0] * 6, [6.0] * 6], 8, halo=1, blend=True).tolist() == [0, 0, 0, 3, 3, 6, 6, 6]
+    generator = random.Random(0)
+    for _ in range(60):
+        shape, sizes, halos = ([generator.randint(low, 7) for _ in range(2)] for low in (0, 1, 0))
+        keywords = {"halo": halos, "axes": [2, 0]}
+        tiles, origins = padserve.tile(np.zeros((shape[1], 2, shape[0])), sizes, **keywords, return_origins=True)
+        tiles += noise(generator, tiles.shape)
+        sums, counts = np.zeros((2, 40, 2, 40))
+        for tile, (left, top) in zip(tiles, origins + 7, strict=True):
+            covered = np.s_[top : top + tile.shape[0], :, left : left + tile.shape[2]]
+            sums[covered] += tile
+            counts[covered] += 1
+        inside = np.s_[7 : 7 + shape[1], :, 7 : 7 + shape[0]]
+        blended = padserve.untile(tiles, shape, **keywords, blend=True)
+        np.testing.assert_array_equal(blended, sums[inside] / counts[inside], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float16", "bfloat16", "float32", "complex64"])
+def test_blending_tiles_that_agree_changes_nothing(dtype):
+    x = (np.random.default_rng(0).random((9, 11)) * float(ml_dtypes.finfo(dtype).max)).astype(dtype)
+    blended = padserve.untile(padserve.tile(x, 2, halo=2), x.shape, halo=2, blend=True)
+    assert (blended.dtype, blended.tobytes()) == (x.dtype, x.tobytes())
+
+
 X = np.zeros((4, 6))
 
 
@@ -136,6 +207,10 @@ X = np.zeros((4, 6))
         (lambda: padserve.untile(X, [30]), "shape", "takes 5 tiles.*there are 4"),
         (lambda: padserve.untile(X, [4], halo=3), "halo", "leaves nothing"),
         (lambda: padserve.untile(X, [4], scale=4), "scale", "length 6"),
+        (lambda: padserve.untile(X, [40], halo=1, scale=0.5), "scale", "whole.* 5 and 1/2"),
+        (lambda: padserve.untile(X, [40], scale=0.8), "scale", "no multiple of scale 4/5"),
+        (lambda: padserve.untile(X, [40], scale=1e-9), "scale", "no multiple"),
+        (lambda: padserve.untile(X.astype(int), [24], blend=True), "blend", "floats, not int64"),
     ],
 )
 def test_refusals(call, field, words):

@@ -20,8 +20,14 @@ def tensor_shapes(tensors: tuple[Any, ...], /) -> tuple[Array, list[int], list[i
 def read_lists(lists: tuple[Any, ...], dtype: np.dtype[Any], /) -> tuple[Array, ...] | None:
     """An array for each, or None unless all are Python's own numbers, evenly nested, that the dtype plainly holds."""
 
+def holds_only_numbers(values: list[Any] | tuple[Any, ...], /) -> bool:
+    """Whether all that it holds, in lists and tuples too, is Python's own whole numbers and floats."""
+
 def any_overlaps(items: tuple[Any, ...], out: Any, /) -> bool:
     """Whether `out` may share memory with any of the items. Each is a NumPy array or a tensor."""
+
+def map_pages(address: int, size: int, /) -> None:
+    """Asks for all the pages of a new mapping at once, which is quicker than a fault for each."""
 
 def plain_spelling(values: Any, /) -> bytes | None:
     """Bytes that tell the values from all others, or None unless they are few and of Python's own plain types."""

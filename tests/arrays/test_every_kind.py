@@ -93,6 +93,31 @@ def test_tiles(kind, mode):
     check(kind, kind.calls.tile(kind.put(GRID), [2, 3], halo=[1, 2], mode=mode), expected)
 
 
+def test_tuples(kind):
+    items = [(kind.put(row), kind.put(row.astype(np.float16)), None) for row in ROWS]
+    ids, weights, nothing, mask = kind.calls.collate(items, tuples=True, pad_value={1: 2}, mask={0: True})
+    check(kind, ids, BATCH)
+    check(kind, weights, np.where(BATCH, BATCH, 2).astype(np.float16))
+    check(kind, mask, (BATCH > 0).astype(np.int64))
+    assert nothing == [None] * 4
+    with refused("tuples=True"):
+        kind.calls.collate(items[:1])
+
+
+def test_origins(kind):
+    _, origins = kind.calls.tile(kind.put(GRID), [4, 3], halo=[0, 1], axes=[1, 0], return_origins=True)
+    check(kind, origins, np.array([[0, -1], [4, -1], [0, 2], [4, 2]]))
+    with pytest.warns(UserWarning, match="axes"):
+        kind.calls.tile(kind.put(GRID[:1]), 16)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "emulated", "cupy", "torch-cpu", "torch-cuda"], indirect=True)
+def test_blended_and_shrunk_tiles(kind):
+    tiles = kind.put(np.array([[0] * 6, [6] * 6], np.float16))
+    check(kind, kind.calls.untile(tiles, 8, halo=1, blend=True), np.array([0, 0, 0, 3, 3, 6, 6, 6], np.float16))
+    check(kind, kind.calls.untile(tiles, 9, halo=2, scale=0.5), np.array([0, 0, 0, 0, 6], np.float16))
+
+
 def test_untile_and_pack(kind):
     tiles, batch = kind.put(padserve.tile(GRID, [2, 3], halo=1)), kind.put(BATCH)
     if not kind.copies_strided:

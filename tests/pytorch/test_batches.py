@@ -137,3 +137,53 @@ def test_batches_of_pictures(device):
     with pytest.raises(padserve.InvalidRequest, match="must be uint8"):
         pt.letterbox(picture.float(), 8)
     assert_holds(pt.letterbox(mixed[0], 8)[0], padserve.letterbox(mixed[0], 8)[0], "cpu")
+
+
+def test_tuples_of_one_shape_are_collated_as_by_default(device):
+    samples = [(torch.rand(3, 4, device=device), torch.tensor([n]), n, 0.5, True, {"x": n}) for n in range(3)]
+    expected = tuple(torch.utils.data.default_collate(samples))
+    torch.testing.assert_close(pt.collate(samples, tuples=True), expected, rtol=0, atol=0)
+    with pytest.warns(UserWarning, match="tuples=True") as caught:
+        assert pt.collate([(torch.ones(2), torch.ones(2, dtype=torch.int64))]).dtype == torch.float64
+    assert caught[0].filename == __file__
+
+
+def collate_and_say_where(samples):
+    batch = pt.collate(samples, tuples=True, mask={0: True})
+    return batch, [each.is_shared() for each in batch]
+
+
+def test_a_worker_writes_straight_into_shared_memory():
+    samples = [(torch.arange(n), np.ones(n, np.float32), n, []) for n in (1, 3)]
+    [(batch, shared)] = torch.utils.data.DataLoader(samples, 2, collate_fn=collate_and_say_where, num_workers=1)
+    expected, shared_here = collate_and_say_where(samples)
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0)
+    assert (shared, shared_here) == ([True, True, True, False, True], [False] * 5)
+
+
+def test_pack_takes_views_that_torch_has_not_worked_out(device):
+    x, mask = torch.tensor([[1 + 2j, 3j], [4j, 5]], device=device), torch.tensor([[1, 1], [1, 0]], device=device)
+    assert pt.pack(x.conj(), (mask * 1j).conj())[0].tolist() == [1 - 2j, -3j, -4j]
+    assert pt.pack(x.conj().imag, mask)[0].tolist() == [-2, -3, -4]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_a_nested_tensor_is_a_list_of_items(device, layout):
+    nested = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)], layout=layout, device=device)
+    assert torch.equal(pt.collate(nested), nested.to_padded_tensor(0, (2, 2, 3)))
+    dense = torch.ones(2, 2, device=device)
+    for call in (
+        lambda: pt.pad(nested, 1),
+        lambda: pt.pad(dense, 1, out=nested),
+        lambda: pt.collate([nested]),
+        lambda: pt.collate(nested, offsets=[0, 1]),
+        lambda: pt.pack(nested, dense),
+        lambda: pt.pack(dense, nested),
+        lambda: pt.unpad(nested, [[0, 1]]),
+        lambda: pt.tile(nested, 2),
+        lambda: pt.untile(nested, [2, 3]),
+        lambda: pt.letterbox(nested, 2),
+    ):
+        with pytest.raises(padserve.InvalidRequest, match="nested tensor"):
+            call()

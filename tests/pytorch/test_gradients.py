@@ -82,3 +82,45 @@ def test_autograd_sees_what_out_overwrites(device):
     assert (out.tolist(), x.grad.tolist()) == ([0, 1, 1, 1, 0], [0] * 5)
     with pytest.raises(ValueError, match=r"out must be float64 of shape \(7,\)"):
         pt.pad(x, 1, out=torch.empty(2, 7, dtype=x.dtype, device=device))
+
+
+def constant(x, values, dtype=None):
+    return torch.tensor(values, dtype=dtype, device=x.device)
+
+
+OF_FOUR_NUMBERS = {
+    "pad": lambda x: pt.pad(x, 1, mode="reflect"),
+    "pad of a constant": lambda x: pt.pad(constant(x, [1.0, 2.0]), 1) * x,
+    "collate with a mask": lambda x: torch.mul(*pt.collate([x, x[:2]], mask=True, pad_value=3)),
+    "collate of lists": lambda x: pt.collate([[1, 2, 3, 4], [5]]).to(x.device) * x,
+    "collate of whole numbers": lambda x: pt.collate([x.long(), x[:1].long()]) * x,
+    "collate by offsets": lambda x: pt.collate(x, offsets=constant(x, [0, 1, 4])),
+    "collate of tuples": lambda x: torch.mul(*pt.collate([(x,), (x[:1],)], tuples=True, mask={0: True})),
+    "pack": lambda x: pt.pack(x.view(2, 2), constant(x, [[1, 1], [1, 0]]))[0],
+    "tile": lambda x: pt.tile(x, 2, halo=1, mode="edge"),
+    "blend": lambda x: pt.untile(pt.tile(x, 1, halo=1) ** 2, 4, halo=1, blend=True),
+    "letterbox": lambda x: pt.letterbox(constant(x, [[9]], torch.uint8), 4)[0] * x,
+}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("call", OF_FOUR_NUMBERS.values(), ids=OF_FOUR_NUMBERS)
+def test_the_transforms_of_torch_func(device, call):
+    def loss(x):
+        return (call(x) ** 2).sum()
+
+    rows = torch.arange(1.5, 9.5, dtype=torch.float64, device=device).view(2, 4)
+    assert torch.autograd.gradcheck(loss, rows[0].clone().requires_grad_(), nondet_tol=1e-9)
+    expected = torch.stack([torch.autograd.functional.jacobian(loss, row) for row in rows])
+    torch.testing.assert_close(torch.func.grad(loss)(rows[0]), expected[0])
+    torch.testing.assert_close(torch.func.vmap(torch.func.grad(loss), 1)(rows.T), expected)
+
+
+@pytest.mark.parametrize("call", OF_FOUR_NUMBERS.values(), ids=OF_FOUR_NUMBERS)
+def test_a_gradient_that_only_an_outer_transform_tracks(call):
+    def inner_gradient(x):
+        return torch.func.grad(lambda factor: call(x * 1).sum() * factor)(x.new_ones(()))
+
+    x = torch.arange(1.0, 5.0)
+    expected = torch.autograd.functional.jacobian(lambda x: call(x).sum(), x)
+    torch.testing.assert_close(torch.func.grad(inner_gradient)(x), expected)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from padserve.api.arrays import adapter_of
 from padserve.api.arrays.base import AdapterOf, Arrays
-from padserve.api.arrays.reading import is_empty_list, to_array
+from padserve.api.arrays.reading import is_empty_list, is_from, minding_tuples, to_array
 from padserve.api.keywords import BackendOptions, KeywordCache, given, take_in_order, take_options, to_quantization
-from padserve.api.mappings import MappingBatch
+from padserve.api.samples import SampleBatch, are_samples
 from padserve.api.types import (
     Axes,
     ByKey,
@@ -23,9 +23,13 @@ from padserve.api.types import (
     MappingKeywords,
     Mappings,
     Mask,
+    MaskNames,
     NoMask,
     Pairs,
     QuantizationLike,
+    Samples,
+    TupleKeywords,
+    TuplePaddings,
     Value,
     Values,
 )
@@ -55,6 +59,14 @@ _requests = KeywordCache(_KEYWORDS, _parse)
 
 @overload
 def collate(
+    tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
+) -> tuple[Any, ...]: ...
+@overload
+def collate(
+    tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
+) -> tuple[tuple[Any, ...], TuplePaddings]: ...
+@overload
+def collate(
     tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
 ) -> dict[str, Any]: ...
 @overload
@@ -78,7 +90,7 @@ def collate(
     tensors: Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
 ) -> tuple[Array, Array, list[Pairs]]: ...
 def collate(
-    tensors: Items | Mappings,
+    tensors: Items | Mappings | Samples,
     *,
     fit: ByKey[FitLike] = None,
     axes: ByKey[Axes] = None,
@@ -87,12 +99,13 @@ def collate(
     real_pad_value: ByKey[Value] = None,
     channel_values: ByKey[Values] = None,
     channel_axis: ByKey[int] = None,
-    mask: bool | DTypeName | Mapping[str, str] | None = None,
+    mask: bool | DTypeName | MaskNames | None = None,
     quantization: ByKey[QuantizationLike] = None,
     dtype: ByKey[DTypeName] = None,
     backend: ByKey[str] = None,
     threads: ByKey[int] = None,
     offsets: ArrayLike | None = None,
+    tuples: bool | None = False,
     out: Array | None = None,
     return_paddings: bool = False,
     **unknown: Never,
@@ -101,11 +114,12 @@ def collate(
 
     Returns the batch; then, with `mask=True` or `mask=DTYPE`, a mask that is 1 where the content lies; then, with
     `return_paddings`, each item's amounts. With `offsets`, the items lie end to end in `tensors`. Items that are
-    mappings give a dict, with each key collated on its own.
+    mappings give a dict, with each key collated on its own. With `tuples`, so do a tuple's places.
     """
     border = (fit, axes, mode, pad_value, real_pad_value, channel_values, channel_axis)
     keywords = (*border, mask, quantization, backend, threads)
-    return _collate(adapter_of, batch_items(tensors, offsets, dtype), keywords, unknown, dtype, out, return_paddings)
+    items = batch_items(tensors, offsets, dtype)
+    return _collate(adapter_of, items, keywords, unknown, dtype, tuples, out, return_paddings)
 
 
 def collate_with(
@@ -113,13 +127,14 @@ def collate_with(
     tensors: Any,
     offsets: Any = None,
     dtype: Any = None,
+    tuples: Any = False,
     out: Any = None,
     return_paddings: bool = False,
     **fields: Any,
 ) -> Collated:
     """`collate`, for a caller that has the keywords by name."""
     items = batch_items(tensors, offsets, dtype, adapter_of)
-    return _collate(adapter_of, items, take_in_order(fields, _KEYWORDS), fields, dtype, out, return_paddings)
+    return _collate(adapter_of, items, take_in_order(fields, _KEYWORDS), fields, dtype, tuples, out, return_paddings)
 
 
 def _collate(
@@ -128,16 +143,17 @@ def _collate(
     keywords: tuple[Any, ...],
     unknown: Mapping[str, Any],
     dtype: Any,
+    tuples: Any,
     out: Any,
     return_paddings: bool,
 ) -> Collated:
-    if values and hasattr(values[0], "keys") and isinstance(values[0], Mapping):  # The last test is the slowest.
-        rest = {"dtype": dtype, "out": out, "return_paddings": return_paddings, **unknown}
-        by_key = MappingBatch(values, given(dict(zip(_KEYWORDS, keywords, strict=True)) | rest))
+    if are_samples(values, tuples):
+        rest = {"dtype": dtype, "tuples": tuples, "out": out, "return_paddings": return_paddings, **unknown}
+        by_key = SampleBatch(values, given(dict(zip(_KEYWORDS, keywords, strict=True)) | rest))
         batches = by_key.collate_each(lambda column, fields: collate_with(adapter_of, column, **fields))
         return by_key.join(batches, adapter_of)  # type: ignore[no-any-return]
     adapter = adapter_of(next(filterfalse(is_empty_list, values), None))
-    items, shapes = adapter.read_items(values, dtype)
+    items, shapes = minding_tuples(adapter.read_items, values, dtype)
     options, quantization, collation = _requests(keywords, unknown)
     element = resolve_dtype(items[0].dtype if dtype is None else dtype, quantization)
     if quantization is not None:
@@ -154,9 +170,11 @@ def _collate(
 def batch_items(tensors: Any, offsets: Any, dtype: Any, adapter_of: AdapterOf = adapter_of) -> Arrays:
     """With `offsets`, views of the one array that holds the items end to end."""
     if offsets is None:
-        if type(tensors) is not list and isinstance(tensors, Mapping):
+        if type(tensors) is list:
+            return tuple(tensors)
+        if isinstance(tensors, Mapping):
             raise InvalidRequest("tensors is one mapping, but must be a list with a mapping for each item", "tensors")
-        return tuple(tensors)
+        return tuple(tensors.unbind() if is_from("torch", "Tensor", tensors) and tensors.is_nested else tensors)
     adapter = adapter_of(tensors)
     values = adapter.read(tensors, dtype, "tensors")
     return adapter.split(values, _read_offsets(adapter_of(offsets).to_host(offsets), values.shape))

@@ -69,6 +69,10 @@ class ValueKeywords(TypedDict, total=False):
     threads: int | None
 
 
+class TileKeywords(ValueKeywords, total=False):
+    halo: Axes | None
+
+
 class BorderKeywords(ValueKeywords, total=False):
     fit: FitLike | None
 
@@ -79,16 +83,18 @@ class PadKeywords(BorderKeywords, total=False):
 
 
 _T = TypeVar("_T")
-ByKey: TypeAlias = _T | Mapping[str, _T] | None
-"""For items that are mappings, a keyword may give a value for each key."""
+ByKey: TypeAlias = _T | Mapping[Any, Any] | None
+"""For samples, a keyword may give a value for each key or place."""
+MaskNames = Mapping[Any, str | int | Mapping[Any, Any]]
 
 
 class CollateKeywords(BorderKeywords, total=False):
     offsets: ArrayLike | None
+    tuples: Literal[False] | None
     out: Array | None
 
 
-class MappingKeywords(TypedDict, total=False):
+class _SampleKeywords(TypedDict, total=False):
     fit: ByKey[FitLike]
     axes: ByKey[Axes]
     mode: ByKey[str]
@@ -96,15 +102,26 @@ class MappingKeywords(TypedDict, total=False):
     real_pad_value: ByKey[Value]
     channel_values: ByKey[Values]
     channel_axis: ByKey[int]
-    mask: Mapping[str, str] | None
+    mask: MaskNames | None
     quantization: ByKey[QuantizationLike]
     dtype: ByKey[DTypeName]
     backend: ByKey[str]
     threads: ByKey[int]
 
 
+class MappingKeywords(_SampleKeywords, total=False):
+    tuples: bool | None
+
+
+class TupleKeywords(_SampleKeywords):
+    tuples: Literal[True]
+
+
 Items = Iterable[ArrayLike]
 Mappings = Iterable[Mapping[str, Any]]
+Samples = Iterable[Sequence[Any]]
+TuplePaddings = tuple[Any, ...]
+"""Each place's amounts, or None for one that stays a list."""
 Mask = Literal[True] | DTypeName
 NoMask = Literal[False] | None
 Collated = Array | dict[str, Any] | tuple[Any, ...]

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from padserve.api import batching, calculating
 from padserve.api.arrays.host import HOST
-from padserve.api.arrays.reading import read_batch, to_array
+from padserve.api.arrays.reading import minding_tuples, read_batch, to_array
 from padserve.api.graph import Graph
 from padserve.api.keywords import given, named_arguments, take, take_options, to_quantization
-from padserve.api.mappings import MappingBatch
+from padserve.api.samples import SampleBatch, are_samples
 from padserve.api.types import (
     Amounts,
     Axes,
@@ -55,7 +55,7 @@ class Call(NamedTuple, Generic[_Result]):
 class Calls(Generic[_Result]):
     """Several requests whose results make one, or show that more requests are needed."""
 
-    calls: Sequence[Call[Any]]
+    calls: "Sequence[Call[Any] | Calls[Any]]"
     join: "Callable[[list[Any]], _Result | Calls[_Result]]"
 
 
@@ -125,17 +125,18 @@ def pad(
 def collate(fields: dict[str, Any]) -> Call[Any] | Calls[Any]:
     dtype, offsets = fields.get("dtype"), fields.pop("offsets", None)
     items = batching.batch_items(fields.pop("tensors", None), offsets, dtype)
-    if items and isinstance(items[0], Mapping):
-        by_key = MappingBatch(items, fields)
-        return Calls(by_key.collate_each(_collate_arrays), by_key.join)
-    return _collate_arrays(items, fields)
+    return _collate(items, fields)
 
 
-def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any]:
+def _collate(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any] | Calls[Any]:
     fields = given(keywords)
+    if are_samples(items, fields.get("tuples")):
+        by_key = SampleBatch(items, fields)
+        return Calls(by_key.collate_each(_collate), by_key.join)
+    fields.pop("tuples", None)
     dtype, quantization, out = (fields.pop(name, None) for name in ("dtype", "quantization", "out"))
     chosen, return_paddings = _backend(fields), fields.pop("return_paddings", False)
-    arrays, _ = read_batch(tuple(items), dtype)
+    arrays, _ = minding_tuples(read_batch, tuple(items), dtype)
     documents, contents = zip(*(send_tensor(array, dtype, quantization) for array in arrays), strict=True)
 
     def read(reply: Any) -> Any:

@@ -20,6 +20,9 @@ from padserve.api.types import (
     Pairs,
     Pictures,
     Pixels,
+    Samples,
+    TupleKeywords,
+    TuplePaddings,
 )
 from padserve.core.dtypes import Array
 from padserve.core.placement import Placement
@@ -74,6 +77,14 @@ class AsyncPad(Protocol):
 class Collate(Protocol):
     @overload
     def __call__(
+        self, tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
+    ) -> tuple[Any, ...]: ...
+    @overload
+    def __call__(
+        self, tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
+    ) -> tuple[tuple[Any, ...], TuplePaddings]: ...
+    @overload
+    def __call__(
         self, tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
     ) -> dict[str, Any]: ...
     @overload
@@ -113,6 +124,14 @@ class Collate(Protocol):
     ) -> tuple[Array, Array, list[Pairs]]: ...
 
 class AsyncCollate(Protocol):
+    @overload
+    def __call__(
+        self, tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
+    ) -> _Awaited[tuple[Any, ...]]: ...
+    @overload
+    def __call__(
+        self, tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
+    ) -> _Awaited[tuple[tuple[Any, ...], TuplePaddings]]: ...
     @overload
     def __call__(
         self, tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]

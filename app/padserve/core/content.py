@@ -24,6 +24,10 @@ def _read_scales(value: Any) -> Fraction | list[Fraction]:
     return read_list(value, _read_scale) if is_list(value) else _read_scale(value)
 
 
+Scales = Annotated[Any, read_as(_read_scales, float | list[float])]
+"""A `Fraction`, or a list of them."""
+
+
 def _read_pair(value: Any) -> list[int]:
     if not is_list(value) or len(value) != 2:
         raise ValueError("must hold a [before, after] pair for each axis, or a list of such pairs for each item")
@@ -43,7 +47,7 @@ def _read_paddings(value: Any) -> Pairs | list[Pairs]:
 
 class Unpadding(Schema):
     paddings: Annotated[Any, read_as(_read_paddings, list[Any])]
-    scale: Annotated[Any, read_as(_read_scales, float | list[float])] = Fraction(1)
+    scale: Scales = Fraction(1)
     axes: Axes | None = None
 
     @property

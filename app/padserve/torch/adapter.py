@@ -3,6 +3,7 @@
 A list, an array or a file that a call reads for itself stays a NumPy array, and stands for a CPU tensor.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -11,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._functorch import get_unwrapped, is_gradtrackingtensor
 
-from padserve._native import cuda_addresses, host_views, tensor_shapes
+from padserve._native import cuda_addresses, host_views, map_pages, tensor_shapes
 from padserve.api.arrays.base import Arrays
 from padserve.api.arrays.cuda import CudaAdapter, load_cuda
 from padserve.api.arrays.host import HOST
@@ -37,6 +39,7 @@ class TensorAdapter(CudaAdapter):
     def read(self, value: Any, dtype: Any, field: str) -> Tensor:
         if not isinstance(value, Tensor):
             return _share(np.require(to_array(value, dtype, field), requirements=["C", "A", "W"]))
+        _refuse_nested(value, field)
         if dtype is not None:
             check_dtype(find_dtype(value.dtype), dtype, field)
         return value
@@ -44,6 +47,7 @@ class TensorAdapter(CudaAdapter):
     def readable(self, array: Tensor, field: str) -> Tensor:
         if torch._C._is_tracing():
             raise InvalidRequest("torch.jit.trace would not see this call's kernel; it can record only pad")
+        _refuse_nested(array, field)
         if not (array.is_cpu or array.is_cuda) or array.layout is not torch.strided:
             raise InvalidRequest(
                 f"{field} must be a dense tensor on the CPU or on CUDA, not {array.layout} on {array.device}", field
@@ -71,6 +75,11 @@ class TensorAdapter(CudaAdapter):
         # NumPy's "cpu" is text, and is not equal to torch's.
         if array.device != first.device and str(array.device) != str(first.device):
             raise InvalidRequest(f"{field} is on {array.device}, but the first input on {first.device}", field)
+
+    def check_out(self, out: Any, output: Descriptor, like: Any) -> None:
+        if isinstance(out, Tensor):
+            _refuse_nested(out, "out")
+        super().check_out(out, output, like)
 
     def deliver(self, target: Any, out: Any) -> Any:
         if out is None:
@@ -108,8 +117,8 @@ class TensorAdapter(CudaAdapter):
     def permute(self, array: Tensor, order: list[int]) -> Tensor:
         return array.permute(order)
 
-    def as_int64(self, array: Tensor) -> Tensor:
-        return array.long()
+    def convert(self, array: Tensor, dtype: str) -> Tensor:
+        return array.to(_TORCH_DTYPES[dtype])
 
     def ones(self, like: Tensor, block: Descriptor) -> Any:
         if like.is_cpu:
@@ -152,7 +161,7 @@ class TensorAdapter(CudaAdapter):
         return _stream(device, torch._C._cuda_getCurrentRawStream(device))
 
     def address(self, array: Tensor) -> int:
-        return array.data_ptr()
+        return _unwrapped(array).data_ptr()
 
     def strides(self, pixels: Tensor) -> tuple[int, ...]:
         return pixels.stride()
@@ -160,11 +169,23 @@ class TensorAdapter(CudaAdapter):
     def in_c_order(self, arrays: Arrays) -> tuple[Arrays, Array]:
         addresses = cuda_addresses(arrays)
         if addresses is None:
-            arrays = tuple([array.contiguous() for array in arrays])
+            arrays = tuple([_unwrapped(array.contiguous()) for array in arrays])
             addresses = cuda_addresses(arrays)
         if addresses is None:
             raise _no_memory(arrays[0])
         return arrays, addresses
+
+
+class SharedTensorAdapter(TensorAdapter):
+    """For a DataLoader's worker, which would otherwise copy each batch into shared memory to hand it over."""
+
+    def allocate(self, like: Any, shape: Sequence[int], dtype: Any) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if not size or (isinstance(like, Tensor) and not like.is_cpu):
+            return super().allocate(like, shape, dtype)
+        storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+        map_pages(storage.data_ptr(), size)
+        return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
 def _share(array: Array) -> Tensor:
@@ -179,7 +200,7 @@ def _views(tensors: Arrays) -> tuple[Array, ...]:
     if isinstance(tensors[0], np.ndarray):
         return tensors
     element = _ELEMENTS.get(tensors[0].dtype) or find_dtype(tensors[0].dtype)
-    views = host_views(tensors, element.numpy)
+    views = host_views(tensors, element.numpy) or host_views(tuple(map(_unwrapped, tensors)), element.numpy)
     if views is None:
         raise _no_memory(tensors[0])
     return views
@@ -189,8 +210,24 @@ def _view(tensor: Tensor) -> Array:
     return _views((tensor,))[0]
 
 
+def _unwrapped(tensor: Tensor) -> Tensor:
+    """Under `torch.func.grad` every tensor is a wrapper, even one that no gradient reaches, such as a mask."""
+    while is_gradtrackingtensor(tensor):
+        tensor = get_unwrapped(tensor)
+    return tensor
+
+
 def _no_memory(tensor: Tensor) -> InvalidRequest:
-    return InvalidRequest(f"this {type(tensor).__name__} only stands for a tensor, and has no memory to read", "tensor")
+    return InvalidRequest(
+        f"this {type(tensor).__name__} only stands for a tensor, and has no memory to read. A mask, offsets or a "
+        "picture cannot come from vmap or functionalize",
+        "tensor",
+    )
+
+
+def _refuse_nested(tensor: Tensor, field: str) -> None:
+    if tensor.is_nested:
+        raise InvalidRequest(f"{field} is a nested tensor, which only collate takes, as its list of items", field)
 
 
 @lru_cache(256)
@@ -204,3 +241,4 @@ def _allocate_bytes(device: int, size: int) -> tuple[Tensor, int]:
 
 
 TENSORS = TensorAdapter()
+SHARED_TENSORS = SharedTensorAdapter()

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import _C, Tensor, compiler, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.utils.data import get_worker_info
 
 from padserve._native import cuda_address
 from padserve.api import batching, letterboxing, tiling, unpadding
@@ -32,15 +33,18 @@ from padserve.api.types import (
     Pairs,
     Pixels,
     QuantizationLike,
+    Samples,
     Scale,
+    TileKeywords,
+    TupleKeywords,
+    TuplePaddings,
     Value,
-    ValueKeywords,
     Values,
 )
 from padserve.core.dtypes import Array
 from padserve.core.placement import Placement
-from padserve.torch.adapter import TENSORS, TensorAdapter
-from padserve.torch.gradients import adjoint_of, differentiable
+from padserve.torch.adapter import SHARED_TENSORS, TENSORS, TensorAdapter
+from padserve.torch.gradients import adjoint_of, differentiable, is_functionalized, is_transformed
 from padserve.torch.operators import pad_in_graph
 
 _P = ParamSpec("_P")
@@ -49,16 +53,15 @@ _Pairs = Sequence[Sequence[int]]
 _Items = Tensor | Iterable[Tensor | ArrayLike]
 _Picture = Tensor | Pixels | File
 _dispatch_modes, _is_tracing = _C._len_torch_dispatch_stack, _C._is_tracing
-_is_transformed = _C._are_functorch_transforms_active
 
 
 class _Keywords(BorderKeywords, total=False):
     offsets: Tensor | ArrayLike | None
+    tuples: Literal[False] | None
     out: Tensor | None
 
 
-class _TileKeywords(ValueKeywords, total=False):
-    halo: Axes | None
+class _TileKeywords(TileKeywords, total=False):
     out: Tensor | None
 
 
@@ -130,7 +133,7 @@ def pad(
         paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis,
         layers, quantization, dtype, backend, threads,
     )  # fmt: skip
-    if type(tensor) is not Tensor or dtype is not None:
+    if type(tensor) is not Tensor or dtype is not None or tensor.is_nested:
         tensor = TENSORS.read(tensor, dtype, "tensor")
     # Whatever records a graph must see an operator, and not only an empty tensor that a kernel then fills.
     if is_dynamo_compiling() or _dispatch_modes() or _is_tracing():
@@ -139,8 +142,10 @@ def pad(
     result = None
     if (tensor.requires_grad and is_grad_enabled() and not tensor.is_meta) or forward_ad._current_level >= 0:
         result = TENSORS.deliver(_pad_with_gradient(run, TENSORS.readable(tensor, "tensor")), out)
-    elif _is_transformed():
-        return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
+    elif is_transformed():
+        if tensor.is_meta or is_functionalized():
+            return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
+        result = TENSORS.deliver(_pad_with_gradient(run, TENSORS.readable(tensor, "tensor")), out)
     elif out is None and not (tensor.is_neg() or tensor.is_conj()):
         # The usual call, of a dense tensor in C order. Calls into torch are most of its time, so it makes the fewest.
         if tensor.is_cpu:
@@ -187,6 +192,14 @@ def unpad(y: Tensor | ArrayLike, paddings: Any, *, scale: Scale = 1, axes: Axes 
 
 @overload
 def collate(
+    tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
+) -> tuple[Any, ...]: ...
+@overload
+def collate(
+    tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
+) -> tuple[tuple[Any, ...], TuplePaddings]: ...
+@overload
+def collate(
     tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
 ) -> dict[str, Any]: ...
 @overload
@@ -214,12 +227,13 @@ def collate(
     tensors: _Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[_Keywords]
 ) -> tuple[Tensor, Tensor, list[Pairs]]: ...
 @_like(batching.collate)
-def collate(tensors: _Items | Mappings, **keywords: Any) -> Any:
+def collate(tensors: _Items | Mappings | Samples, **keywords: Any) -> Any:
     """`padserve.collate` for tensors, on their own device. Gradients flow through it.
 
     A `functools.partial` of it is a DataLoader's `collate_fn`.
     """
-    return batching.collate_with(_adapter_of, tensors, **keywords)
+    adapter = TENSORS if get_worker_info() is None else SHARED_TENSORS
+    return batching.collate_with(lambda _: adapter, tensors, **keywords)
 
 
 @_like(batching.pack)
@@ -228,18 +242,32 @@ def pack(batch: Tensor | ArrayLike, mask: Tensor | ArrayLike) -> tuple[Tensor, T
     return batching.pack_with(_adapter_of, batch, mask)
 
 
+@overload
+def tile(
+    x: Tensor | ArrayLike, size: Axes, *, return_origins: Literal[False] = False, **keywords: Unpack[_TileKeywords]
+) -> Tensor: ...
+@overload
+def tile(
+    x: Tensor | ArrayLike, size: Axes, *, return_origins: Literal[True], **keywords: Unpack[_TileKeywords]
+) -> tuple[Tensor, Tensor]: ...
 @_like(tiling.tile)
-def tile(x: Tensor | ArrayLike, size: Axes, **keywords: Unpack[_TileKeywords]) -> Tensor:
+def tile(x: Tensor | ArrayLike, size: Axes, **keywords: Any) -> Any:
     """`padserve.tile` for a tensor, on its own device. Gradients flow through it."""
-    return tiling.tile_with(TENSORS, x, size=size, **given(keywords))  # type: ignore[no-any-return]
+    return tiling.tile_with(TENSORS, x, size=size, **given(keywords))
 
 
 @_like(tiling.untile)
 def untile(
-    tiles: Tensor | ArrayLike, shape: Axes, *, halo: Axes | None = 0, axes: Axes | None = None, scale: Axes | None = 1
+    tiles: Tensor | ArrayLike,
+    shape: Axes,
+    *,
+    halo: Axes | None = 0,
+    axes: Axes | None = None,
+    scale: Scale = 1,
+    blend: bool | None = False,
 ) -> Tensor:
     """`padserve.untile` for a tensor, on its own device. Gradients flow through it."""
-    return tiling.untile_with(TENSORS, tiles, shape=shape, halo=halo, axes=axes, scale=scale)  # type: ignore[no-any-return]
+    return tiling.untile_with(TENSORS, tiles, shape=shape, halo=halo, axes=axes, scale=scale, blend=blend)  # type: ignore[no-any-return]
 
 
 @overload

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 from torch.nn.functional import pad
 
@@ -17,6 +18,8 @@ from padserve.core.plan import Axis, BatchPlan, Mode, Plan
 Adjoint = Callable[[Tensor], Sequence[Tensor]]
 """From the output's gradient to each input's."""
 _requires_grad = attrgetter("requires_grad")
+is_transformed = torch._C._are_functorch_transforms_active
+"""Whether the call is under a transform of `torch.func`, whose tensors wrap those that have the memory."""
 
 
 class _Linear(torch.autograd.Function):
@@ -32,9 +35,27 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *context.adjoint(gradient)
 
+    @staticmethod
+    def vmap(
+        info: Any, dims: Sequence[int | None], compute: Callable[..., Tensor], adjoint: Adjoint, *tensors: Tensor
+    ) -> tuple[Tensor, int]:
+        """One call for each entry of the mapped axis."""
+        entries = [
+            [tensor] * info.batch_size if dim is None else tensor.unbind(dim)
+            for tensor, dim in zip(tensors, dims[2:], strict=True)
+        ]
+        return torch.stack([differentiable(compute, adjoint, each) for each in zip(*entries, strict=True)]), 0
+
+
+def is_functionalized() -> bool:
+    """`torch.func.functionalize` is the one transform that cannot take `differentiable`."""
+    return any(level.key() == TransformType.Functionalize for level in get_interpreter_stack() or [])
+
 
 def tracks_gradients(tensors: Sequence[Tensor]) -> bool:
     """For tensors of one dtype. Forward mode counts too, so that torch refuses it and no tangent is dropped unseen."""
+    if is_transformed():  # The outermost wrapper cannot say what the transforms around it track.
+        return True
     if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
         return False
     return (torch.is_grad_enabled() and any(map(_requires_grad, tensors))) or forward_ad._current_level >= 0

@@ -1,6 +1,8 @@
 /* Ragged batches: a Python loop over the items would cost more than padding them. */
 #include "binding.h"
 
+#include <sys/mman.h>
+
 static PyObject *to_list(const int64_t *numbers, Py_ssize_t count) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t index = 0; list && index < count; index++) {
@@ -74,6 +76,19 @@ PyObject *any_overlaps(PyObject *module, PyObject *args) {
         if (low < out_high && out_low < high) Py_RETURN_TRUE;
     }
     Py_RETURN_FALSE;
+}
+
+PyObject *map_pages(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address, size;
+    if (!PyArg_ParseTuple(args, "KK", &address, &size)) return NULL;
+#ifdef __linux__
+    enum { POPULATE_WRITE = 23 }; /* Linux has it from 5.14 on, and older headers lack the name. */
+    Py_BEGIN_ALLOW_THREADS
+    madvise((void *)(uintptr_t)address, (size_t)size, POPULATE_WRITE); /* If it fails, the pages come one by one. */
+    Py_END_ALLOW_THREADS
+#endif
+    Py_RETURN_NONE;
 }
 
 typedef struct {

@@ -98,3 +98,16 @@ PyObject *read_lists(PyObject *module, PyObject *args) {
     }
     return arrays;
 }
+
+static bool are_numbers(PyObject *value, int depth) {
+    if (PyLong_Check(value) || PyFloat_CheckExact(value)) return true;
+    if (!is_sequence(value) || depth > PAD_MAX_RANK) return false;
+    for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(value); index++)
+        if (!are_numbers(PySequence_Fast_GET_ITEM(value, index), depth + 1)) return false;
+    return true;
+}
+
+PyObject *holds_only_numbers(PyObject *module, PyObject *list) {
+    (void)module;
+    return PyBool_FromLong(are_numbers(list, 0));
+}

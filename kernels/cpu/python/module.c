@@ -118,6 +118,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
+    {"map_pages", map_pages, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
     {"plain_spelling", plain_spelling, METH_O, NULL},
     {"host_views", host_views, METH_VARARGS, NULL},
@@ -125,6 +126,7 @@ static PyMethodDef functions[] = {
     {"cuda_addresses", cuda_addresses, METH_VARARGS, NULL},
     {"tensor_shapes", tensor_shapes, METH_VARARGS, NULL},
     {"read_lists", read_lists, METH_VARARGS, NULL},
+    {"holds_only_numbers", holds_only_numbers, METH_O, NULL},
     {"run_batch", run_batch, METH_VARARGS, NULL},
     {0},
 };

@@ -126,8 +126,9 @@ class Adapter(ABC):
     def permute(self, array: Any, order: list[int]) -> Any:
         return array.transpose(order)
 
-    def as_int64(self, array: Any) -> Any:
-        return array.astype(np.int64, copy=False)
+    def convert(self, array: Any, dtype: str) -> Any:
+        """The array itself, if it has that dtype."""
+        return array.astype(self.dtype_named(dtype), copy=False)
 
     def ones(self, like: Any, block: Descriptor) -> Any:
         return self.from_host(np.ones(block.shape, block.element.numpy), like)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
@@ -49,9 +48,9 @@ class OpenCLAdapter(Adapter):
     def permute(self, array: Any, order: list[int]) -> NoReturn:
         raise InvalidRequest("untile takes no pyopencl array, since pyopencl cannot copy a strided one", "tiles")
 
-    def as_int64(self, array: Any) -> Any:
+    def convert(self, array: Any, dtype: str) -> Any:
         """By way of the host, since pyopencl cannot convert every dtype."""
-        return array if array.dtype == np.int64 else self.from_host(array.get().astype(np.int64), array)
+        return array if array.dtype == dtype else self.from_host(array.get().astype(dtype), array)
 
     def from_host(self, array: Array, like: Any) -> Any:
         if not array.size:

@@ -1,11 +1,13 @@
 """What callers pass in Python, as NumPy arrays."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from padserve._native import item_shapes, read_lists
+from padserve._native import holds_only_numbers, item_shapes, read_lists
+from padserve.api.warning import warn
 from padserve.core.batch import Shapes, check_alike, shapes_of
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, DType, find_dtype
@@ -13,6 +15,7 @@ from padserve.core.numbers import store_numbers
 from padserve.core.plan import make
 from padserve.errors import InvalidRequest
 
+_T = TypeVar("_T")
 _PYTHON_TYPES = [np.dtype(np.int64), np.dtype(np.float64)]
 
 
@@ -24,6 +27,35 @@ def is_from(library: str, kind: str, tensor: Any) -> bool:
 
 def is_empty_list(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and not value
+
+
+def is_array(value: Any) -> bool:
+    """Of any library. NumPy's scalars are numbers."""
+    if isinstance(value, np.generic):
+        return False
+    is_for_numpy = hasattr(value, "__array__") or hasattr(type(value), "__array_interface__")
+    return is_for_numpy or is_from("pyopencl.array", "Array", value)
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether it is a tuple that holds an array, as a dataset's samples are."""
+    return isinstance(value, tuple) and not holds_only_numbers(value) and any(map(is_array, value))
+
+
+def minding_tuples(read: Callable[[tuple[Any, ...], Any], _T], values: tuple[Any, ...], dtype: Any) -> _T:
+    """`read(values, dtype)`. If the items look like samples, a warning or the refusal names `tuples=True`."""
+    if not values or not isinstance(values[0], tuple):
+        return read(values, dtype)
+    advice = "to collate each place of the tuples on its own, pass tuples=True"
+    try:
+        items = read(values, dtype)
+    except InvalidRequest as error:
+        if all(isinstance(entry, int | float) for entry in values[0]):
+            raise
+        raise InvalidRequest(f"{error.message.rstrip('.')}; {advice}", error.field) from None
+    if any(map(holds_arrays, values)):
+        warn(f"an item is a tuple that holds arrays, and is read as one array of one dtype; {advice}")
+    return items
 
 
 def read_array(tensor: Any, field: str, dtype: Any = None) -> Array:
