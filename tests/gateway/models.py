@@ -43,10 +43,10 @@ def mock_models():
     }
 
 
-def file(model, rest="", batch="max_size = 8", upstream="", wait=150):
-    """With a long wait, so that requests sent at once share a batch on any machine."""
+def file(model, rest="", batch="max_size = 8", upstream="", wait=150, audit="every = 0"):
+    """With a long wait, so that requests sent at once share a batch on any machine. No audit adds batches."""
     head = f'[upstream]\nurl = "http://127.0.0.1:1"\nmodel = "{model}"\n{upstream}\n'
-    return f"{head}[batch]\nmax_wait_ms = {wait}\n{batch}\n{rest}"
+    return f"{head}[batch]\nmax_wait_ms = {wait}\n{batch}\n[audit]\n{audit}\n{rest}"
 
 
 TEXT = '[inputs.ids]\naxes = [1]\npad_value = 7\nmask = "mask"\n{}\n[outputs.hidden]\nunpad = "ids"\n'

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from padserve.gateway.grouping import Limits
+from padserve.gateway.scheduler import Lane, Scheduler
+
 
 @dataclass(eq=False)
 class Request:
@@ -14,6 +17,15 @@ class Request:
     rows: int = 1
     kind: object = None
     came: float = 0.0
+    priority: float = math.inf
+
+    @property
+    def extents(self):
+        return [self.length]
+
+
+def scheduler_of(max_size, max_wait, concurrency, sizes=(), max_elements=None):
+    return Scheduler(Limits(max_size, sizes, max_elements), max_wait, Lane(concurrency))
 
 
 @dataclass
@@ -51,8 +63,8 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
             job = min(served, key=lambda job: job[0])
             running.remove(job)
             _, timing, elements, batch = job
-            scheduler.costs.end(timing, now, elements)
-            scheduler.finish(now)
+            scheduler.lane.costs.end(timing, now, True)
+            scheduler.lane.finish(now)
             outcome.answered += len(batch)
             for index in range(len(batch)):
                 heapq.heappush(arrivals, (now + think * (1 + index / 16), next(order)))
@@ -61,8 +73,8 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
             scheduler.add(Request(next(lengths), came=now), now)
         else:
             batch = scheduler.take(now)
-            elements = scheduler.filled(len(batch)) * batch[-1].length
-            running.append([cost(elements), scheduler.costs.begin(now), elements, batch])
+            elements = scheduler.limits.filled(len(batch)) * batch[-1].length
+            running.append([cost(elements), scheduler.lane.costs.begin(now, elements), elements, batch])
             outcome.batches.append(batch)
             outcome.longest_wait = max(outcome.longest_wait, *(now - request.came for request in batch))
     outcome.seconds = now

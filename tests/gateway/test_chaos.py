@@ -20,7 +20,7 @@ from tests.support.server import tensor_of, wait_until
 from tests.support.upstream import AnswerError, MockUpstream, pack, unpack
 
 BUDGET, CLIENTS, REQUESTS_EACH, TIMEOUT = 96 << 20, 36, 25, 1
-STATUSES = {"INVALID_ARGUMENT": 422, "UNAVAILABLE": 502, "DEADLINE_EXCEEDED": 504}
+STATUSES = {"INVALID_ARGUMENT": 422, "UNAVAILABLE": 502, "INTERNAL": 502, "DEADLINE_EXCEEDED": 504}
 
 
 class Doors:

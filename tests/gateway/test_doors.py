@@ -7,15 +7,13 @@ import msgpack
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from click.testing import CliRunner
 
 import padserve
-from padserve.cli import main
 from padserve.formats.schemas.replies import OutputsReply
 from tests.gateway.models import FILES, assert_same, mock_models, sentence, text_alone
 from tests.support.picture_files import sample
 from tests.support.server import array_of
-from tests.support.upstream import HEADER_LENGTH, MockUpstream, Model, pack, unpack
+from tests.support.upstream import HEADER_LENGTH, MockUpstream, pack, unpack
 from tools.upstreams import gateway as start_gateway
 
 
@@ -99,38 +97,12 @@ def test_an_upstream_without_the_binary_extension_gets_json_and_its_key(monkeypa
     with MockUpstream(binary=False, **mock_models()) as mock, start_gateway(mock.url, text=file) as server:
         body, headers = pack({"ids": sentence(3)}, "inputs", parameters={"binary_data_output": True})
         reply = server.http.post("/v2/models/text/infer", content=body, headers=headers)
+        assert server.http.post("/v2/models/text/infer", content=body, headers=headers).content == reply.content
     assert_same(unpack(reply.content, reply.headers, "outputs")[0], text_alone(sentence(3)))
-    [(_, document, sent_headers)] = mock.batches
+    [(_, document, sent_headers), _] = mock.batches
+    assert mock.refused_binary == 1
     assert (sent_headers["authorization"], sent_headers[HEADER_LENGTH]) == ("Bearer secret", None)
     assert "parameters" not in document
-
-
-class TestVerify:
-    @pytest.fixture
-    def verify(self, gateway, tmp_path):
-        for length in (5, 6, 7):
-            np.savez(tmp_path / f"{length}.npz", ids=sentence(length))
-        return lambda *words: CliRunner().invoke(
-            main, ["verify", *words, *map(str, tmp_path.glob("*.npz")), "--url", gateway.url]
-        )
-
-    def test_a_masked_model_passes(self, verify):
-        result = verify("text")
-        assert result.exit_code == 0
-        assert [line.split() for line in result.output.splitlines()[2:]] == [["total", "0"], ["hidden", "0"]]
-
-    def test_an_answer_that_depends_on_the_padding_fails(self, verify, upstream):
-        upstream.models["echo"] = Model(lambda ids: {"width": np.full(len(ids), ids.shape[1] / 8)})
-        result = verify("unmasked")
-        assert (result.exit_code, result.output.splitlines()[2].split()[:2]) == (1, ["width", "0.25"])
-        assert verify("unmasked", "--tolerance", "0.3").exit_code == 0
-
-    def test_an_output_that_keeps_its_padding_fails(self, verify):
-        assert "inf" in verify("unmasked", "--tolerance", "1e9").output
-
-    def test_a_bad_sample_is_named(self, verify, tmp_path):
-        (tmp_path / "bad.npz").write_text("1 2 3")
-        assert "bad.npz is not a .npz file" in verify("text").output
 
 
 def test_requests_with_one_head_keep_their_own_ids_and_rows(gateway):

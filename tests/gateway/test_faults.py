@@ -42,8 +42,7 @@ def ask_text(client, sentences, model="text"):
         ("text", {}, InvalidRequest, "inputs is empty"),
         ("text", {"mask": [[1]]}, InvalidRequest, "ids is required"),
         ("text", {"ids": sentence(65)}, InvalidRequest, "ids: .*64"),
-        ("text", {"ids": sentence(2, rows=9)}, InvalidRequest, "1 to 8 rows"),
-        ("text", {"ids": sentence(2, rows=0)}, InvalidRequest, "1 to 8 rows"),
+        ("text", {"ids": sentence(2, rows=0)}, InvalidRequest, "1 row or more"),
         ("text", {"ids": [1, 2]}, InvalidRequest, "ids: "),
         ("text", {"ids": [[b"a"]]}, InvalidRequest, "cannot be padded"),
         ("text", {"ids": sentence(2), "more": [1, 2]}, InvalidRequest, "more has 2 rows"),
@@ -90,7 +89,7 @@ def answering(*answer):
         (lambda ids, mask: text(ids, mask) | {"total": ids[:, :2]}, UpstreamFailed),
         (lambda ids, mask: {"total": ids[:, :1]}, UpstreamFailed),
         (answering(), UpstreamFailed),
-        (answering(503, {"error": "busy"}), UpstreamFailed),
+        (answering(502, {"error": "no backend"}), UpstreamFailed),
         (answering(200, b"<html>"), UpstreamFailed),
         (
             answering(200, {"outputs": [{"name": "total", "datatype": "INT64", "shape": [2], "data": [1]}]}),
@@ -107,7 +106,7 @@ def answering(*answer):
         "fixed axis",
         "missing",
         "hang-up",
-        "503",
+        "502",
         "html",
         "short data",
         "redirect",
@@ -117,6 +116,23 @@ def test_a_fault_of_the_whole_batch_is_not_sent_again(client, upstream, run, kin
     upstream.models["text"].run = run
     assert [type(answer) for answer in ask_text(client, [sentence(3)] * 2, "hasty")] == [kind] * 2
     assert sum(len(batch.inputs["ids"]) for batch in upstream.batches) == 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (503, {"error": "Exceeds maximum queue size"}),
+        (429, {}),
+        (400, {"error": "Model text is not ready yet."}),
+        (404, {"error": "Request for unknown model: 'text' version 1 is not at ready state"}),
+    ],
+)
+def test_a_fault_that_will_pass_is_a_503_and_halves_nothing(gateway, upstream, answer):
+    upstream.models["text"].run = answering(*answer)
+    request = {"inputs": {"ids": {"dtype": "int64", "data": [[1]]}}}
+    replies = at_once(lambda _: gateway.http.post("/v1/infer/text", json=request), range(2))
+    assert {(r.status_code, r.json()["code"], r.headers["retry-after"]) for r in replies} == {(503, "overloaded", "1")}
+    assert len(upstream.batches) == 1
 
 
 def test_halving_stops_once_the_model_fails_on_any_request(client, upstream):

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from padserve import PadError
+from padserve.formats.descriptions import Description
 from padserve.formats.open_inference import Signature
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.upstreams.base import Metadata
 from padserve.repository.folder import load_models, parse_toml
 from tests.gateway.models import sentence
 
@@ -43,6 +43,28 @@ IDS = URL + "[inputs.ids]\naxes = [1]\n"
         (IDS + '[outputs.y]\nunpad = "tokens"', "outputs.y.unpad"),
         (IDS + '[outputs.y]\nunpad = "ids"\naxes = [1, 2]', "outputs.y.axes"),
         (IDS + '[outputs.y]\nlength = "n"', "outputs.y"),
+        (IDS + '[outputs.y]\nlength = "n"\naxes = 1\nstride = 2', "stride"),
+        (IDS + '[outputs.y]\nunpad = "ids"\nstride = 0', "outputs.y.stride"),
+        (IDS + '[outputs.y]\nunpad = "ids"\nfactor = 1.5', "outputs.y.factor"),
+        (IDS + '[outputs.y]\nunpad = "ids"\noffset = [1, 2]', "outputs.y.offset"),
+        (IDS + "trim = true", "trim needs a mask"),
+        (IDS + 'mask = "m"\npositions = "m"', "inputs.ids.positions"),
+        (IDS + 'mask = "m"\ntrim = true\n[inputs.b]\naxes = 1\nmask = "m"', 'write like = "ids"'),
+        (URL + '[inputs.ids]\naxes = [1, 2]\npositions = "p"', "positions"),
+        (IDS + '[inputs.b]\nlike = "tokens"', "inputs.b.like"),
+        (IDS + '[inputs.b]\nlike = "b"', "inputs.b.like leads in a circle"),
+        (IDS + '[inputs.b]\nlike = "ids"\naxes = 1', "axes cannot stand beside like"),
+        (URL + "[audit]\nevery = -1", "audit.every"),
+        (URL + '[audit]\non_drift = "stop"', "audit.on_drift"),
+        (URL + "[batch]\nmax_elements = 9", "batch.max_elements"),
+        (URL + 'version = "../1"', "upstream.version"),
+        (URL + 'ca_file = "nothing.pem"', "upstream.ca_file"),
+        ("[upstream]\nurl = []", "upstream.url"),
+        ('[upstream]\nurl = "http://my host:8000"', "upstream.url must not hold a space"),
+        ('[upstream]\nurl = "http://${TRITON}:8000"', "upstream.url must not hold a ${VARIABLE}"),
+        ('[upstream]\nurl = "http://http://host:8000"', "upstream.url has a scheme twice"),
+        ('[upstream]\nurl = "http://a,b"', "upstream.url must name one host"),
+        ('[upstream]\nurl = ["http://a", "http://host/v2/models"]', "upstream.url must be the server's own address"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, key):
@@ -54,11 +76,11 @@ def test_a_mistake_is_named(tmp_path, text, key):
 
 def test_a_file_as_windows_saves_it_and_the_defaults():
     text = '\ufeff[upstream]\r\nurl = " HTTP://127.0.0.1:1/v2/ "\r\n[batch]\r\nsizes = [8, 1]\r\n'
-    rule = parse_toml("bert", text.encode()).rule
-    upstream, batch = rule.upstream, rule.batch
-    assert (upstream.url, upstream.timeout, upstream.concurrency) == ("http://127.0.0.1:1", 30, 2)
-    assert (batch.most_rows, batch.max_wait_ms) == (8, 2)
-    assert parse_toml("bert", URL.encode()).rule.batch.most_rows == 32
+    file = parse_toml("bert", text.encode())
+    upstream = file.rule.upstream
+    assert (upstream.url, upstream.timeout, upstream.concurrency) == (("http://127.0.0.1:1",), 30, 2)
+    assert (Agreement(file).limits.max_size, file.rule.batch.max_wait_ms) == (8, 2)
+    assert Agreement(parse_toml("bert", URL.encode())).limits.max_size == 32
 
 
 @pytest.mark.parametrize(
@@ -80,7 +102,8 @@ def test_a_file_as_windows_saves_it_and_the_defaults():
 def test_a_disagreement_is_named(more, ids, key):
     inputs = [Signature("ids", *ids), Signature("mask", "INT64", [-1, -1, -1])]
     agreement = Agreement(
-        parse_toml("bert", (IDS + more).encode(), "bert.toml"), Metadata("", inputs, [Signature("y", "FP32", [-1, -1])])
+        parse_toml("bert", (IDS + more).encode(), "bert.toml"),
+        Description("", inputs, [Signature("y", "FP32", [-1, -1])]),
     )
     assert re.match(rf"bert\.toml disagrees .*: {re.escape(key)}", agreement.fault)
 

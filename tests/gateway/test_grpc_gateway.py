@@ -18,7 +18,7 @@ from tests.support.server import NO_OPENCL, wait_until
 
 MIB, KEY = 1 << 20, "upstream-secret"
 BUDGET = 128 * MIB
-RAGGED = '[inputs.x]\naxes = [1]\nmask = "mask"\n[outputs.x_out]\nunpad = "x"'
+RAGGED = '[inputs.x]\naxes = [1]\nmask = "mask"\n[outputs.x_out]\nunpad = "x"\n[audit]\nevery = 0'
 MODELS = {
     "alone": "[batch]\nmax_wait_ms = 0\n" + RAGGED,
     "fours": "[batch]\nmax_size = 4\nmax_wait_ms = 10_000\n" + RAGGED,
@@ -130,7 +130,7 @@ def test_metadata_and_readiness_are_the_upstreams(door, upstream, monkeypatch):
     ("said", "heard"),
     [
         *((code, "INVALID_ARGUMENT") for code in ("INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE")),
-        *((code, "UNAVAILABLE") for code in ("INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED")),
+        *((code, "INTERNAL") for code in ("INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED")),
     ],
 )
 def test_a_refusal_splits_the_batch(door, upstream, said, heard):
@@ -155,7 +155,6 @@ def reply_of(*outputs, raw):
 @pytest.mark.parametrize(
     "model",
     [
-        lambda inputs, request, context: context.abort(grpc.StatusCode.UNAVAILABLE, "full"),
         lambda inputs, request, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "who?"),
         lambda *_: {"x_out": ROW},
         reply_of(raw=[]),
@@ -165,7 +164,7 @@ def reply_of(*outputs, raw):
         reply_of(("x_out", "FP8", [4, 3]), raw=[bytes(12)]),
         reply_of(*[("x_out", "INT8", [4, 3])] * 2, raw=[bytes(12)] * 2),
     ],
-    ids=["unavailable", "key", "rows", "empty", "short", "no data", "open", "datatype", "twice"],
+    ids=["key", "rows", "empty", "short", "no data", "open", "datatype", "twice"],
 )
 def test_other_faults_fail_the_batch_and_nothing_is_sent_again(door, upstream, model):
     upstream.model = model
@@ -173,6 +172,14 @@ def test_other_faults_fail_the_batch_and_nothing_is_sent_again(door, upstream, m
     assert {(call.code().name, dict(call.trailing_metadata())["padserve-code"]) for call in calls} == {
         ("UNAVAILABLE", "upstream_failed")
     }
+    assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize("said", [("UNAVAILABLE", "full"), ("FAILED_PRECONDITION", "Model m is not ready yet.")])
+def test_a_fault_that_will_pass_is_overload(door, upstream, said):
+    upstream.model = lambda inputs, request, context: context.abort(grpc.StatusCode[said[0]], said[1])
+    calls = [begin(door, "fours", row) for row in FOUR]
+    assert {dict(call.trailing_metadata())["padserve-code"] for call in calls} == {"overloaded"}
     assert len(upstream.requests) == 1
 
 

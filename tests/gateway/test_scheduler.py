@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padserve.gateway.scheduler import Scheduler
-from tests.gateway.simulation import Request, simulate
+from tests.gateway.simulation import Request, scheduler_of, simulate
 
 
 def accelerator(elements):
@@ -25,54 +24,54 @@ def with_requests(scheduler, *requests, now=0.0):
 
 
 def test_a_lone_request_waits_for_company_and_no_longer():
-    scheduler = with_requests(Scheduler(8, 0.002, 2), lone := Request(5), now=1.0)
+    scheduler = with_requests(scheduler_of(8, 0.002, 2), lone := Request(5), now=1.0)
     assert (scheduler.due, scheduler.take(1.0019)) == (1.002, [])
     assert (scheduler.take(1.002), scheduler.due) == ([lone], None)
 
 
 def test_a_full_batch_goes_at_once():
-    assert len(with_requests(Scheduler(4, 10, 2), Request(5, rows=3), Request(5)).take(0)) == 2
+    assert len(with_requests(scheduler_of(4, 10, 2), Request(5, rows=3), Request(5)).take(0)) == 2
 
 
 def test_it_gathers_while_the_upstream_is_busy():
-    scheduler = with_requests(Scheduler(8, 0, 1), Request(5))
+    scheduler = with_requests(scheduler_of(8, 0, 1), Request(5))
     scheduler.take(0)
     with_requests(scheduler, Request(5), Request(5), now=1)
     assert (scheduler.due, scheduler.take(5)) == (None, [])
-    scheduler.finish(5)
+    scheduler.lane.finish(5)
     assert len(scheduler.take(5)) == 2
 
 
 def test_requests_that_leave_or_expire_are_not_sent():
     gone, old, new = Request(5), Request(5), Request(5)
-    scheduler = with_requests(with_requests(Scheduler(8, 0, 1), gone, old), new, now=2)
+    scheduler = with_requests(with_requests(scheduler_of(8, 0, 1), gone, old), new, now=2)
     scheduler.remove(gone)
     assert (scheduler.expire(1), scheduler.take(2)) == ([old], [new])
 
 
 @pytest.mark.parametrize(("overhead", "lengths"), [(4000, [10, 10, 300]), (2, [10, 10])])
 def test_it_groups_as_the_costs_suggest(overhead, lengths):
-    scheduler = with_requests(Scheduler(8, 0, 1), Request(10), Request(300), Request(10))
-    scheduler.costs.overhead = overhead
+    scheduler = with_requests(scheduler_of(8, 0, 1), Request(10), Request(300), Request(10))
+    scheduler.lane.costs.overhead = overhead
     assert [request.length for request in scheduler.take(0)] == lengths
 
 
 @pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
 def test_the_costs_are_learnt(in_turn):
-    simulate(scheduler := Scheduler(32, 0.002, 2), accelerator, 128, 2000, in_turn)
-    assert scheduler.costs.overhead == pytest.approx(4000, rel=0.1)
+    simulate(scheduler := scheduler_of(32, 0.002, 2), accelerator, 128, 2000, in_turn)
+    assert scheduler.lane.costs.overhead == pytest.approx(4000, rel=0.1)
 
 
 @pytest.mark.parametrize(("cost", "clients", "gain"), [(accelerator, 128, 15), (one_core, 32, 0.95)])
 def test_on_the_fake_clock_it_gains_where_it_can_and_loses_nowhere(cost, clients, gain):
-    batched, direct = (simulate(Scheduler(size, 0.002, 2), cost, clients) for size in (32, 1))
+    batched, direct = (simulate(scheduler_of(size, 0.002, 2), cost, clients) for size in (32, 1))
     assert batched.rate >= gain * direct.rate
 
 
 @pytest.mark.parametrize("cost", [accelerator, one_core])
 def test_a_rare_length_does_not_starve(cost):
     lengths = itertools.chain([8] * 500, [512], itertools.repeat(8))
-    outcome = simulate(Scheduler(8, 0.002, 2), cost, 64, 2000, lengths=lengths)
+    outcome = simulate(scheduler_of(8, 0.002, 2), cost, 64, 2000, lengths=lengths)
     sent = [request.length for batch in outcome.batches for request in batch]
     assert sent.index(512) <= 500 + 10 * 8
 
@@ -85,27 +84,27 @@ def test_a_rare_length_does_not_starve(cost):
     st.sampled_from([float("inf"), 600]),
 )
 def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, overhead, max_elements):
-    scheduler, sent = with_requests(Scheduler(6, 0, 1, sizes), *requests), []
-    scheduler.costs.overhead, scheduler.max_elements = overhead, max_elements
+    scheduler, sent = with_requests(scheduler_of(6, 0, 1, sizes), *requests), []
+    scheduler.lane.costs.overhead, scheduler.memory_elements = overhead, max_elements
     while batch := scheduler.take(0):
         rows = sum(request.rows for request in batch)
         assert rows <= 6
         assert len({request.kind for request in batch}) == 1
-        assert len(batch) == 1 or scheduler.filled(rows) * batch[-1].length <= max_elements
+        assert len(batch) == 1 or scheduler.limits.filled(rows) * batch[-1].length <= max_elements
         sent += batch
-        scheduler.finish(0)
+        scheduler.lane.finish(0)
     assert sorted(map(id, sent)) == sorted(map(id, requests))
 
 
 @pytest.mark.parametrize("rare", [Request(500), Request(16, kind="other")], ids=["length", "kind"])
 @pytest.mark.parametrize("max_wait", [0, 10])
 def test_eight_batches_overtake_a_request_and_no_more(rare, max_wait):
-    scheduler, batches = with_requests(Scheduler(32, max_wait, 1), rare), []
-    scheduler.costs.overhead = 4000
+    scheduler, batches = with_requests(scheduler_of(32, max_wait, 1), rare), []
+    scheduler.lane.costs.overhead = 4000
     with_requests(scheduler, *(Request(16, rows=32) for _ in range(20)))
     while batch := scheduler.take(0):
         batches.append(batch)
-        scheduler.finish(0)
+        scheduler.lane.finish(0)
     assert batches.index([rare]) == (0 if rare.kind and not max_wait else 8)
 
 
@@ -122,10 +121,13 @@ def test_no_step_looks_at_every_kind():
             return hash(self.kind)
 
     def lookups_for_each(count):
-        Kind.hashed, scheduler = 0, with_requests(Scheduler(8, 0, 1), *(Counted(5, kind=Kind()) for _ in range(count)))
+        Kind.hashed, scheduler = (
+            0,
+            with_requests(scheduler_of(8, 0, 1), *(Counted(5, kind=Kind()) for _ in range(count))),
+        )
         while scheduler.due is not None and scheduler.take(0):
             scheduler.expire(-1)
-            scheduler.finish(0)
+            scheduler.lane.finish(0)
         return Kind.hashed / count
 
     assert lookups_for_each(1000) < 1.1 * lookups_for_each(50)

@@ -1,10 +1,12 @@
 """An Open Inference server over REST, in a thread of the test, written without padserve's code."""
 
 import json
+import re
 import socket
 import ssl
 import struct
 import threading
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,7 +28,7 @@ DTYPES = {
 DATATYPES = {np.dtype(code): name for name, code in DTYPES.items()}
 
 
-def pack(arrays, key, binary=True, **fields):
+def pack(arrays, key, binary=True, tensor_parameters=None, **fields):
     """A body and its headers. `key` is `inputs` or `outputs`."""
     tensors, tail = [], []
     for name, array in arrays.items():
@@ -37,6 +39,8 @@ def pack(arrays, key, binary=True, **fields):
             tensors[-1]["parameters"] = {"binary_data_size": len(tail[-1])}
         else:
             tensors[-1]["data"] = array.ravel().tolist()
+        if tensor_parameters:
+            tensors[-1].setdefault("parameters", {}).update(tensor_parameters)
     text = json.dumps({key: tensors, **fields}, default=bytes.decode).encode()
     return b"".join([text, *tail]), {HEADER_LENGTH: str(len(text))} if binary else {}
 
@@ -77,6 +81,11 @@ class Model:
     """Each one's datatype and shape, for the metadata."""
     outputs: dict = field(default_factory=dict)
     is_ready: bool = True
+    config: dict | None = None
+    versions: dict = field(default_factory=dict)
+    """Each one's `run`, in place of the model's own. The last is the default."""
+    reply_fields: dict = field(default_factory=dict)
+    output_parameters: dict = field(default_factory=dict)
 
 
 class Batch(NamedTuple):
@@ -95,30 +104,53 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.discard(self.connection)
 
     def do_GET(self):
-        upstream, (_, _, *rest) = self.server.upstream, self.path.split("/")
-        if not rest:
-            return self.answer(200, {"extensions": ["binary_tensor_data"] if upstream.binary else []})
-        if not (model := upstream.models.get(rest[1])):
-            return self.answer(404, {"error": f"unknown model {rest[1]}"})
-        if rest[2:]:
+        upstream, (name, version, route) = self.server.upstream, self.route()
+        if self.path == "/v2":
+            return self.answer(200, {"extensions": ["binary_tensor_data"] if upstream.lists_binary else []})
+        if self.path == "/v2/health/ready":
+            return self.answer(200, {})
+        if name == "stats" or route == "stats" or name is None:
+            return upstream.other(self)
+        if not (model := upstream.models.get(name)) or (version and version not in model.versions):
+            return self.answer(404, {"error": f"unknown model {name}"})
+        if route == "config":
+            return self.answer(404 if model.config is None else 200, model.config or {})
+        if route:
             return self.answer(200 if model.is_ready else 400, {})
         inputs, outputs = (
             [{"name": name, "datatype": datatype, "shape": shape} for name, (datatype, shape) in tensors.items()]
             for tensors in (model.inputs, model.outputs)
         )
-        self.answer(200, {"name": rest[1], "platform": "mock", "inputs": inputs, "outputs": outputs})
+        about = {"name": name, "platform": "mock", "versions": list(model.versions)}
+        self.answer(200, {**about, "inputs": inputs, "outputs": outputs})
 
     def do_POST(self):
-        upstream, name = self.server.upstream, self.path.split("/")[3]
-        inputs, document = unpack(self.rfile.read(int(self.headers["content-length"])), self.headers, "inputs")
+        upstream, (name, version, route) = self.server.upstream, self.route()
+        if route != "infer" or name not in upstream.models:
+            return upstream.other(self)
+        body, model = self.rfile.read(int(self.headers["content-length"])), upstream.models[name]
+        if HEADER_LENGTH in self.headers and not upstream.binary:
+            upstream.refused_binary += 1
+            return self.answer(422, {"detail": "the body is not JSON"})
+        inputs, document = unpack(body, self.headers, "inputs")
         upstream.batches.append(Batch(inputs, document, self.headers))
+        about = {"model_name": name, **model.reply_fields}
+        if model.versions:
+            about["model_version"] = version or list(model.versions)[-1]
         try:
-            outputs = upstream.models[name].run(**inputs)
+            outputs = model.versions.get(about.get("model_version"), model.run)(**inputs)
         except AnswerError as answer:
             self.close_connection = not answer.args
             return answer.args and self.answer(*answer.args)
         wanted = [output["name"] for output in document.get("outputs", [])] or outputs
-        self.answer(200, *pack({key: outputs[key] for key in wanted}, "outputs", upstream.binary, model_name=name))
+        arrays = {key: outputs[key] for key in wanted}
+        self.answer(200, *pack(arrays, "outputs", upstream.binary, model.output_parameters, **about))
+
+    def route(self):
+        """The model's name, its version, and what follows them."""
+        self.server.upstream.paths.append(self.path)
+        found = re.fullmatch(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(.+))?", self.path)
+        return found.groups() if found else (None, None, None)
 
     def answer(self, status, body, headers=None):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -136,6 +168,9 @@ class MockUpstream:
     def __init__(self, binary=True, tls=None, **models):
         """`tls` is a certificate's file and its key's."""
         self.binary, self.tls, self.models, self.batches, self.port = binary, tls, models, [], 0
+        self.lists_binary, self.refused_binary, self.paths = binary, 0, deque(maxlen=1000)
+        self.other = lambda handler: handler.answer(404, {"error": "no such route"}, {"Connection": "close"})
+        """Answers what is no model's own, given the handler."""
         self.start()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
 

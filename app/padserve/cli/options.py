@@ -37,4 +37,4 @@ def local_model(directory: Path | None, name: str, kind: "type[Kind]") -> "Kind"
 
     if directory is None:
         raise InvalidRequest("--model needs --models DIR, or --url")
-    return find_model(load_models(directory), name, kind)
+    return find_model(load_models(directory, has_upstream=True), name, kind)

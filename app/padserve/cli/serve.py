@@ -24,6 +24,7 @@ _FLAGS = [
     ("device-timeout", "SECONDS", "An OpenCL device that makes no progress for this long counts as hung. [10]"),
     ("api-key", "KEY", "Require Authorization: Bearer KEY. The variable keeps it out of the process list."),
     ("models", "DIR", "Load the .toml, .tflite and .onnx files there as named models."),
+    ("upstream-api-key", "KEY", "The bearer key of --upstream. A client's own is never sent on."),
     ("opencl-device", "NAME", "Use only this OpenCL device: an index, or part of its name. [all]"),
     ("tls-cert", "FILE", "Serve HTTPS, and gRPC over TLS, with this PEM certificate."),
     ("tls-key", "FILE", "Its key, unless the certificate's file holds it."),
@@ -35,6 +36,13 @@ _FLAGS = [
     params=[
         *(click.Option([f"--{name}"], metavar=metavar, help=text) for name, metavar, text in _FLAGS),
         click.Option(["--cors-origin"], multiple=True, metavar="ORIGIN", help="Let its pages call. May be repeated."),
+        click.Option(
+            ["--upstream"],
+            multiple=True,
+            metavar="URL",
+            help="The model server behind padserve, which gets what padserve does not answer. May be repeated.",
+        ),
+        click.Option(["--watch-models"], is_flag=True, help="Load --models again when it changes, as SIGHUP does."),
         click.Option(["--access-log"], is_flag=True, help="Log every request, not only those that fail."),
         click.Option(["--compress-replies"], is_flag=True, help="On /v2, for a client that accepts just one encoding."),
     ]

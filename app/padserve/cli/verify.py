@@ -1,96 +1,114 @@
 """`padserve verify`."""
 
-import math
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import click
 
 from padserve.cli.options import API_KEY
-from padserve.errors import InvalidRequest, PadError
+from padserve.cli.samples import load_sample
+from padserve.errors import PadError
 
-if TYPE_CHECKING:
-    from padserve.core.dtypes import Array
+_DEFAULT_TOLERANCE = 1e-4
 
-_Tensors = Mapping[str, "Array"]
-_ROUNDS = 3
-"""Of all the samples at once. Which of them share a batch is partly chance."""
+
+class _Finding(NamedTuple):
+    """One output, in one comparison. The worst is the greatest."""
+
+    has_failed: bool
+    absolute: float
+    relative: float
+    mismatch: str
+    where: str
 
 
 @click.command(params=[API_KEY])
 @click.argument("name")
 @click.argument("samples", metavar="SAMPLE.npz...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The running server.")
-@click.option("--tolerance", default=1e-4, show_default=True, type=click.FloatRange(0), help="The largest that passes.")
-def verify(name: str, samples: tuple[Path, ...], url: str, tolerance: float, api_key: str | None) -> None:
-    """Check that a gateway model answers the same alone and in a batch.
+@click.option("--tolerance", type=click.FloatRange(0), help="The largest absolute difference that passes.")
+@click.option("--relative", type=click.FloatRange(0), help="The same, over an output's largest magnitude.")
+def verify(
+    name: str, samples: tuple[Path, ...], url: str, tolerance: float | None, relative: float | None, api_key: str | None
+) -> None:
+    """Check that padding does not change a gateway model's answers.
 
-    Each sample holds one request's inputs by name, as numpy.savez writes them. Give several, of different lengths.
-    Exits with 1 if an output differs by more than the tolerance.
+    Each sample holds one request's inputs by name, as numpy.savez writes them. The upstream's own answer to it is
+    compared with the gateway's from batches that pad it, by up to half its length. With neither bound, an output passes
+    within 1e-4 by either measure. Exits with 1 if one fails, or if nothing could be compared.
 
     \b
     Example:
-      padserve verify minilm short.npz medium.npz long.npz
+      padserve verify minilm sentence.npz
     """
-    import asyncio
-
     from tabulate import tabulate
 
-    alone, together = asyncio.run(_ask(name, {path: _load(path) for path in samples}, url, api_key))
-    worst = {
-        output: max((_difference(alone[path].get(output), answer.get(output)), str(path)) for path, answer in together)
-        for output in dict.fromkeys(output for outputs in alone.values() for output in outputs)
-    }
-    rows = [(output, f"{difference:.3g}", path if difference else "") for output, (difference, path) in worst.items()]
-    click.echo(tabulate(rows, ["output", "largest difference", "in"], disable_numparse=True))
-    if failed := [output for output, (difference, _) in worst.items() if not difference <= tolerance]:
-        raise click.ClickException(
-            f"past the tolerance of {tolerance:g}: {', '.join(failed)}. The answer depends on the rest of the batch; "
-            "check the mask, the pad value and unpad in the model's file"
-        )
+    def passes(absolute_gap: float, relative_gap: float) -> bool:
+        if tolerance is None and relative is None:
+            return min(absolute_gap, relative_gap) <= _DEFAULT_TOLERANCE
+        return (tolerance is None or absolute_gap <= tolerance) and (relative is None or relative_gap <= relative)
+
+    worst: dict[str, _Finding] = {}
+    faults: dict[str, None] = {}
+    notes = []
+    for path, report in _ask(name, samples, url, api_key):
+        notes += [f"{path}{'' if report['comparisons'] else ' was not compared'}: {note}" for note in report["notes"]]
+        for comparison in report["comparisons"]:
+            where = f"{path}, {_padding(comparison)}"
+            if comparison.get("fault"):
+                faults[f"{comparison['fault']} ({where})"] = None
+            for output, found in comparison["outputs"].items():
+                has_failed = bool(found["mismatch"]) or not passes(found["absolute"], found["relative"])
+                finding = _Finding(has_failed, found["absolute"], found["relative"], found["mismatch"] or "", where)
+                worst[output] = max(finding, worst.get(output, finding))
+
+    if worst:
+        rows = [_row(output, finding) for output, finding in worst.items()]
+        click.echo(tabulate(rows, ["output", "largest difference", "relative", "where"], disable_numparse=True))
+    for note in notes:
+        click.echo(note)
+    if (
+        failures := [_failure(output, finding) for output, finding in worst.items() if finding.has_failed]
+        + list(faults)[:1]
+    ):
+        raise click.ClickException("\n  ".join([f"padding changes the answers of {name}", *failures]))
+    if not worst:
+        raise click.ClickException("nothing was compared, so nothing is proven")
 
 
-def _load(path: Path) -> _Tensors:
-    import numpy as np
+def _ask(name: str, samples: tuple[Path, ...], url: str, api_key: str | None) -> Iterator[tuple[Path, Any]]:
+    from padserve.client import Client
+    from padserve.client.infer_call import verify as verify_call
 
-    try:
-        with path.open("rb") as opened, np.lib.npyio.NpzFile(opened) as file:
-            return dict(file)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InvalidRequest(f"{path} is not a .npz file of plain arrays: {error}") from None
-
-
-async def _ask(
-    name: str, samples: Mapping[Path, _Tensors], url: str, api_key: str | None
-) -> tuple[dict[Path, _Tensors], Sequence[tuple[Path, _Tensors]]]:
-    import asyncio
-
-    from padserve.client import AsyncClient
-
-    async def ask(path: Path) -> tuple[Path, _Tensors]:
-        try:
-            return path, await client.infer(name, samples[path])
-        except PadError as error:
-            raise error.within(str(path)) from None
-
-    async with AsyncClient(url, api_key, timeout=None) as client:
-        alone = dict([await ask(path) for path in samples])
-        # A single sample is given a copy of itself for company.
-        paths = list(samples) * (2 if len(samples) == 1 else 1)
-        return alone, [answer for _ in range(_ROUNDS) for answer in await asyncio.gather(*map(ask, paths))]
+    loaded = {path: load_sample(path) for path in samples}
+    with Client(url, api_key, timeout=None) as client:
+        for path, inputs in loaded.items():
+            try:
+                yield path, client._send(verify_call(name, inputs))
+            except PadError as error:
+                raise error.within(str(path)) from None
 
 
-def _difference(first: "Array | None", second: "Array | None") -> float:
-    """Infinite for another shape, other text, or a NaN on one side alone."""
-    import numpy as np
+def _padding(comparison: Mapping[str, Any]) -> str:
+    def spell(lengths: Mapping[str, list[int]]) -> str:
+        return " and ".join(dict.fromkeys("x".join(map(str, each)) for each in lengths.values()))
 
-    if first is None or second is None or first.shape != second.shape:
-        return math.inf
-    differs = (first != second) & ((first == first) | (second == second))
-    if first.dtype.hasobject:
-        return math.inf if differs.any() else 0.0
-    wide = object if first.dtype.kind in "iu" else np.complex128
-    gaps = np.abs(first[differs].astype(wide) - second[differs].astype(wide)).astype(float)
-    return float(np.where(np.isnan(gaps), math.inf, gaps).max(initial=0))
+    if not comparison["lengths"]:
+        return "beside another row"
+    return f"{spell(comparison['lengths'])} long, in a batch of {spell(comparison['padded'])}"
+
+
+def _row(output: str, finding: _Finding) -> list[str]:
+    return [
+        output,
+        f"{finding.absolute:.3g}",
+        *([f"{finding.relative:.3g}", finding.where] if finding.absolute else []),
+    ]
+
+
+def _failure(output: str, finding: _Finding) -> str:
+    if finding.mismatch:
+        return f"{output} has another shape: {finding.mismatch} ({finding.where})"
+    size = "" if finding.relative == float("inf") else f", which is {finding.relative:.3g} of its largest magnitude"
+    return f"{output} differs by {finding.absolute:.3g}{size} ({finding.where})"

@@ -37,6 +37,11 @@ def infer(
     return Call(f"/v1/infer/{quote(name, safe='')}", parts, _read)
 
 
+def verify(name: str, inputs: Mapping[str, ArrayLike]) -> Call[Any]:
+    """For the command of that name."""
+    return Call(f"/v1/verify/{quote(name, safe='')}", infer(name, inputs).parts, lambda reply: reply)
+
+
 def _to_input(value: Any, name: str) -> Array:
     first = value
     while isinstance(first, list | tuple) and first:

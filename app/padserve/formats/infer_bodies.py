@@ -13,11 +13,11 @@ from padserve.formats.arrays import content_of, encoding_bytes, raw_bytes
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.json_data import JsonList
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE, Layout, read_head
-from padserve.formats.open_inference import InferInput, datatype, with_data
+from padserve.formats.open_inference import InferInput, InferResult, datatype, own_parameters, with_data
 from padserve.formats.payloads import PLACEHOLDER, Part
-from padserve.formats.schemas.requests import STRINGS
+from padserve.formats.schemas.requests import MAX_NAME_LENGTH, STRINGS
 
-_reply_layouts: BoundedCache[tuple[bytes, int], Layout] = BoundedCache(1024)
+_reply_layouts: BoundedCache[tuple[bytes, int], tuple[Layout, InferResult]] = BoundedCache(1024)
 
 
 def write_body(
@@ -81,11 +81,11 @@ def _entry(
 _plain_entry = lru_cache(2048)(_entry)
 
 
-def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
-    """Of another server's reply, whose keys beyond the protocol's are passed over."""
+def read_reply(body: memoryview, text_bytes: int) -> InferResult:
+    """Another server's, whose keys beyond the protocol's are passed over."""
     key = read_head(body, b"%d" % text_bytes).key, len(body) - text_bytes
-    if layout := _reply_layouts.get(key):
-        return layout.arrays(body, text_bytes)
+    if known := _reply_layouts.get(key):
+        return known[1]._replace(outputs=known[0].arrays(body, text_bytes))
     document = JSON.decode(body[:text_bytes])
     outputs = document.get("outputs") if isinstance(document, dict) else None
     if not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
@@ -98,9 +98,19 @@ def read_outputs(body: memoryview, text_bytes: int) -> dict[str, Array]:
     names = [output.name for output in listed]
     tensors = dict(zip(names, with_data(listed, body[text_bytes:], text_bytes), strict=True))
     arrays = {name: tensor.array(name) for name, tensor in tensors.items()}
+    parameters = document.get("parameters")
+    reply = reply_of(document.get("model_version"), parameters if isinstance(parameters, dict) else {}, listed)
     if all(key) and (layout := Layout.of(tensors, arrays, text_bytes)):
-        _reply_layouts.remember(key, layout, PARSED_BYTES_PER_BYTE * text_bytes)
-    return arrays
+        _reply_layouts.remember(key, (layout, reply), PARSED_BYTES_PER_BYTE * text_bytes)
+    return reply._replace(outputs=arrays)
+
+
+def reply_of(version: Any, parameters: Mapping[str, Any], outputs: list[InferInput]) -> InferResult:
+    """All of a reply but its tensors."""
+    by_output = {output.name: own for output in outputs if (own := own_parameters(output.parameters or {}))}
+    reply = InferResult({}, str(version or "")[:MAX_NAME_LENGTH], own_parameters(parameters), by_output)
+    JSON.encode(reply[1:])  # It raises a ValueError for text that no client could be sent.
+    return reply
 
 
 def check_reply_outputs(outputs: list[InferInput]) -> None:

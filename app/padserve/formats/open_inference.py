@@ -1,6 +1,7 @@
 """A request of the Open Inference Protocol, with Triton's binary tensor extension."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,7 @@ class Signature(NamedTuple):
     datatype: str
     shape: list[int]
     is_optional: bool = False
+    parameters: Mapping[str, Any] = {}
 
 
 @dataclass(eq=False)
@@ -51,6 +53,10 @@ class InferCall:
         self.parameters = own_parameters(self.parameters)
         by_input = {name: own_parameters(given) for name, given in self.input_parameters.items()}
         self.input_parameters = {name: given for name, given in by_input.items() if given}
+        priority = self.parameters.get("priority")
+        self.priority = priority if type(priority) is int and priority > 0 else math.inf
+        """As in Triton, the lowest goes first."""
+        self.is_in_sequence = bool(self.parameters.get("sequence_id"))
 
     def choose(self, outputs: Mapping[str, Array]) -> Mapping[str, Array]:
         return {name: outputs[name] for name in self.wanted} or outputs
@@ -70,6 +76,8 @@ class InferResult(NamedTuple):
     outputs: dict[str, Array]
     version: str
     """Of the model that gave them."""
+    parameters: Mapping[str, Any] = {}
+    output_parameters: Mapping[str, Mapping[str, Any]] = {}
 
 
 def own_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

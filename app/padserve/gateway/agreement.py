@@ -1,32 +1,50 @@
-"""A gateway's file beside its upstream's metadata: where they disagree, and what clients see of the two."""
+"""A gateway's file beside one version's metadata: what follows from the two, and what clients see of them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from padserve.core.descriptor import Descriptor, TensorSpec
-from padserve.core.dtypes import Array, find_dtype, lookup_dtype
-from padserve.core.outline import outline_letterbox
+from padserve.core.dtypes import DTYPES, Array, lookup_dtype
 from padserve.core.plan import OPEN
-from padserve.core.schema import resolve_axes
-from padserve.errors import InvalidRequest, UpstreamFailed
+from padserve.errors import UpstreamFailed
 from padserve.formats.arrays import dtype_name
-from padserve.formats.open_inference import Signature, datatype
-from padserve.gateway.rule import InputTable, Rule, RuleFile
-from padserve.gateway.upstreams.base import Metadata
+from padserve.formats.descriptions import VERSION, Description
+from padserve.formats.open_inference import InferResult, Signature, datatype
+from padserve.formats.payloads import MAX_TENSORS
+from padserve.gateway.disagreements import absent, find_disagreements
+from padserve.gateway.grouping import Limits
+from padserve.gateway.rule import RuleFile
+
+_DEFAULT_MAX_SIZE = 32
 
 
+@dataclass
 class Agreement:
-    """Metadata that lists no inputs, or no outputs, says nothing about them."""
+    file: RuleFile
+    metadata: Description = field(default_factory=Description)
+    version: str = ""
+    """As the upstream is asked for it. Empty for its own choice."""
+    why_undescribed: str | None = None
+    """Where the upstream gave no metadata."""
 
-    def __init__(self, file: RuleFile, metadata: Metadata) -> None:
-        self.metadata, self.rule = metadata, file.rule
-        self.inputs = {tensor.name: tensor for tensor in metadata.inputs}
-        self.outputs = {tensor.name: tensor for tensor in metadata.outputs}
-        blame = f"{file.file} disagrees with the upstream's metadata: "
-        self.fault = next((blame + fault for fault in self._faults(file.rule)), None)
+    def __post_init__(self) -> None:
+        self.rule = rule = self.file.rule
+        self.inputs = {tensor.name: tensor for tensor in self.metadata.inputs}
+        self.outputs = {tensor.name: tensor for tensor in self.metadata.outputs}
+        self.output_names = dict.fromkeys([*self.outputs, *rule.placements] if self.outputs else ())
+        """Those that a client may ask for, if that is known."""
+        aligned = [name for table in rule.ragged.values() for name in (table.mask, table.positions) if name]
+        self.aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
+        """What a client's own masks and positions are converted to."""
+        self.limits, self.cap = self._find_limits()
+        """The second says that the upstream's limit is below the file's."""
+        blame = f"{self.file.file} disagrees with the upstream's metadata: "
+        self.fault = next(
+            (blame + each for each in find_disagreements(rule, self.inputs, self.outputs, self.limits)), None
+        )
         """No request can be served while there is one."""
-        unlisted = [item for item in file.rule.made_inputs.items() if self.inputs and item[0] not in self.inputs]
-        self.doubt = next((blame + _absent(key, name, self.inputs) for name, key in unlisted), None)
+        unlisted = [item for item in rule.made_inputs.items() if self.inputs and item[0] not in self.inputs]
+        self.doubt = next((blame + absent(key, name, self.inputs) for name, key in unlisted), None)
         """An input that the gateway makes is not listed. It is sent all the same, and may explain a refusal."""
 
     def made_dtype(self, name: str) -> str | None:
@@ -36,77 +54,53 @@ class Agreement:
     def has_column_of(self, name: str) -> bool:
         return name in self.inputs and len(self.inputs[name].shape) == 2
 
-    def signatures(self) -> tuple[list[Signature], list[Signature]]:
-        rule, inputs, outputs = self.rule, [], []
-        for tensor in self.inputs.values():
-            table = rule.inputs.get(tensor.name)
-            if table and table.letterbox:
-                inputs.append(Signature(tensor.name, "BYTES", [OPEN, 1]))
-            elif tensor.name not in rule.made_inputs:
-                inputs.append(_opened(tensor, table.changed_axes if table else []))
-        for name, tensor in self.outputs.items():
-            outputs.append(_opened(tensor, rule.cut_axes(name) if name in rule.outputs else []))
-        return inputs, outputs + [Signature(name, "FP64", [OPEN, 4]) for name in rule.placements]
+    def description(self) -> Description:
+        """The upstream's, with the ragged axes open and the made inputs gone."""
+        rule, metadata, inputs = self.rule, self.metadata, []
+        for name, tensor in self.inputs.items():
+            if name in rule.letterboxes:
+                inputs.append(Signature(name, "BYTES", [OPEN, 1]))
+            elif name not in rule.made_inputs:
+                inputs.append(_opened(tensor, rule.ragged[name].changed_axes if name in rule.ragged else []))
+        outputs = [_opened(tensor, rule.cut_axes(name)) for name, tensor in self.outputs.items()]
+        outputs += [Signature(name, "FP64", [OPEN, 4]) for name in rule.placements]
+        has_batch_axis = metadata.max_batch_size or not metadata.upstream_config
+        return replace(
+            metadata,
+            name=self.file.name,
+            inputs=inputs,
+            outputs=outputs,
+            versions=metadata.versions or [self.version or VERSION],
+            max_batch_size=self.limits.max_size if has_batch_axis else 0,
+        )
 
-    def check_reply(self, outputs: Mapping[str, Array], asked: Collection[str]) -> None:
-        """`asked` is empty where all outputs were."""
+    def checked(self, reply: InferResult, asked: Collection[str]) -> InferResult:
+        """With its version filled in. `asked` is empty where all outputs were."""
+        if self.version and reply.version not in ("", self.version):
+            raise UpstreamFailed(
+                f"the upstream was asked for version {self.version}, and version {reply.version} answered"
+            )
         for name in (*self.outputs, *self.rule.outputs):
-            if name not in outputs and (name in asked or not asked):
+            if name not in reply.outputs and (name in asked or not asked):
                 raise UpstreamFailed(f"the upstream's reply has no output {name}")
-        for name, array in outputs.items():
+        for name, array in reply.outputs.items():
             if (listed := self.outputs.get(name)) and not _is_as_listed(array, listed):
                 raise UpstreamFailed(
                     f"the upstream gave {name} as {datatype(dtype_name(array))} {list(array.shape)}, "
                     f"but its metadata says {listed.datatype} {listed.shape}"
                 )
+        return reply._replace(version=reply.version or self.version or VERSION)
 
-    def _faults(self, rule: Rule) -> Iterator[str]:
-        for name, table in rule.inputs.items():
-            if name in self.inputs:
-                yield from self._input_faults(f"inputs.{name}", table, self.inputs[name])
-            elif self.inputs:
-                yield _absent(f"inputs.{name}", name, self.inputs)
-        for name, cut in rule.outputs.items() if self.outputs else ():
-            if name not in self.outputs:
-                yield _absent(f"outputs.{name}", name, self.outputs)
-            elif cut.length and cut.length not in self.outputs:
-                yield _absent(f"outputs.{name}.length", cut.length, self.outputs)
-            else:
-                yield from _axis_faults(f"outputs.{name}.axes", rule.cut_axes(name), self.outputs[name])
-        sizes = rule.batch.sizes or range(1, rule.batch.most_rows + 1)
-        for tensor in self.inputs.values():
-            if tensor.shape and tensor.shape[0] != OPEN and set(sizes) != {tensor.shape[0]}:
-                yield f"batch.sizes must be [{tensor.shape[0]}], since {tensor.name} has the shape {tensor.shape}"
-
-    def _input_faults(self, key: str, table: InputTable, tensor: Signature) -> Iterator[str]:
-        dtype = lookup_dtype(tensor.datatype)
-        if table.letterbox:
-            made, given = find_dtype(table.letterbox.dtype), outline_letterbox(TensorSpec(), table.letterbox)[1]
-            is_placed = len(tensor.shape) == 4 and all(
-                tensor.shape[a] in (OPEN, given[a - 1]) for a in table.changed_axes
-            )
-            if made is not dtype or not is_placed:
-                yield f"{key}.letterbox gives {made.name} rows of {list(given)}, for {tensor.datatype} {tensor.shape}"
-            return
-        if dtype is None:
-            yield f"{key} is {tensor.datatype}, which cannot be padded"
-            return
-        yield from _axis_faults(f"{key}.axes", table.changed_axes, tensor)
-        axes = resolve_axes(table.axes, len(tensor.shape))
-        for given_length in (1, 1 << 40):
-            fit = table.fit and table.fit.model_copy(update={"crop": True})
-            shape = [given_length] * len(tensor.shape)
-            for axis, length in zip(axes, fit.targets(shape, axes, True) if fit else shape, strict=False):
-                if tensor.shape[axis] not in (OPEN, length):
-                    yield f"{key}.fit must make axis {axis} {tensor.shape[axis]} long, as {tensor.shape} has it"
-        try:
-            table.stored_value(Descriptor(dtype.name, tuple(tensor.shape)), axes)
-        except InvalidRequest as error:
-            yield f"{key}: {error.message}"
-        if (mask := self.inputs.get(table.mask or "")) and len(mask.shape) != 1 + len(axes):
-            yield f"{key}.mask has rank {1 + len(axes)}, and {mask.name} the shape {mask.shape}"
-        if (lengths := self.inputs.get(table.lengths or "")) and lengths.shape[1:] not in ([], [1], [OPEN]):
-            yield f"{key}.lengths is one number for each row, and {lengths.name} has the shape {lengths.shape}"
+    def _find_limits(self) -> tuple[Limits, str | None]:
+        table, limit, cap = self.rule.batch, self.metadata.max_batch_size, None
+        sizes = sorted(table.sizes or ())
+        max_size = table.max_size or max(sizes, default=0) or min(limit, MAX_TENSORS) or _DEFAULT_MAX_SIZE
+        if 0 < limit < max(sizes, default=max_size):
+            key = "sizes" if sizes else "max_size"
+            sizes = [size for size in sizes if size <= limit]
+            max_size = min(max_size, max(sizes, default=limit))
+            cap = f"{self.file.file}: batch.{key} is past the upstream's max_batch_size of {limit}, which caps it"
+        return Limits(max_size, sizes, table.max_elements), cap
 
 
 def _is_as_listed(array: Array, listed: Signature) -> bool:
@@ -118,16 +112,6 @@ def _is_as_listed(array: Array, listed: Signature) -> bool:
         return True
     pairs = zip_longest(array.shape[1:], listed.shape[1:], fillvalue=1)
     return abs(array.ndim - len(listed.shape)) <= 1 and all(wanted in (OPEN, length) for length, wanted in pairs)
-
-
-def _absent(key: str, name: str, listed: dict[str, Signature]) -> str:
-    return f"{key} names {name!r}, but it has only {', '.join(listed)}"
-
-
-def _axis_faults(key: str, axes: list[int], tensor: Signature) -> Iterator[str]:
-    rank = len(tensor.shape)
-    if not all(-rank < axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
-        yield f"{key} is {axes}, and {tensor.name} has the shape {tensor.shape}"
 
 
 def _opened(tensor: Signature, axes: list[int]) -> Signature:

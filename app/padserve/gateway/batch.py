@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,25 @@ from padserve.core.dtypes import Array, find_dtype
 from padserve.core.plan import BatchPlan
 from padserve.core.schema import resolve_axes
 from padserve.errors import UpstreamFailed
+from padserve.formats.open_inference import InferResult
+from padserve.gateway.cutting import Border, CutError, by_formula, in_proportion
 from padserve.gateway.request import Request
-from padserve.gateway.rule import InputTable, Rule
+from padserve.gateway.rule import RuleFile
+from padserve.gateway.tables import Formula, InputTable
 
-Outputs = dict[str, Array]
+LeastLengths = Mapping[str, Sequence[int]]
+"""For some ragged inputs, a length on each of their `axes` that the batch is padded to as if a request had it."""
+
+
+class Answer(NamedTuple):
+    """One request's part of a reply."""
+
+    outputs: dict[str, Array]
+    version: str
+    parameters: Mapping[str, Any]
+    output_parameters: Mapping[str, Mapping[str, Any]]
+    formulas: Mapping[str, Sequence[Formula]]
+    """For each output with `unpad`: its file's, or the proportion that this batch showed."""
 
 
 class _Input(NamedTuple):
@@ -30,31 +45,24 @@ class _Input(NamedTuple):
     """With none, the items are joined as they are."""
 
 
-class _Border(NamedTuple):
-    """Along one axis of an input, with an entry for each request."""
-
-    size: int
-    before: Array
-    after: Array
-
-
 class Batch:
-    def __init__(self, rule: Rule, requests: Sequence[Request], rows: int) -> None:
+    def __init__(
+        self, file: RuleFile, requests: Sequence[Request], rows: int, least: LeastLengths | None = None
+    ) -> None:
         """`rows` includes the filler, which repeats the first row."""
-        self._rule, self.rows = rule, rows
+        self._file, self._rule, self._requests, self.rows = file.file, file.rule, requests, rows
         self._bounds = [0, *accumulate([request.plan.rows for request in requests])]
         self._inputs: dict[str, _Input] = {}
-        self._borders: dict[str, list[_Border]] = {}
+        self.borders: dict[str, list[Border]] = {}
         first = requests[0]
         for name in first.inputs:
-            table = rule.inputs.get(name)
-            if table and table.letterbox:
-                self._add_letterboxed(name, table, requests)
-            elif table:
-                self._add_ragged(name, table, requests)
-            elif name not in first.plan.mask_dtypes:
-                self._add_plain(name, requests)
-        sent = [each for name, each in self._inputs.items() if name not in rule.made_inputs]
+            if name in self._rule.letterboxes:
+                self._add_letterboxed(name)
+            elif name in self._rule.ragged:
+                self._add_ragged(name, self._rule.ragged[name], (least or {}).get(name))
+            elif name not in first.plan.aligned:
+                self._add_plain(name)
+        sent = [each for name, each in self._inputs.items() if name not in self._rule.made_inputs]
         self.elements = sum([math.prod(each.shape) for each in sent])
         """In all inputs but those that the gateway makes."""
 
@@ -71,71 +79,90 @@ class Batch:
                 np.concatenate(items, out=joined[name])
             else:
                 backend.run_batch(plan, items, buffer)
+        done: set[str] = set()  # Of inputs that share a made one, the first decides it.
+        for name, table in self._rule.ragged.items():
+            if table.positions and table.positions not in done:
+                self._count_positions(table.positions, joined[table.positions], joined[table.mask or table.positions])
+            if table.fractions and table.fractions not in done:
+                self._scale_fractions(joined[table.fractions], name, table)
+            done.update(filter(None, (table.positions, table.fractions)))
         return joined
 
     def forget_requests(self) -> None:
         """Once it is joined. A request whose client leaves can then be freed while the upstream has the batch."""
-        self._inputs.clear()
+        self._inputs, self._requests = {}, ()
 
-    def cut(self, outputs: Mapping[str, Array]) -> list[Outputs | UpstreamFailed]:
+    def cut(self, reply: InferResult) -> list[Answer | UpstreamFailed]:
         """For each request, views of its own rows. Raises `UpstreamFailed` if the reply cannot be this batch's."""
-        for name, output in outputs.items():
+        for name, output in reply.outputs.items():
             if output.shape[:1] != (self.rows,):
                 raise UpstreamFailed(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
-        rows = [slice(start, stop) for start, stop in pairwise(self._bounds)]
-        parts: list[Outputs] = [{} for _ in rows]
+        rows = list(map(slice, self._bounds, self._bounds[1:]))
         faults: dict[int, UpstreamFailed] = {}
-        for name, output in outputs.items():
-            by_axis = [rows] + [[slice(None)] * len(rows)] * (output.ndim - 1)
-            for axis, slices in self._kept(name, outputs, faults).items():
-                by_axis[axis] = slices
-            for part, index in zip(parts, zip(*by_axis, strict=True), strict=True):
-                part[name] = output[index]
-        return [faults.get(place, part) for place, part in enumerate(parts)]
+        formulas: dict[str, Sequence[Formula]] = {}
+        views = []
+        for name, output in reply.outputs.items():
+            if kept := self._kept(name, reply.outputs, faults, formulas):
+                others = [kept.get(axis) or repeat(slice(None)) for axis in range(1, max(kept) + 1)]
+                views.append(map(output.__getitem__, zip(rows, *others, strict=False)))
+            else:
+                views.append(map(output.__getitem__, rows))
+        names, about = list(reply.outputs), (*reply[1:], formulas)
+        answers: list[Answer | UpstreamFailed] = [
+            Answer(dict(zip(names, own, strict=True)), *about) for own in zip(*views, strict=True)
+        ]
+        for place, fault in faults.items():
+            answers[place] = fault
+        return answers
 
-    def _add_plain(self, name: str, requests: Sequence[Request]) -> None:
-        arrays = [request.inputs[name] for request in requests]
+    def _add_plain(self, name: str) -> None:
+        arrays = [request.inputs[name] for request in self._requests]
         arrays += [arrays[0][:1]] * (self.rows - self._bounds[-1])
         self._inputs[name] = _Input((self.rows, *arrays[0].shape[1:]), arrays[0].dtype, arrays)
 
-    def _add_letterboxed(self, name: str, table: InputTable, requests: Sequence[Request]) -> None:
-        self._add_plain(name, requests)
-        by_axis = np.array([request.borders[name] for request in requests]).transpose(1, 2, 0)
-        sizes = [self._inputs[name].shape[axis] for axis in table.changed_axes]
-        self._borders[name] = [_Border(size, *pair) for size, pair in zip(sizes, by_axis, strict=True)]
+    def _add_letterboxed(self, name: str) -> None:
+        self._add_plain(name)
+        by_axis = np.array([request.borders[name] for request in self._requests]).transpose(1, 2, 0)
+        sizes = [self._inputs[name].shape[axis] for axis in self._rule.inputs[name].changed_axes]
+        self.borders[name] = [Border(size, *pair) for size, pair in zip(sizes, by_axis, strict=True)]
 
-    def _add_ragged(self, name: str, table: InputTable, requests: Sequence[Request]) -> None:
-        first, rows = requests[0], self._each_row([request.inputs[name] for request in requests])
+    def _add_ragged(self, name: str, table: InputTable, least: Sequence[int] | None) -> None:
+        first, rows = self._requests[0], self._each_row([request.inputs[name] for request in self._requests])
         row = Descriptor(find_dtype(rows[0].dtype).name, rows[0].shape, first.call.quantizations.get(name))
-        collation = table.collation
-        if table.mask and table.mask not in self._inputs:
-            collation = collation.model_copy(update={"mask": first.plan.mask_dtypes[table.mask]})
-        collated = collation.apply(row, collating.shapes_of([each.shape for each in rows]))
-        output, plan = collated.tensor
+        axes, shapes = resolve_axes(table.axes, len(row.shape)), collating.shapes_of([each.shape for each in rows])
+        for axis, length in zip(axes, least or (), strict=False):
+            shapes.longest[axis] = max(shapes.longest[axis], length)
+        output, plan = table.collation.apply(row, shapes).tensor
         self._inputs[name] = _Input((self.rows, *output.shape[2:]), rows[0].dtype, rows, plan)
-        axes = resolve_axes(table.axes, len(row.shape))
         _, _, kept, before, size = plan.axes[:, self._bounds[:-1]]
         after = size - before - kept
-        self._borders[name] = [_Border(int(size[0, axis]), before[:, axis], after[:, axis]) for axis in axes]
-        if table.mask and collated.mask:
-            self._inputs[table.mask] = self._mask(table.mask, name, collated, sorted(axes), requests)
+        self.borders[name] = [Border(output.shape[1 + axis], before[:, axis], after[:, axis]) for axis in axes]
+        for made in (table.mask, table.positions):
+            if made and made not in self._inputs:
+                self._inputs[made] = self._collated_mask(made, table, row, shapes) or self._own_masks(
+                    made, name, plan, sorted(axes)
+                )
 
-    def _mask(
-        self, name: str, owner: str, collated: collating.Batch, axes: list[int], requests: Sequence[Request]
-    ) -> _Input:
-        """As `collate` makes it, unless a client sent its own. That is placed as its input is."""
+    def _collated_mask(self, name: str, table: InputTable, row: Descriptor, shapes: collating.Shapes) -> _Input | None:
+        """As `collate` makes it. None if a client sent its own."""
+        if any(name in request.inputs for request in self._requests):
+            return None
+        dtype = find_dtype(self._requests[0].plan.aligned[name])
+        collated = table.collation.model_copy(update={"mask": dtype.name}).apply(row, shapes)
         assert collated.mask is not None
-        (dtype_name, shape, _), plan = collated.mask
-        dtype = find_dtype(dtype_name).numpy
-        own = [request.inputs.get(name) for request in requests]
-        if all(mask is None for mask in own):
-            return _Input(shape, dtype, collated.mask_items(), plan)
+        return _Input(collated.mask.output.shape, dtype.numpy, collated.mask_items(), collated.mask.plan)
+
+    def _own_masks(self, name: str, owner: str, placed: BatchPlan, axes: list[int]) -> _Input:
+        """They are placed as their input is, beside ones for the requests that sent none."""
+        dtype = find_dtype(self._requests[0].plan.aligned[name])
+        own = [request.inputs.get(name) for request in self._requests]
         masks = [
-            _ones(request.inputs[owner].shape, axes, dtype) if mask is None else mask
-            for request, mask in zip(requests, own, strict=True)
+            _ones(request.inputs[owner].shape, axes, dtype.numpy) if mask is None else mask
+            for request, mask in zip(self._requests, own, strict=True)
         ]
-        placed = collated.tensor.plan.axes.take([0, *axes], axis=2)
-        return _Input(shape, dtype, self._each_row(masks), plan._replace(axes=placed))
+        width, shape = dtype.numpy.itemsize, tuple(self._inputs[owner].shape[axis] for axis in (0, *axes))
+        plan = BatchPlan(width, "constant", bytes(width), placed.axes.take([0, *axes], axis=2))
+        return _Input(shape, dtype.numpy, self._each_row(masks), plan)
 
     def _each_row(self, arrays: list[Array]) -> list[Array]:
         """Rows keep the batch axis, with a length of 1."""
@@ -143,20 +170,57 @@ class Batch:
             arrays = [array[row : row + 1] for array in arrays for row in range(len(array))]
         return arrays + arrays[:1] * (self.rows - len(arrays))
 
+    def _for_each_row(self, values: Sequence[Any]) -> Array:
+        """From a value for each request."""
+        return np.repeat([*values, values[0]], np.diff([*self._bounds, self.rows]))
+
+    def _count_positions(self, name: str, positions: Array, mask: Array) -> None:
+        """They were made as a mask is. A client's own stay."""
+        is_made = self._for_each_row([name not in request.inputs for request in self._requests])
+        is_content = mask[is_made] != 0
+        positions[is_made] = np.where(is_content, is_content.cumsum(axis=1) - 1, 0)
+
+    def _scale_fractions(self, fractions: Array, name: str, table: InputTable) -> None:
+        """A client's own are fractions of the length that it sent. Made ones are 1, of what `trim` left."""
+        [(size, before, after)] = self.borders[name]
+        lengths = [
+            kept if table.fractions in request.plan.made else request.client_length(name, table)
+            for request, kept in zip(self._requests, (size - before - after).tolist(), strict=True)
+        ]
+        each = fractions.reshape(self.rows)
+        each[:] = each.astype(np.float64) * self._for_each_row(lengths) / max(size, 1)
+
     def _kept(
-        self, name: str, outputs: Mapping[str, Array], faults: dict[int, UpstreamFailed]
+        self,
+        name: str,
+        outputs: Mapping[str, Array],
+        faults: dict[int, UpstreamFailed],
+        formulas: dict[str, Sequence[Formula]],
     ) -> dict[int, list[slice]]:
-        """For each axis of an output that is cut, what each request keeps."""
-        table, shape = self._rule.outputs.get(name), outputs[name].shape
+        """For each axis of an output that is cut, what each request keeps. It adds to `faults` and `formulas`."""
+        table, shape, axes = self._rule.outputs.get(name), outputs[name].shape, self._rule.cut_axes(name)
         if table is None:
             return {}
-        axes = self._rule.cut_axes(name)
         if not all(-len(shape) < axis < len(shape) for axis in axes):
-            raise UpstreamFailed(f"outputs.{name}.axes is {axes}, but the upstream gave {list(shape)}")
+            raise CutError(f"{self._file}: outputs.{name}.axes is {axes}, but the upstream gave {list(shape)}")
+        axes = [axis % len(shape) for axis in axes]
         if table.length:
             return {axes[0]: self._within_lengths(table.length, outputs.get(table.length), shape[axes[0]], faults)}
-        borders = self._borders[table.unpad or ""]
-        return {axis: _in_proportion(border, shape[axis]) for axis, border in zip(axes, borders, strict=True)}
+        cut = self._rule.cuts[name]
+        borders, align = self.borders[cut.source], self._rule.inputs[cut.source].align
+        if not cut.formulas:
+            formulas[name] = [_proportion(shape[axis], border.size) for axis, border in zip(axes, borders, strict=True)]
+            return {axis: in_proportion(border, shape[axis]) for axis, border in zip(axes, borders, strict=True)}
+        formulas[name], kept = cut.formulas, {}
+        for axis, border, formula in zip(axes, borders, cut.formulas, strict=True):
+            if formula.of(border.size) != shape[axis]:
+                keys = ", ".join(f"outputs.{name}.{key}" for key in table.formula_keys)
+                raise CutError(
+                    f"{self._file}: by {keys}, a length of {border.size} gives {formula.of(border.size)} "
+                    f"on axis {axis}, but the upstream gave {list(shape)}"
+                )
+            kept[axis] = by_formula(border, formula, align)
+        return kept
 
     def _within_lengths(
         self, name: str, lengths: Array | None, size: int, faults: dict[int, UpstreamFailed]
@@ -177,8 +241,7 @@ def _ones(shape: tuple[int, ...], axes: list[int], dtype: np.dtype[Any]) -> Arra
     return np.broadcast_to(np.ones((), dtype), [shape[axis] for axis in (0, *axes)])
 
 
-def _in_proportion(border: _Border, length: int) -> list[slice]:
-    """As `unpad` cuts, with the output's length over the input's as the scale."""
-    size = border.size or 1
-    starts, stops = border.before * length // size, length - border.after * length // size
-    return list(map(slice, starts.tolist(), stops.tolist()))
+def _proportion(output_length: int, input_length: int) -> Formula:
+    """It rounds up, as `unpad` keeps every element that overlaps the content."""
+    stride = max(input_length, 1)
+    return Formula(output_length, stride - 1, stride)

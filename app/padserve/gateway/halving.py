@@ -24,6 +24,7 @@ class Halving(Generic[_Request]):
     """Answers the requests, or says why their batch failed. It passes over those that are settled."""
     refuse: Callable[[_Request, PadError], None]
     has_worked: bool = False
+    splits: int = 0
     timeout: Failure | None = None
     """All the halves share one deadline, so nothing is sent after this."""
 
@@ -44,6 +45,7 @@ class Halving(Generic[_Request]):
         return failure
 
     async def _halve(self, requests: list[_Request], failure: Failure) -> None:
+        self.splits += 1
         halves = [requests[: len(requests) // 2], requests[len(requests) // 2 :]]
         failed = [(half, again) for half in halves if (again := await self._attempt(half))]
         # A refusal that blames the request costs the upstream little, and each such request is owed its own.

@@ -3,54 +3,90 @@
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padserve.service.counters import SECONDS, Counters, add_histogram
+from padserve.service.metrics import STATUSES
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
+_GAUGES = {
+    "upstream_up": "1 if every worker finds it ready",
+    "waiting_requests": "Requests in line for a batch",
+    "drift": "1 once an audit has found that padding changes its answers",
+}
+_COUNTERS = {
+    "requests": ("Requests answered", "status", [str(status) for status in STATUSES]),
+    "audits": ("Padded requests that were also sent alone", "result", ["passed", "failed"]),
+    "splits": ("Batches that the upstream refused, and that were sent again in halves", None, [""]),
+}
+"""Each one's meaning, its second label, and that label's values."""
 _HISTOGRAMS = {
     "batch_rows": ("Clients' rows in a batch", (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 1024.0)),
     "padding_ratio": ("The share of a batch that is padding or filler", (0.0, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9)),
     "wait_seconds": ("How long a request waited for its batch", SECONDS),
     "upstream_seconds": ("How long the upstream had a batch", SECONDS),
+    "request_seconds": ("How long a request took in all", SECONDS),
 }
-_DOWN, _WAITING, _GAUGE_COUNT = range(3)
-*_STARTS, _COUNT = accumulate((len(bounds) + 2 for _, bounds in _HISTOGRAMS.values()), initial=_GAUGE_COUNT)
-_PLACES = {name: (start, bounds) for (name, (_, bounds)), start in zip(_HISTOGRAMS.items(), _STARTS, strict=True)}
+_SLOTS = [
+    *((name, "") for name in _GAUGES),
+    *((name, value) for name, (_, _, values) in _COUNTERS.items() for value in values),
+    *((name, place) for name, (_, bounds) in _HISTOGRAMS.items() for place in range(len(bounds) + 2)),
+]
+_PLACES = {slot: place for place, slot in enumerate(_SLOTS)}
+_BY_STATUS = {status: _PLACES["requests", str(status)] for status in STATUSES}
+_REQUEST_SECONDS = _PLACES["request_seconds", 0]
 
 
 class GatewayMetrics:
     def __init__(self, model: str, directory: Path | None) -> None:
         name = hashlib.sha256(model.encode(errors="replace")).hexdigest()  # It becomes part of a file's name.
-        self.counters = Counters(name, _COUNT, range(_GAUGE_COUNT), directory)
-        self.set_gauges(is_up=False, waiting=0)
+        self.counters = Counters(name, len(_SLOTS), range(len(_GAUGES)), directory)
+        self.set_gauges(is_up=False, waiting=0, has_drifted=False)
+
+    def count(self, counter: str, label: str = "", amount: int = 1) -> None:
+        self.counters.values[_PLACES[counter, label]] += amount
+
+    def count_request(self, status: int, seconds: float) -> None:
+        values = self.counters.values
+        values[_BY_STATUS[status]] += 1
+        values[_REQUEST_SECONDS + bisect_left(SECONDS, seconds)] += 1
+        values[_REQUEST_SECONDS + len(SECONDS) + 1] += seconds
 
     def observe(self, histogram: str, *observed: float) -> None:
-        values, (start, bounds) = self.counters.values, _PLACES[histogram]
+        values, start, bounds = self.counters.values, _PLACES[histogram, 0], _HISTOGRAMS[histogram][1]
         for value in observed:
             values[start + bisect_left(bounds, value)] += 1
         values[start + len(bounds) + 1] += sum(observed)
 
-    def set_gauges(self, is_up: bool, waiting: int) -> None:
-        self.counters.values[_DOWN], self.counters.values[_WAITING] = float(not is_up), float(waiting)
+    def set_gauges(self, is_up: bool, waiting: int, has_drifted: bool) -> None:
+        """Workers' values are summed, so the first counts those that find it down."""
+        for place, value in enumerate((not is_up, waiting, has_drifted)):
+            self.counters.values[place] = float(value)
 
 
 def collect_gateways(gateways: Mapping[str, GatewayMetrics]) -> Iterator["Metric"]:
-    from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
     summed = {model: metrics.counters.summed() for model, metrics in gateways.items()}
-    for name, (meaning, bounds) in _HISTOGRAMS.items():
-        family = HistogramMetricFamily(f"padserve_gateway_{name}", meaning, labels=["model"])
+    gauges = [GaugeMetricFamily(f"padserve_gateway_{name}", text, labels=["model"]) for name, text in _GAUGES.items()]
+    for model, (down, waiting, drifted, *_) in summed.items():
+        for gauge, value in zip(gauges, (down == 0, waiting, drifted > 0), strict=True):
+            gauge.add_metric([model], value)
+    yield from gauges
+    for name, (meaning, label, label_values) in _COUNTERS.items():
+        counter = CounterMetricFamily(
+            f"padserve_gateway_{name}", meaning, labels=["model", label] if label else ["model"]
+        )
         for model, values in summed.items():
-            add_histogram(family, model, bounds, values[_PLACES[name][0] :])
-        yield family
-    up = GaugeMetricFamily("padserve_gateway_upstream_up", "1 if every worker finds it ready", labels=["model"])
-    waiting = GaugeMetricFamily("padserve_gateway_waiting_requests", "Requests in line for a batch", labels=["model"])
-    for model, values in summed.items():
-        up.add_metric([model], values[_DOWN] == 0)
-        waiting.add_metric([model], values[_WAITING])
-    yield from (up, waiting)
+            for each in label_values:
+                if (count := values[_PLACES[name, each]]) or name != "requests" or each == "200":
+                    counter.add_metric([model, each], count)
+        yield counter
+    for name, (meaning, bounds) in _HISTOGRAMS.items():
+        histogram = HistogramMetricFamily(f"padserve_gateway_{name}", meaning, labels=["model"])
+        for model, values in summed.items():
+            add_histogram(histogram, model, bounds, values[_PLACES[name, 0] :])
+        yield histogram

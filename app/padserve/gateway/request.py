@@ -1,5 +1,6 @@
 """A request as a batch takes it. All that could be wrong with it is found here, before it has company."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,9 +18,11 @@ from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE
 from padserve.formats.open_inference import InferCall
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.rule import InputTable
+from padserve.gateway.tables import MADE_KEYS, InputTable
 
 Quantizations = Mapping[str, Quantization]
+Borders = Mapping[str, list[list[int]]]
+"""For some inputs, `[before, after]` on each of their ragged axes."""
 
 
 class RequestPlan(NamedTuple):
@@ -32,9 +35,12 @@ class RequestPlan(NamedTuple):
     """The elements in one of its rows, padded as if it were alone."""
     content: int
     """The same with no padding."""
-    lengths: Mapping[str, Array]
-    """The `lengths` inputs that it did not send."""
-    mask_dtypes: Mapping[str, str]
+    extents: tuple[int, ...]
+    """The lengths of the first ragged input's `axes`, padded as if it were alone."""
+    made: dict[str, Array]
+    """The lengths and fractions that it did not send. A batch scales the fractions."""
+    aligned: Mapping[str, str]
+    """The dtypes of its masks and positions, which a batch makes where they were not sent."""
 
 
 @dataclass(eq=False, slots=True)
@@ -42,8 +48,24 @@ class Request:
     plan: RequestPlan
     call: InferCall
     inputs: dict[str, Array]
-    borders: Mapping[str, list[list[int]]]
-    """For each letterbox input, the paddings that all of its rows have."""
+    borders: Borders
+    """What a letterbox added to all of its rows, and what `trim` cut off them."""
+
+    def client_length(self, name: str, table: InputTable) -> int:
+        """Of an input with one ragged axis, before it was trimmed. What `fit` would have cropped does not count."""
+        length: int = self.inputs[name].shape[table.changed_axes[0]]
+        if name in self.borders:
+            length += sum(self.borders[name][0])
+        return min(length, *table.padded_lengths([length])) if table.fit and table.fit.crop else length
+
+
+class _Fitted(NamedTuple):
+    """A ragged input on its own."""
+
+    axes: list[int]
+    kept: list[int]
+    padded: list[int]
+    """Both are shapes of one row. A crop makes the first shorter than the input."""
 
 
 class RequestPlanner:
@@ -61,58 +83,41 @@ class RequestPlanner:
             self._known.remember(key, plan, PARSED_BYTES_PER_BYTE * len(plan.kind))
         return plan
 
-    def count_rows(self, inputs: Mapping[str, Array]) -> int:
-        if not inputs:
-            raise InvalidRequest("inputs is empty", "inputs")
-        first, most = next(iter(inputs)), self._rule.batch.most_rows
-        for name, array in inputs.items():
-            if not array.ndim or not 1 <= len(array) <= most:
-                raise InvalidRequest(
-                    f"{name} has the shape {list(array.shape)}, but axis 0 is the batch, of 1 to {most} rows", name
-                )
-            if len(array) != len(inputs[first]):
-                raise InvalidRequest(f"{name} has {len(array)} rows, and {first} has {len(inputs[first])}", name)
-        return len(inputs[first])
-
     def _check(self, inputs: Mapping[str, Array], quantizations: Quantizations) -> RequestPlan:
-        rows = self.count_rows(inputs)
-        row_shapes = {name: list(array.shape[1:]) for name, array in inputs.items()}
-        padded = {name: array.size // rows for name, array in inputs.items()}
-        lengths: dict[str, Array] = {}
-        mask_dtypes: dict[str, str] = {}
-        mask_shapes = {name: array.shape for name, array in inputs.items()}
+        rows = count_rows(inputs)
+        self._check_required(inputs)
+        ragged = {name: table for name, table in self._rule.ragged.items() if name in inputs}
+        fitted = {name: self._fit(name, table, inputs[name], quantizations.get(name)) for name, table in ragged.items()}
+        self._check_lengths(inputs, fitted)
+        made: dict[str, Array] = {}
+        aligned: dict[str, str] = {}
+        for name, table in reversed(ragged.items()):  # Of inputs that share a made one, the first decides it.
+            length = fitted[name].kept[fitted[name].axes[0]]
+            aligned |= self._aligned_dtypes(table, inputs, length)
+            made |= self._make_numbers(table, inputs, rows, length)
+
+        kind, length, content = [], 0, 0
+        for name, array in {**inputs, **made}.items():
+            axes, kept, padded = fitted.get(name) or _Fitted([], *[[1, *array.shape[1:]]] * 2)
+            if name not in aligned:
+                open_shape = [-1 if axis in axes else size for axis, size in enumerate(padded)]
+                kind.append((name, array.dtype.name, open_shape, quantizations.get(name)))
+            if name not in self._rule.made_inputs:
+                length += math.prod(padded)
+                content += math.prod(kept)
+        first = next(iter(fitted.values()), _Fitted([], [], []))
+        extents = tuple(first.padded[axis] for axis in first.axes)
+        return RequestPlan(repr((sorted(kind), aligned)), rows, max(length, 1), content, extents, made, aligned)
+
+    def _check_required(self, inputs: Mapping[str, Array]) -> None:
+        needed = {cut.source for cut in self._rule.cuts.values()}
+        needed |= {self._rule.leader_of(name) for name in self._rule.ragged if name in inputs}
         for name, table in self._rule.inputs.items():
-            if name not in inputs:
-                self._check_optional(name, table)
-            elif not table.letterbox:
-                array = inputs[name]
-                axes, kept, padded[name] = self._fit(name, table, array, quantizations.get(name))
-                for axis in axes:
-                    row_shapes[name][axis - 1] = -1
-                if mask := table.mask:  # Of inputs that share one, each is held to the first's.
-                    shape = (rows, *(array.shape[axis] for axis in sorted(axes)))
-                    _check_mask(mask, inputs.get(mask), mask_shapes.setdefault(mask, shape), shape, name)
-                    own_dtype = find_dtype(inputs[mask].dtype).name if mask in inputs else "int64"
-                    mask_dtypes[mask] = self.agreement.made_dtype(mask) or own_dtype
-                if table.lengths and table.lengths not in inputs and table.lengths not in lengths:
-                    lengths[table.lengths] = self._make_lengths(table.lengths, rows, kept[axes[0]])
-        row_shapes |= {name: list(array.shape[1:]) for name, array in lengths.items()}
-        joined = {name: array for name, array in {**inputs, **lengths}.items() if name not in mask_dtypes}
-        kind = [(name, array.dtype.name, row_shapes[name], quantizations.get(name)) for name, array in joined.items()]
-        counted = [name for name in inputs if name not in self._rule.made_inputs]
-        length = sum(padded[name] for name in counted)
-        content = sum(min(padded[name], inputs[name].size // rows) for name in counted)
-        return RequestPlan(repr((sorted(kind), mask_dtypes)), rows, max(length, 1), content, lengths, mask_dtypes)
+            is_needed = name in needed or table.letterbox or any(getattr(table, key) for key in MADE_KEYS)
+            if is_needed and name not in inputs:
+                raise InvalidRequest(f"the input {name} is required", name)
 
-    def _check_optional(self, name: str, table: InputTable) -> None:
-        is_cut_by = any(output.unpad == name for output in self._rule.outputs.values())
-        if table.mask or table.lengths or table.letterbox or is_cut_by:
-            raise InvalidRequest(f"the input {name} is required", name)
-
-    def _fit(
-        self, name: str, table: InputTable, array: Array, quantization: Quantization | None
-    ) -> tuple[list[int], list[int], int]:
-        """The ragged axes, what a crop keeps of each axis, and the elements in a padded row."""
+    def _fit(self, name: str, table: InputTable, array: Array, quantization: Quantization | None) -> _Fitted:
         try:
             if array.dtype.hasobject:
                 raise InvalidRequest("byte strings cannot be padded")
@@ -126,18 +131,57 @@ class RequestPlanner:
             output = table.collation.apply(row, shapes_of([row.shape])).tensor.output
         except InvalidRequest as error:
             raise InvalidRequest(f"{name}: {error.message}", name) from None
-        if (nbytes := len(array) * output.nbytes) > self._max_bytes:
+        if (nbytes := min(len(array), self.agreement.limits.max_size) * output.nbytes) > self._max_bytes:
             raise TooLarge(f"{name} would be padded to {nbytes} bytes, past the limit of {self._max_bytes}", name)
-        return axes, list(map(min, row.shape, output.shape[1:])), output.size
+        return _Fitted(axes, list(map(min, row.shape, output.shape[1:])), list(output.shape[1:]))
 
-    def _make_lengths(self, name: str, rows: int, length: int) -> Array:
-        dtype = find_dtype(self.agreement.made_dtype(name) or "int64")
-        shape = (rows, 1) if self.agreement.has_column_of(name) else (rows,)
-        return np.broadcast_to(store_numbers([length], dtype, name), shape)
+    def _check_lengths(self, inputs: Mapping[str, Array], fitted: Mapping[str, _Fitted]) -> None:
+        """Whatever is placed as a ragged input is must be as long as that."""
+        shapes = {name: list(array.shape) for name, array in inputs.items()}
+        for name, (axes, _, _) in fitted.items():
+            table, leader = self._rule.ragged[name], self._rule.leader_of(name)
+            own, leaders = ([shapes[each][axis] for axis in fitted[each].axes] for each in (name, leader))
+            if own != leaders:
+                raise InvalidRequest(f"{name} is like {leader}, so its lengths must be {leaders}, not {own}", name)
+            needed = [shapes[name][axis] for axis in (0, *sorted(axes))]
+            for key in ("mask", "positions"):
+                if made := getattr(table, key):
+                    shape = shapes.setdefault(made, needed)
+                    if shape != needed or (made in inputs and inputs[made].dtype.kind in "Oc"):
+                        raise InvalidRequest(
+                            f"the {key} {made} must be numbers of shape {needed} for {name}, not {shape}", made
+                        )
+
+    def _aligned_dtypes(self, table: InputTable, inputs: Mapping[str, Array], length: int) -> dict[str, str]:
+        dtypes = {}
+        for name in filter(None, (table.mask, table.positions)):
+            own = find_dtype(inputs[name].dtype).name if name in inputs else "int64"
+            dtypes[name] = self.agreement.made_dtype(name) or own
+        if table.positions and table.positions not in inputs:  # The last of them must fit.
+            store_numbers([max(length - 1, 0)], find_dtype(dtypes[table.positions]), table.positions)
+        return dtypes
+
+    def _make_numbers(self, table: InputTable, inputs: Mapping[str, Array], rows: int, length: int) -> dict[str, Array]:
+        own = inputs.get(table.fractions or "")
+        if own is not None and (own.dtype.hasobject or not find_dtype(own.dtype).is_float or own.size != rows):
+            raise InvalidRequest(f"{table.fractions} must be one floating-point number for each row", table.fractions)
+        made = {}
+        for name, value, default in ((table.lengths, length, "int64"), (table.fractions, 1, "float32")):
+            if name and name not in inputs:
+                stored = store_numbers([value], find_dtype(self.agreement.made_dtype(name) or default), name)
+                made[name] = np.broadcast_to(stored, (rows, 1) if self.agreement.has_column_of(name) else (rows,))
+        return made
 
 
-def _check_mask(name: str, sent: Array | None, shape: tuple[int, ...], needed: tuple[int, ...], owner: str) -> None:
-    if shape != needed or (sent is not None and sent.dtype.kind in "Oc"):
-        raise InvalidRequest(
-            f"the mask {name} must be numbers of shape {list(needed)} for {owner}, not {list(shape)}", name
-        )
+def count_rows(inputs: Mapping[str, Array]) -> int:
+    if not inputs:
+        raise InvalidRequest("inputs is empty", "inputs")
+    first = next(iter(inputs))
+    for name, array in inputs.items():
+        if not array.ndim or not len(array):
+            raise InvalidRequest(
+                f"{name} has the shape {list(array.shape)}, but axis 0 is the batch, of 1 row or more", name
+            )
+        if len(array) != len(inputs[first]):
+            raise InvalidRequest(f"{name} has {len(array)} rows, and {first} has {len(inputs[first])}", name)
+    return len(inputs[first])

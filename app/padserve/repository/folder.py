@@ -28,7 +28,7 @@ class _Definition(Schema):
     letterbox: LetterboxTable | None = None
 
 
-def load_models(directory: Path) -> dict[str, NamedModel]:
+def load_models(directory: Path, has_upstream: bool = False) -> dict[str, NamedModel]:
     """Every model of the folder, by name. Hidden files, subfolders and other kinds of file are passed over."""
     try:
         paths = sorted(directory.iterdir())
@@ -41,6 +41,8 @@ def load_models(directory: Path) -> dict[str, NamedModel]:
             continue
         with blaming(str(path)):
             for model in _load_file(path):
+                if isinstance(model, RuleFile) and not (model.rule.upstream.url or has_upstream):
+                    raise InvalidRequest("upstream.url is required, unless the server has --upstream")
                 if model.name == _RESERVED_NAME:
                     raise InvalidRequest(f"the name {_RESERVED_NAME!r} is taken by the built-in model; rename the file")
                 if model.name in models:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from padserve.gateway.metrics import GatewayMetrics, collect_gateways
 from padserve.gateway.model import GatewayModel
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Repository:
     def __init__(self, service: Service) -> None:
         self.service, folder = service, service.settings.models
-        service.models = {} if folder is None else load_models(folder)
+        service.models = {} if folder is None else load_models(folder, has_upstream=bool(service.settings.upstream))
         gateways = [name for name, definition in service.models.items() if isinstance(definition, RuleFile)]
         self._metrics = {name: GatewayMetrics(name, service.settings.metrics_dir) for name in gateways}
         self._models: dict[str, Model] = {}
@@ -38,6 +38,11 @@ class Repository:
 
     def find(self, name: str) -> Model:
         return self.get(name) or self._models[self.service.model(name, NamedModel).name]
+
+    def listing(self) -> list[dict[str, Any]]:
+        """A gateway's entry has what its upstream decides, too."""
+        models = [(self.get(name), definition) for name, definition in self.service.models.items()]
+        return [(model if isinstance(model, GatewayModel) else definition).to_json() for model, definition in models]
 
     async def close(self) -> None:
         self._loop = None

@@ -128,7 +128,9 @@ def run(settings: Settings) -> int:
             address = {"fd": stack.enter_context(listening_at(settings.uds)).fileno()}
         if settings.workers > 1:
             if settings.models:
-                load_models(settings.models)  # A bad file is then reported once, and no worker starts.
+                load_models(
+                    settings.models, bool(settings.upstream)
+                )  # A bad file is then reported once, and no worker starts.
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="padserve-")))
             settings = settings.model_copy(update={"metrics_dir": directory})
         os.environ.update(settings.as_variables())

@@ -18,13 +18,14 @@ from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK, Schema
 from padserve.errors import InvalidRequest
 from padserve.formats.arrays import dtype_name
+from padserve.formats.descriptions import VERSION, Description
 from padserve.formats.open_inference import InferCall, InferResult, Signature, datatype
 from padserve.formats.query import QUERY_FIELDS, read_text
 from padserve.models.kinds import LayersModel, LetterboxModel
 from padserve.service.execution import run_job
 from padserve.service.jobs import PadJob
 from padserve.service.letterbox_jobs import Letterboxer
-from padserve.service.model import VERSION, Description, Model, check_version
+from padserve.service.model import Model, check_version
 from padserve.service.pad_jobs import plan_model, within_limits
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket
@@ -47,7 +48,7 @@ class _Parameters(Schema):
 class LocalModel(Model):
     def __init__(self, name: str, inputs: list[Signature], outputs: list[Signature]) -> None:
         """Metadata must name one type and rank, even where any tensor will do."""
-        self.name, self._description = name, Description(name, inputs, outputs)
+        self.name, self._description = name, Description(name, inputs, outputs, "padserve")
         self.input_names = [tensor.name for tensor in inputs]
         self.output_names = [tensor.name for tensor in outputs]
 

@@ -3,45 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import Array
 from padserve.errors import NotFound
 from padserve.formats.arrays import held_bytes
-from padserve.formats.open_inference import InferCall, InferResult, Signature
+from padserve.formats.descriptions import VERSION, Description
+from padserve.formats.open_inference import InferCall, InferResult
 from padserve.formats.schemas.requests import ANY_TENSOR, STRINGS, Tensor
-from padserve.service.budget import Share
 from padserve.service.ticket import Ticket
-
-VERSION = "1"
-
-
-class Description(NamedTuple):
-    name: str
-    inputs: list[Signature]
-    outputs: list[Signature]
-    platform: str = "padserve"
-    most_rows: int = 0
-    """0 for a model with no batch axis."""
-
-    def metadata(self) -> dict[str, Any]:
-        inputs, outputs = (
-            [{"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape} for tensor in tensors]
-            for tensors in (self.inputs, self.outputs)
-        )
-        about = {"name": self.name, "versions": [VERSION], "platform": self.platform}
-        return {**about, "inputs": inputs, "outputs": outputs}
-
-    def config(self) -> dict[str, Any]:
-        """In the form of Triton's model configuration, whose `dims` leave the batch axis out."""
-        about = {"name": self.name, "platform": self.platform, "backend": "padserve", "max_batch_size": self.most_rows}
-        inputs = [{**self._configured(given), "optional": given.is_optional} for given in self.inputs]
-        return {**about, "input": inputs, "output": list(map(self._configured, self.outputs))}
-
-    def _configured(self, tensor: Signature) -> dict[str, Any]:
-        data_type = "TYPE_STRING" if tensor.datatype == "BYTES" else f"TYPE_{tensor.datatype}"
-        return {"name": tensor.name, "data_type": data_type, "dims": tensor.shape[bool(self.most_rows) :]}
 
 
 class Model(ABC):
@@ -53,8 +23,9 @@ class Model(ABC):
     """Both are None for a model that checks the names itself."""
     fixed: TensorSpec = ANY_TENSOR
     """What an input must agree with, and may leave out."""
-    share: Share | None = None
-    """For a model whose requests may wait long."""
+
+    def admit(self, ticket: Ticket) -> None:  # noqa: B027
+        """A door calls this as soon as it knows that a request is for this model, before the body if it can."""
 
     @abstractmethod
     async def describe(self, version: str) -> Description: ...

@@ -18,6 +18,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from padserve.backends.processors import cpus_on_offer
 from padserve.core.schema import choice, to_refusal
+from padserve.formats.urls import read_urls
 
 _Bytes = Annotated[ByteSize, Field(gt=0), AfterValidator(int)]
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -41,6 +42,12 @@ def _read_origin(text: str) -> str:
     return f"{found['scheme']}://{found['host'].encode('idna').decode()}{port}"
 
 
+def _read_upstreams(given: Any) -> tuple[str, ...]:
+    """A list, or text with commas between them."""
+    texts = [given] if isinstance(given, str) else given
+    return read_urls([url for text in texts for url in text.split(",") if url.strip()])
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PADSERVE_", env_ignore_empty=True)
 
@@ -59,6 +66,9 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     cors_origin: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_origins)] = ()
     models: Path | None = None
+    watch_models: bool = False
+    upstream: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_upstreams)] = ()
+    upstream_api_key: SecretStr | None = None
     opencl_device: str | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
@@ -68,13 +78,24 @@ class Settings(BaseSettings):
     metrics_dir: Path | None = None
     """Where the processes of one server keep their counters. `padserve serve` makes one."""
 
-    @field_validator("api_key")
+    @field_validator("api_key", "upstream_api_key")
     @classmethod
     def _trim(cls, key: SecretStr | None) -> SecretStr | None:
         """A key read from a file often ends in a newline, which no header can carry."""
         if key is not None and not key.get_secret_value().strip():
             raise ValueError("is blank")
         return key and SecretStr(key.get_secret_value().strip())
+
+    @field_validator("upstream_api_key")
+    @classmethod
+    def _fit_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not (key.get_secret_value().isascii() and key.get_secret_value().isprintable()):
+            raise ValueError("must be ASCII, on one line")
+        return key
+
+    @property
+    def upstream_key(self) -> str | None:
+        return self.upstream_api_key.get_secret_value() if self.upstream_api_key else None
 
     @property
     def kernel_threads(self) -> int:
@@ -83,7 +104,8 @@ class Settings(BaseSettings):
     def as_variables(self) -> dict[str, str]:
         """The environment from which another process reads the same settings."""
         values = {**dict(self), "api_key": self.api_key and self.api_key.get_secret_value()}
-        values["cors_origin"] = ",".join(self.cors_origin)
+        values |= {"cors_origin": ",".join(self.cors_origin), "upstream": ",".join(self.upstream)}
+        values["upstream_api_key"] = self.upstream_key
         return {f"PADSERVE_{name.upper()}": str(value) for name, value in values.items() if value is not None}
 
 

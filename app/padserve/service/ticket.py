@@ -33,6 +33,7 @@ _ENCODED_BYTES_PER_DECODED, _COPIED_BYTES_PER_DECODED = 4, 64
 """Encoding and copying are about this many times as quick as decoding."""
 NO_BODY = memoryview(b"")
 _PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _ID_PREFIX = os.urandom(4).hex().encode()
 _serials = itertools.count(1)
 _SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.ENFILE: "file descriptors"}
@@ -70,17 +71,20 @@ class Ticket:
     """
 
     __slots__ = (
-        *("_is_work", "_opened", "_running", "backend", "body", "claim", "copies_reply", "error", "held", "progress"),
-        *("queued", "received", "received_at", "request_id", "service", "stage_seconds"),
+        *("_is_work", "_opened", "_running", "backend", "body", "claim", "copies_reply", "error", "held", "on_close"),
+        *("progress", "queued", "received", "received_at", "request_id", "service", "stage_seconds", "traceparent"),
     )
 
-    def __init__(self, service: Service, request_id: bytes | None = None) -> None:
+    def __init__(self, service: Service, request_id: bytes | None = None, traceparent: bytes | None = None) -> None:
         if not (service.loop and service.loop.is_running()):
             service.start()
         self.service, self.claim = service, Claim(service.budget)
         if request_id is None or not _PLAIN_ID.fullmatch(request_id):
             request_id = b"%b-%x" % (_ID_PREFIX, next(_serials))
         self.request_id = request_id
+        self.traceparent = traceparent.decode() if traceparent and _TRACEPARENT.fullmatch(traceparent) else None
+        self.on_close: Callable[[int, float], None] | None = None
+        """Is told the status and the seconds."""
         self.body = NO_BODY
         self.held = self.received = 0
         self.copies_reply = False
@@ -201,6 +205,8 @@ class Ticket:
         self.release()
         service.in_progress -= self._is_work
         service.metrics.count_request(route, status, self.received, sent * (status != CLIENT_GONE), seconds)
+        if self.on_close:
+            self.on_close(status, seconds)
         if status != 200 or service.settings.access_log:
             self._log(method, path, status, seconds)
 

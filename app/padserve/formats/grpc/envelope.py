@@ -121,11 +121,11 @@ def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
     return b"".join(parts)
 
 
-def with_typed(head: bytes, arrays: Mapping[str, Array]) -> bytes:
+def with_typed(head: bytes, described: Iterable[Mapping[str, Any]], arrays: Iterable[Array]) -> bytes:
     """`head` is the reply so far, with no tensor in it."""
     parts: list[Part] = [head]
-    for name, array in arrays.items():
-        about = messages.write("Tensor", **describe(name, array))
+    for fields, array in zip(described, arrays, strict=True):
+        about = messages.write("Tensor", **fields)
         elements = contents.write_contents(dtype_name(array), np.ascontiguousarray(array))
         parts += wire.sized_field(_TENSORS, [about, *wire.sized_field(_CONTENTS, elements)])
     return b"".join(parts)

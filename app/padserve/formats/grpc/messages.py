@@ -1,11 +1,11 @@
 """The messages of `inference.GRPCInferenceService`, as far as padserve reads or writes them.
 
 They are built at import, in a pool of their own. So they suit any version of protobuf, and do not clash with the
-same names from tritonclient, KServe or MLServer. Only numbers and types travel, so a map is a list of its entries, an
-enum is an integer, and a tensor's `contents` stay bytes until contents.py reads them.
+same names from tritonclient, KServe or MLServer. Only numbers and types travel, so a map may be a list of its
+entries, and a tensor's `contents` stay bytes until contents.py reads them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -24,11 +24,6 @@ FIELDS = {
     "Signature": "1 string name, 2 string datatype, 3 int64[] shape",
     "ModelMetadata": "1 string name, 2 string[] versions, 3 string platform, 4 Signature[] inputs, "
     "5 Signature[] outputs",
-    "ConfiguredInput": "1 string name, 2 int32 data_type, 4 int64[] dims, 8 bool optional",
-    "ConfiguredOutput": "1 string name, 2 int32 data_type, 3 int64[] dims",
-    "Config": "1 string name, 2 string platform, 4 int32 max_batch_size, 5 ConfiguredInput[] input, "
-    "6 ConfiguredOutput[] output, 17 string backend",
-    "ModelConfig": "1 Config config",
     "Value": "1 bool bool_param, 2 int64 int64_param, 3 string string_param, 4 double double_param, "
     "5 uint64 uint64_param",
     "Parameter": "1 string key, 2 Value value",
@@ -38,30 +33,35 @@ FIELDS = {
     "Wanted": "1 string name, 2 Parameter[] parameters",
     "InferRequest": "1 string model_name, 2 string model_version, 3 string id, 4 Parameter[] parameters, "
     "5 Tensor[] inputs, 6 Wanted[] outputs, 7 bytes[] raw_input_contents",
-    "InferResponse": "1 string model_name, 2 string model_version, 3 string id, 5 Tensor[] outputs, "
-    "6 bytes[] raw_output_contents",
-}
-CONFIG_TYPES = {
-    f"TYPE_{name}": number
-    for number, name in enumerate(
-        "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING BF16".split(),  # noqa: SIM905
-        start=1,
-    )
+    "InferResponse": "1 string model_name, 2 string model_version, 3 string id, 4 Parameter[] parameters, "
+    "5 Tensor[] outputs, 6 bytes[] raw_output_contents",
 }
 
 
-def _build() -> dict[str, Any]:
+def build(package: str, messages: Mapping[str, str], enums: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """A type that ends in `[]` is a list, and one that ends in `{}` a map from text."""
     kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="inference.proto", package="inference", syntax="proto3")
-    for name, fields in FIELDS.items():
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto3")
+
+    def add_field(message: Any, number: int, kind: str, name: str) -> None:
+        label = kinds.LABEL_REPEATED if kind.endswith(("[]", "{}")) else kinds.LABEL_OPTIONAL
+        field, item = message.field.add(name=name, number=number, label=label), kind.rstrip("[]{}")
+        if kind.endswith("{}"):
+            entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry", options={"map_entry": True})
+            add_field(entry, 1, "string", "key")
+            add_field(entry, 2, item, "value")
+            field.type, field.type_name = kinds.TYPE_MESSAGE, f".{package}.{message.name}.{entry.name}"
+        elif item in messages or item in enums:
+            field.type, field.type_name = kinds.TYPE_ENUM if item in enums else kinds.TYPE_MESSAGE, f".{package}.{item}"
+        else:
+            field.type = getattr(kinds, f"TYPE_{item.upper()}")
+
+    for name, values in enums.items():
+        file.enum_type.add(name=name, value=[{"name": value, "number": number} for number, value in enumerate(values)])
+    for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for number, kind, field_name in map(str.split, fields.split(",")):
-            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
-            field, kind = message.field.add(name=field_name, number=int(number), label=label), kind.removesuffix("[]")
-            if kind in FIELDS:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".inference.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+            add_field(message, int(number), kind, field_name)
         if name == "Value":
             message.oneof_decl.add(name="choice")
             for field in message.field:
@@ -70,7 +70,7 @@ def _build() -> dict[str, Any]:
     return {name: message_factory.GetMessageClass(kind) for name, kind in built.message_types_by_name.items()}
 
 
-MESSAGES = _build()
+MESSAGES = build("inference", FIELDS, {})
 
 
 def write(kind: str, /, **fields: Any) -> bytes:
@@ -94,15 +94,22 @@ def read_parameters(entries: Iterable[Any]) -> dict[str, Any]:
 
 
 def parameter_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{"key": key, "value": {_choice(key, v): v}} for key, v in parameters.items() if v is not None]
+    """A request's, none of which may be lost."""
+    for key, value in parameters.items():
+        if value is not None and not _choice(value):
+            raise InvalidRequest(
+                f"the parameter {key[:40]!r} must be text, a boolean or a 64-bit number, since gRPC carries no other",
+                "parameters",
+            )
+    return carried_entries(parameters)
 
 
-def _choice(key: str, value: Any) -> str:
+def carried_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those that gRPC can carry."""
+    return [{"key": key, "value": {choice: value}} for key, value in parameters.items() if (choice := _choice(value))]
+
+
+def _choice(value: Any) -> str | None:
     if type(value) is int and -(2**63) <= value < 2**64:
         return "int64_param" if value < 2**63 else "uint64_param"
-    if choice := {bool: "bool_param", str: "string_param", float: "double_param"}.get(type(value)):
-        return choice
-    raise InvalidRequest(
-        f"the parameter {key[:40]!r} must be text, a boolean or a 64-bit number, since gRPC carries no other",
-        "parameters",
-    )
+    return {bool: "bool_param", str: "string_param", float: "double_param"}.get(type(value))

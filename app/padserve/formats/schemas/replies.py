@@ -57,6 +57,24 @@ class OutputsReply(Schema):
     outputs: dict[str, OutputTensor]
 
 
+class OutputDifference(Schema):
+    relative: float | str
+    absolute: float | str
+    mismatch: str | None = Field(None, description="Where the shapes or the dtypes differ")
+
+
+class Comparison(Schema):
+    lengths: dict[str, list[int]] = Field(description="Of each ragged input's axes, in the sample")
+    padded: dict[str, list[int]]
+    outputs: dict[str, OutputDifference]
+    fault: str | None = Field(None, description="Where the batch's reply could not be cut as the file says")
+
+
+class VerifyReply(Schema):
+    comparisons: list[Comparison] = Field(description="Empty where none could be made; the notes then say why")
+    notes: list[str]
+
+
 class PlannedLayer(Schema):
     shape: list[int]
     pad_value: _Stored | list[_Stored]
@@ -101,6 +119,7 @@ class Model(Schema):
     letterbox: dict[str, Any] | None = None
     upstream: dict[str, Any] | None = None
     batch: dict[str, Any] | None = None
+    audit: dict[str, Any] | None = None
     inputs: dict[str, Any] | None = None
     outputs: dict[str, Any] | None = None
 

@@ -1,24 +1,28 @@
 """What the gateway needs of an Open Inference server, whichever transport reaches it."""
 
+import asyncio
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Mapping
+from typing import TypeVar
 
 from padserve.core.dtypes import Array
-from padserve.errors import InvalidRequest, PadError, UpstreamFailed
-from padserve.formats.open_inference import InferCall, Signature
+from padserve.errors import InvalidRequest, Overloaded, PadError, UpstreamFailed, UpstreamTimeout
+from padserve.formats.descriptions import Description
+from padserve.formats.open_inference import InferCall, InferResult
+from padserve.gateway.tables import UpstreamTable
 from padserve.service.ticket import Ticket
 
+_T = TypeVar("_T")
 REPLY = "the upstream's reply"
 _LONGEST_MESSAGE = 1000
+_LONGEST_CHECK_SECONDS = 5.0
+_NOT_READY = re.compile(r"\bnot (at )?ready\b|no available versions", re.IGNORECASE)
+"""How MLServer and Triton say it, with the status of a bad request."""
 
 
-class Metadata(NamedTuple):
-    """A server may leave any of it empty."""
-
-    platform: str = ""
-    inputs: Sequence[Signature] = ()
-    outputs: Sequence[Signature] = ()
+class UndeliveredError(UpstreamFailed):
+    """The server never had the request."""
 
 
 class RefusalError(PadError):
@@ -33,25 +37,45 @@ class ModelError(RefusalError, UpstreamFailed):
     """For a 500."""
 
 
+def refusal(kind: type[PadError], message: str) -> PadError:
+    """A model that is not ready will be, whatever status its server has for that."""
+    return Overloaded(message) if _NOT_READY.search(message) else kind(message)
+
+
+async def in_time(check: Awaitable[_T], timeout: float) -> _T:
+    """For a call that asks about a model."""
+    seconds = min(timeout, _LONGEST_CHECK_SECONDS)
+    try:
+        return await asyncio.wait_for(check, seconds)
+    except TimeoutError:
+        raise UpstreamTimeout(f"the upstream did not answer within {seconds:g} s") from None
+
+
 class Upstream(ABC):
     """It is made and used on the event loop, and any call may be cancelled. The caller keeps the time.
 
     A call raises `UpstreamFailed` if the server cannot be reached, or answers with something unusable. No message
-    gives away the key.
+    gives away the key. A `version` is empty for the server's choice.
     """
 
-    _key: str | None
+    def __init__(self, url: str, model: str | None, key: str | None, table: UpstreamTable) -> None:
+        """With no `model`, it stands for the server as a whole."""
+        self.url, self.model, self._key, self.timeout = url, model, key, table.timeout
 
     @abstractmethod
-    async def is_ready(self) -> bool: ...
+    async def is_ready(self, version: str) -> bool: ...
 
     @abstractmethod
-    async def metadata(self) -> Metadata:
+    async def metadata(self, version: str) -> Description:
         """Raises `RefusalError` if the server answers, but not with the model's metadata."""
 
     @abstractmethod
-    async def infer(self, ticket: Ticket, call: InferCall, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs, which the ticket then holds. May raise `RefusalError`."""
+    async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]) -> InferResult:
+        """The ticket then holds the outputs. May raise `RefusalError`, or `Overloaded` for a fault that will pass."""
+
+    @abstractmethod
+    def keep_connections(self, may_keep: bool) -> None:
+        """A server that is stopping waits for its connections to close, so none is kept to one that is not ready."""
 
     @abstractmethod
     async def close(self) -> None: ...

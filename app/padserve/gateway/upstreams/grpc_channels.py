@@ -4,14 +4,21 @@ The old one would refuse calls until its backoff ends, or go on waiting on a con
 """
 
 import asyncio
-from collections.abc import Sequence
+import ssl
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import grpc
 
-from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES
+from padserve.errors import UpstreamFailed
+from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
+from padserve.gateway.upstreams.base import UndeliveredError
 
-NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+Headers = Sequence[tuple[str, Any]]
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
@@ -22,41 +29,76 @@ _OPTIONS = [
 
 
 class Channels:
-    def __init__(self, address: str, timeout: float, largest_reply: int) -> None:
-        self._target, self._timeout = f"dns:///{address}", timeout
+    def __init__(self, url: str, key: str | None, ca_file: str | None, largest_reply: int) -> None:
+        self._target, self._credentials = f"dns:///{urlsplit(url).netloc}", None
+        if url.startswith("grpcs:"):  # Left to itself, gRPC trusts a list of its own, and not the system's.
+            trusted = ca_file or ssl.get_default_verify_paths().cafile
+            self._credentials = grpc.ssl_channel_credentials(Path(trusted).read_bytes() if trusted else None)
+        self.headers = [("authorization", f"Bearer {key}")] if key else []
         self._options = [*_OPTIONS, ("grpc.max_receive_message_length", largest_reply)]
         self._current: Any = None
-        self._under_way: dict[asyncio.Task[bytes], Any] = {}
-        """Each call, with its channel."""
+        self._users: Counter[Any] = Counter()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def call(self, path: str, request: bytes, headers: Sequence[tuple[str, str]] | None) -> bytes:
+    async def call(self, method: str, request: bytes, headers: Headers, timeout: float | None) -> bytes:
         """A call that is given up runs on to its deadline. Were it cancelled, gRPC would leak a reply just received."""
+        task = self._begin(self._call(method, request, headers, timeout))
+        del request
+        try:
+            return await asyncio.shield(task)  # type: ignore[no-any-return]
+        except asyncio.CancelledError:
+            self.let_go()
+            raise
+
+    @asynccontextmanager
+    async def using(self) -> AsyncIterator[Any]:
+        """A channel. gRPC's words for a lost connection name the server's address, which is not for clients."""
+        if self._current is None and self._credentials:
+            self._current = grpc.aio.secure_channel(self._target, self._credentials, self._options)
         channel = self._current = self._current or grpc.aio.insecure_channel(self._target, self._options)
-        call = channel.unary_unary(path)(request, metadata=headers, timeout=self._timeout)
-        self._under_way[task := asyncio.create_task(self._finish(call, channel))] = channel
-        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self._users[channel] += 1
+        was_connected = _is_connected(channel)
         try:
-            return await asyncio.shield(task)
-        finally:
-            if task in self._under_way:
-                self._retire(channel)
-
-    async def close(self) -> None:
-        for channel in {self._current, *self._under_way.values()} - {None}:
-            await channel.close()
-
-    async def _finish(self, call: Any, channel: Any) -> bytes:
-        try:
-            return await call  # type: ignore[no-any-return]
+            yield channel
         except grpc.RpcError as error:
-            if error.code() in NO_ANSWER:
-                self._retire(channel)
+            is_lost = error.code() == grpc.StatusCode.UNAVAILABLE and not _is_connected(channel)
+            if channel is self._current and (is_lost or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED):
+                self._current = None
+            if is_lost and was_connected:
+                raise UpstreamFailed("the connection to the upstream broke") from None
+            if is_lost:
+                raise UndeliveredError("the upstream cannot be reached") from None
             raise
         finally:
-            del self._under_way[asyncio.current_task()]  # type: ignore[arg-type]
-            if channel is not self._current and channel not in self._under_way.values():
-                await channel.close()
+            self._users[channel] -= 1
+            self._close_if_unused(channel)
 
-    def _retire(self, channel: Any) -> None:
-        if channel is self._current:
-            self._current = None
+    def let_go(self) -> None:
+        """Of the channel, once its calls have ended. The next call has a new one."""
+        channel, self._current = self._current, None
+        if channel:
+            self._close_if_unused(channel)
+
+    async def close(self) -> None:
+        for channel in list(self._users):
+            await channel.close()
+
+    async def _call(self, method: str, request: bytes, headers: Headers, timeout: float | None) -> bytes:
+        async with self.using() as channel:
+            send = channel.unary_unary(f"/{SERVICE}/{method}")
+            return await send(request, metadata=[*self.headers, *headers], timeout=timeout)  # type: ignore[no-any-return]
+
+    def _close_if_unused(self, channel: Any) -> None:
+        if channel is not self._current and not self._users[channel]:
+            del self._users[channel]
+            self._begin(channel.close())
+
+    def _begin(self, work: Any) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return task
+
+
+def _is_connected(channel: Any) -> bool:
+    return bool(channel.get_state() == grpc.ChannelConnectivity.READY)

@@ -79,7 +79,7 @@ class Door:
     async def _serve(self, route: str, method: Method, _: object, context: Any) -> bytes:
         """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
         headers, service = dict(context.invocation_metadata()), self._service
-        ticket = Ticket(service, headers.get("x-request-id", "").encode())
+        ticket = Ticket(service, headers.get("x-request-id", "").encode(), headers.get("traceparent", "").encode())
         status, reply = CLIENT_GONE, b""
         self._departure.calls += 1
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from padserve import __version__
 from padserve.formats.grpc import messages
+from padserve.formats.grpc.configs import write_config
 from padserve.formats.grpc.envelope import check_head
 from padserve.repository.served import Repository
 from padserve.server.grpc.model_infer import infer
@@ -50,15 +51,18 @@ async def model_ready(ticket: Ticket, repository: Repository) -> bytes:
 
 async def model_metadata(ticket: Ticket, repository: Repository) -> bytes:
     model, version = _named(ticket, repository)
-    return messages.write("ModelMetadata", **(await model.describe(version)).metadata())
+    described = await model.describe(version)
+    inputs, outputs = (
+        [{"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape} for tensor in tensors]
+        for tensors in (described.inputs, described.outputs)
+    )
+    about = {key: described.metadata()[key] for key in ("name", "versions", "platform")}
+    return messages.write("ModelMetadata", **about, inputs=inputs, outputs=outputs)
 
 
 async def model_config(ticket: Ticket, repository: Repository) -> bytes:
     model, version = _named(ticket, repository)
-    config = (await model.describe(version)).config()
-    for tensor in (*config["input"], *config["output"]):
-        tensor["data_type"] = messages.CONFIG_TYPES.get(tensor["data_type"], 0)
-    return messages.write("ModelConfig", config=config)
+    return write_config(await model.describe(version))
 
 
 METHODS = {

@@ -8,7 +8,7 @@ from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import contents, messages
 from padserve.formats.grpc.envelope import Envelope, describe, open_envelope, read_request, with_raw, with_typed
 from padserve.formats.heads import LONGEST_HEAD
-from padserve.formats.open_inference import InferCall
+from padserve.formats.open_inference import InferCall, InferResult
 from padserve.formats.payloads import MAX_LIST_ELEMENTS
 from padserve.repository.served import Repository
 from padserve.server.known_calls import KnownCalls
@@ -21,9 +21,10 @@ _known = KnownCalls()
 async def infer(ticket: Ticket, repository: Repository) -> bytes:
     envelope, ticket.copies_reply = open_envelope("InferRequest", ticket.body), True
     model = repository.find(envelope.head.model_name)
+    model.admit(ticket)
     call, inputs = await _read(ticket, model, envelope)
     result = await model.infer(ticket, envelope.head.model_version, call, inputs)
-    return await _reply(ticket, envelope, call.choose(result.outputs), result.version)
+    return await _reply(ticket, envelope, call.choose(result.outputs), result)
 
 
 async def _read(ticket: Ticket, model: Model, envelope: Envelope) -> tuple[InferCall, dict[str, Array]]:
@@ -40,13 +41,19 @@ async def _read(ticket: Ticket, model: Model, envelope: Envelope) -> tuple[Infer
     return call, inputs
 
 
-async def _reply(ticket: Ticket, envelope: Envelope, outputs: Mapping[str, Array], version: str) -> bytes:
+async def _reply(ticket: Ticket, envelope: Envelope, outputs: Mapping[str, Array], result: InferResult) -> bytes:
     """Its bytes are joined in one copy. Typed contents are made in pieces first."""
-    about = {"model_name": envelope.head.model_name, "model_version": version, "id": envelope.head.id}
+    about = {"model_name": envelope.head.model_name, "model_version": result.version, "id": envelope.head.id}
+    about["parameters"] = messages.carried_entries(result.parameters)
+    described = [
+        describe(name, array) | {"parameters": messages.carried_entries(result.output_parameters.get(name, {}))}
+        for name, array in outputs.items()
+    ]
     arrays = outputs.values()
     if not envelope.raw and all(dtype_name(a) in contents.LISTS and a.size <= MAX_LIST_ELEMENTS for a in arrays):
         nbytes = 2 * sum([contents.writing_bytes(dtype_name(array), held_bytes(array)) for array in arrays])
-        return await ticket.encode(nbytes, partial(with_typed, messages.write("InferResponse", **about), outputs))
-    described = [describe(name, array) for name, array in outputs.items()]
+        return await ticket.encode(
+            nbytes, partial(with_typed, messages.write("InferResponse", **about), described, arrays)
+        )
     head = messages.write("InferResponse", **about, outputs=described)
     return await ticket.encode(sum(map(held_bytes, arrays)), partial(with_raw, "InferResponse", head, arrays))

@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from padserve.errors import PadError
+from padserve.gateway.upstreams.base import ModelError
 from padserve.service.ticket import Ticket
 
 _Code = grpc.StatusCode
@@ -27,5 +28,7 @@ async def send_refusal(context: Any, ticket: Ticket, error: PadError, more: Sequ
     """As trailers alone, since a client does not retry a call that has had headers. The call may have ended already."""
     details = error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore")
     trailers = (("x-request-id", ticket.request_id.decode()), ("padserve-code", error.code), *more)
+    # UNAVAILABLE would have a client send again what has just made the model fail.
+    code = _Code.INTERNAL if isinstance(error, ModelError) else CODES[error.status]
     with suppress(grpc.aio.BaseError):
-        await context.abort(CODES[error.status], details, trailers)
+        await context.abort(code, details, trailers)

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from padserve import __version__
 from padserve.errors import NotFound
+from padserve.formats.descriptions import VERSION
 from padserve.repository.served import Repository
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
 from padserve.server.grpc.listening import grpc_door
@@ -21,7 +22,6 @@ from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.openapi import build_document
 from padserve.server.http.routes import ENDPOINTS
 from padserve.service.metrics import UNMATCHED
-from padserve.service.model import VERSION
 from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
 

@@ -48,9 +48,10 @@ async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> R
         if exchange.service.has_key and not endpoint.is_open:
             exchange.service.check_key(exchange.headers.get(b"authorization", b""))
         if endpoint.method == "POST":
+            if endpoint.infers and (model := exchange.repository.get(exchange.scope["path_params"]["name"])):
+                exchange.model = model
+                model.admit(exchange)
             exchange.admit_work()
-            if endpoint.names_model and (model := exchange.repository.get(exchange.scope["path_params"]["name"])):
-                exchange.claim.share = model.share  # So it waits unread while the model has its share.
             await read_body(exchange, channel)
         return await endpoint.handle(exchange)
     except ClientGoneError:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from padserve.core.schema import Schema
@@ -19,12 +18,10 @@ class Endpoint:
     """Without one, the route stays out of the OpenAPI document."""
     is_open: bool = False
     """Needs no key."""
+    infers: bool = False
+    """Asks the model that its path names for outputs."""
     request: type[Schema] | None = None
     example: Any = None
     reply: type[Schema] | None = None
     openapi: dict[str, Any] = field(default_factory=dict)
     """What the schemas cannot say."""
-
-    @cached_property
-    def names_model(self) -> bool:
-        return "{name}" in self.path

@@ -42,17 +42,19 @@ def refusal(error: PadError) -> Reply:
 class Exchange(Ticket):
     """The service's ticket, with what HTTP adds to a request."""
 
-    __slots__ = ("headers", "repository", "scope")
+    __slots__ = ("headers", "model", "repository", "scope")
 
     def __init__(self, repository: Repository, scope: Scope) -> None:
         self.repository, self.scope = repository, scope
+        self.model: Model | None = None
+        """The one that admitted it, and so answers it even if its file has been loaded again since."""
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        Ticket.__init__(self, repository.service, self.headers.get(b"x-request-id"))
+        Ticket.__init__(self, repository.service, self.headers.get(b"x-request-id"), self.headers.get(b"traceparent"))
 
     def find_model(self) -> tuple[Model, str]:
         """The one that the path names, and its version."""
         path = self.scope["path_params"]
-        return self.repository.find(path["name"]), path.get("version", "")
+        return self.model or self.repository.find(path["name"]), path.get("version", "")
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:

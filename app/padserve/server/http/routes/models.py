@@ -13,8 +13,8 @@ async def inspect(exchange: Exchange) -> Reply:
 
 
 async def list_models(exchange: Exchange) -> Reply:
-    """The named models that the server loaded at its start."""
-    return exchange.reply({"models": [model.to_json() for model in exchange.service.models.values()]})
+    """The named models that the server has loaded."""
+    return exchange.reply({"models": exchange.repository.listing()})
 
 
 _FILE = {

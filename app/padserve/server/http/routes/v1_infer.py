@@ -1,17 +1,17 @@
-"""/v1/infer: a gateway model, with tensors as the rest of /v1 spells them."""
+"""/v1/infer and /v1/verify: a gateway model, with tensors as the rest of /v1 spells them."""
 
 import base64
 import binascii
 from functools import partial
 from typing import Any
 
-from padserve.errors import InvalidRequest
+from padserve.errors import InvalidRequest, NotFound
 from padserve.formats.arrays import encode_arrays, encoding_bytes
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import negotiate
 from padserve.formats.open_inference import InferCall
 from padserve.formats.payloads import StringsPayload
-from padserve.formats.schemas.replies import OutputsReply
+from padserve.formats.schemas.replies import OutputsReply, VerifyReply
 from padserve.formats.schemas.requests import STRINGS, AnyTensor, InputsRequest
 from padserve.gateway.model import GatewayModel
 from padserve.gateway.rule import RuleFile
@@ -39,15 +39,21 @@ def _from_base64(tensor: AnyTensor, name: str) -> AnyTensor:
     return tensor.model_copy(update={"data": StringsPayload(strings), "shape": list(texts.shape)})
 
 
+def _find_gateway(exchange: Exchange) -> GatewayModel:
+    model, _ = exchange.find_model()
+    if not isinstance(model, GatewayModel):
+        exchange.service.model(model.name, RuleFile)  # It says where a model of another kind is called.
+        raise NotFound(f"there is no gateway model {model.name!r}", "model")
+    return model
+
+
 async def infer(exchange: Exchange) -> Reply:
     """Have a gateway model's upstream answer, in a batch with other clients' requests.
 
     Under `Content-Type: image/*` the body is the one row of the model's only input, and the reply is JSON with lists
     unless `Accept` asks for msgpack.
     """
-    exchange.service.model(exchange.scope["path_params"]["name"], RuleFile)  # It refuses a model of another kind.
-    model, _ = exchange.find_model()
-    assert isinstance(model, GatewayModel)
+    model = _find_gateway(exchange)
     if exchange.is_picture:
         _, codec, content_type = negotiate(b"", exchange.headers.get(b"accept", b""))
         name, shape = await model.only_input()
@@ -65,15 +71,33 @@ async def infer(exchange: Exchange) -> Reply:
     return Reply(parts, [(b"content-type", content_type)])
 
 
+async def verify(exchange: Exchange) -> Reply:
+    """Compare the upstream's own answer to this request with the gateway's from batches that pad it."""
+    model = _find_gateway(exchange)
+    call, tensors = await exchange.parse(partial(_read_document, exchange.codecs[0] is JSON))
+    return exchange.reply(await model.verify(exchange, call, await model.load(exchange, tensors)))
+
+
+_EXAMPLE = {"inputs": {"input_ids": {"dtype": "int64", "data": [[101, 7592, 102]]}}}
 ENDPOINTS = [
     Endpoint(
         "POST",
         "/v1/infer/{name}",
         infer,
         "Ask a gateway model",
+        infers=True,
         request=InputsRequest,
-        example={"inputs": {"input_ids": {"dtype": "int64", "data": [[101, 7592, 102]]}}},
+        example=_EXAMPLE,
         reply=OutputsReply,
         openapi={"requestBody": {"content": {f"image/{kind}": BINARY for kind in ("jpeg", "png", "webp")}}},
-    )
+    ),
+    Endpoint(
+        "POST",
+        "/v1/verify/{name}",
+        verify,
+        "Check that padding keeps an answer",
+        request=InputsRequest,
+        example=_EXAMPLE,
+        reply=VerifyReply,
+    ),
 ]

@@ -60,7 +60,7 @@ ENDPOINTS = [
             Endpoint("GET", path, model_metadata, "Model metadata"),
             Endpoint("GET", f"{path}/config", model_config, "Model configuration"),
             Endpoint("GET", f"{path}/ready", model_ready, "Model readiness"),
-            Endpoint("POST", f"{path}/infer", infer, "Infer", request=InferRequest, example=_EXAMPLE),
+            Endpoint("POST", f"{path}/infer", infer, "Infer", infers=True, request=InferRequest, example=_EXAMPLE),
         )
     ),
 ]

@@ -52,13 +52,17 @@ async def _reply(
     exchange: Exchange, model: Model, request_id: str | None, call: InferCall, result: InferResult
 ) -> Reply:
     opening, outputs = _opening(model.name, result.version), result.outputs
+    if result.parameters:
+        opening = b'{"parameters":%b,%b' % (JSON.encode(result.parameters), opening[1:])
     if request_id is not None:
         opening = b'{"id":%b,%b' % (JSON.encode(request_id), opening[1:])
     is_binary = call.wanted or dict.fromkeys(outputs, call.is_binary_default)
     if nbytes := writing_bytes(outputs, is_binary):
-        parts, text_bytes = await exchange.encode(nbytes, partial(write_body, opening, outputs, is_binary, {}))
+        parts, text_bytes = await exchange.encode(
+            nbytes, partial(write_body, opening, outputs, is_binary, result.output_parameters)
+        )
     else:
-        parts, text_bytes = write_body(opening, outputs, is_binary, {})
+        parts, text_bytes = write_body(opening, outputs, is_binary, result.output_parameters)
     if text_bytes is None:
         headers = [(b"content-type", JSON.media_type)]
     else:

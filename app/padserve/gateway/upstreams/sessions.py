@@ -1,0 +1,53 @@
+"""HTTP requests to one server."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from padserve.errors import UpstreamFailed
+from padserve.gateway.upstreams.base import UndeliveredError
+
+PIECE_BYTES = 1 << 18
+_KEEP_ALIVE_SECONDS = 2
+"""Shorter than servers keep an idle connection, so that a batch is never sent into one that is closing."""
+
+
+class Sessions:
+    def __init__(self, key: str | None, ca_file: str | None) -> None:
+        trusted = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        self._keeping = _session(aiohttp.TCPConnector(limit=0, ssl=trusted, keepalive_timeout=_KEEP_ALIVE_SECONDS), key)
+        self._closing = _session(aiohttp.TCPConnector(limit=0, ssl=trusted, force_close=True), key)
+        self.keeps_connections = True
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, url: Any, is_check: bool = False, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A check has a connection of its own, since a server that is stopping still answers on those that it has."""
+        session = self._keeping if self.keeps_connections and not is_check else self._closing
+        try:
+            async with session.request(method, url, allow_redirects=False, **options) as response:
+                yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise UndeliveredError(f"the upstream's certificate is refused: {error.certificate_error}") from None
+        except aiohttp.ClientConnectorError as error:
+            raise UndeliveredError(f"the upstream cannot be reached: {error.os_error}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise UpstreamFailed(f"the connection to the upstream broke: {type(error).__name__}") from None
+
+    async def close(self) -> None:
+        await self._keeping.close()
+        await self._closing.close()
+
+
+def _session(connector: aiohttp.TCPConnector, key: str | None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        headers={"accept-encoding": "identity"} | ({"authorization": f"Bearer {key}"} if key else {}),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=PIECE_BYTES,
+    )
