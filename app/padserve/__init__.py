@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from padserve.api.tiling import tile, untile
     from padserve.api.unpadding import unpad
     from padserve.client import AsyncClient, Client
+    from padserve.core.frames import Planes
     from padserve.core.placement import Placement
 
 __version__ = "0.2.0"
@@ -49,6 +50,7 @@ __all__ = [
     "PadError",
     "PadLayer",
     "Placement",
+    "Planes",
     "Timeout",
     "TooLarge",
     "Unauthorized",
@@ -76,6 +78,7 @@ _HOMES = {
     "collate": "api.batching",
     "conv_padding": "api.calculating",
     "Placement": "core.placement",
+    "Planes": "core.frames",
     "letterbox": "api.letterboxing",
     "pack": "api.batching",
     "pad": "api.padding",

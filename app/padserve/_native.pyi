@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from padserve.core.dtypes import Array
+from padserve.core.frames import Channel
 from padserve.core.memory import Memory
 from padserve.core.plan import Axis
 
@@ -73,10 +74,13 @@ class PadKernel:
     def __call__(self, source: Memory, out: Memory, /) -> None: ...
 
 class LetterboxKernel:
-    """One compiled `LetterboxPlan`. It takes the plan's fields in order, then the instruction set and the threads."""
+    """One compiled `LetterboxPlan`. It takes the plan's fields from `source` on, an instruction set, and threads."""
 
     def __new__(cls, *fields: Any) -> LetterboxKernel: ...
-    def __call__(self, source: Memory, out: Memory, /) -> None: ...
+    def __call__(self, arrays: tuple[Array, ...], channels: tuple[Channel, ...], out: Memory, /) -> None: ...
+
+def sample_maps(y: Array, rows: Array, columns: Array, is_nearest: bool, out: Array, /) -> None:
+    """Samples the last two axes at these positions, or gives 0 outside them. It blends uint8, float32 and float64."""
 
 class Runner:
     """Calls its kernel directly on arrays that are just as configured, and leaves all else to the subclass's `run`."""

@@ -124,9 +124,8 @@ typedef struct {
 typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end);
 
 /* Writes rows [first, end) of a letterbox's canvas, in every plane. */
-typedef struct pad_letterbox pad_letterbox;
-typedef void pad_rows_fn(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first,
-                         int64_t end);
+typedef struct pad_canvas pad_canvas;
+typedef void pad_rows_fn(const pad_canvas *canvas, int64_t first, int64_t end);
 
 typedef struct {
     const char *name;

@@ -5,9 +5,12 @@
 struct Launch {
     uchar* out;
     const Letterbox* plan;
-    const uchar* pictures[PICTURES];
+    ulong offsets[MOST_CHANNELS];       // of each channel in its array
+    const uchar* pictures[PICTURES][3]; // the array of each of the first three channels
 };
 
 extern "C" __global__ void run(const __grid_constant__ Launch launch) {
-    letterbox(launch.pictures[blockIdx.y], launch.out, launch.plan, offset4{0, 0, 0, 0});
+    const uchar* const* arrays = launch.pictures[launch.plan->canvases > 1 ? 0 : blockIdx.y];
+    const ulong* at = launch.offsets;
+    letterbox(arrays[0], arrays[1], arrays[2], launch.out, launch.plan, offset8{at[0], at[1], at[2], at[3], 0, 0, 0, 0});
 }

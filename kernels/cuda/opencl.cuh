@@ -7,9 +7,7 @@ typedef unsigned int uint;
 typedef unsigned long ulong;
 typedef unsigned long uintptr_t;
 
-template <typename Word> struct Four { Word x, y, z, w; };
 template <typename Word> struct Eight { Word s0, s1, s2, s3, s4, s5, s6, s7; };
-#define ulong4 Four<ulong>
 #define uint8 Eight<uint>
 #define ulong8 Eight<ulong>
 

@@ -1,71 +1,116 @@
-// One pixel of a letterbox's canvas for each work item. padserve.core.resampling has the arithmetic.
+// ROWS pixels of a letterbox's canvas, one below another, for each work item. padserve.core.resampling has the arithmetic.
 
-// The host defines WIDE, as 1 where a buffer needs offsets of 64 bits. One picture and one canvas never do.
+// The host defines ROWS, and WIDE as 1 where a buffer needs offsets of 64 bits. One picture and one canvas never do.
 #if WIDE
 typedef ulong offset;
-typedef ulong4 offset4;
+typedef ulong8 offset8;
 #else
 typedef uint offset;
-typedef uint4 offset4;
+typedef uint8 offset8;
 #endif
 
 #define FRACTION_BITS 6
 #define WEIGHT_BITS 15
+#define MATRIX_FRACTION_BITS 4
+#define MOST_CHANNELS 4
 
-// tables.py writes this, field by field. The taps of each scaled row, then of each column, and then the table of
-// stored values for each channel's levels, lie behind it.
+// As padserve.core.frames.Channel, with the stored value of its border.
 typedef struct {
-    int scaled_height, scaled_width, height, width, top, left;
-    int channels, element_bytes, planar, reversed;
-    int row_stride, pixel_stride, channel_stride;
-    int border[4];
+    int pixel_stride, row_stride, pair_stride, halved_y, halved_x;
+    uint border;
+} Channel;
+
+typedef struct {
+    int luma, first, middle[2], last, bias[3];
+} Matrix;
+
+// tables.py writes this, field by field. Behind it lie the stored values for each channel's levels, and then for each
+// canvas the taps of its rows and of its columns.
+typedef struct {
+    int height, width, canvases, channels, element_bytes, planar, is_yuv, unused;
+    Matrix matrix;
+    Channel each[MOST_CHANNELS];
 } Letterbox;
 
+// The index is negative in the border.
 typedef struct {
     int index, weight;
 } Tap;
 
-static inline int blend(int first, int second, int weight) {
-    return first + (((second - first) * weight + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS);
+static inline int weigh(int value, int weight) { return (value * weight + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS; }
+
+static inline int blend_along_row(global const uchar* row, int left, int right, int weight) {
+    int first = row[left] << FRACTION_BITS, second = row[right] << FRACTION_BITS;
+    return first + weigh(second - first, weight);
 }
 
-static inline int blend_along_row(global const uchar* left, int to_right, int weight) {
-    int first = left[0] << FRACTION_BITS;
-    return weight ? blend(first, left[to_right] << FRACTION_BITS, weight) : first;
+static inline int row_offset(Channel channel, int row) {
+    return (row >> 1) * channel.pair_stride + (row & 1) * channel.row_stride;
 }
 
-// The second dimension counts pictures of one size. `offsets` has where the first begins in `source`, how far apart
-// they lie, and where the first canvas begins in `out`.
-kernel void letterbox(global const uchar* restrict source, global uchar* restrict out,
-                      global const Letterbox* restrict plan, offset4 offsets) {
-    uint pixel = get_global_id(0), pixels = plan->height * plan->width;
-    if (pixel >= pixels) return;
+// With its fraction bits.
+static inline int sample(global const uchar* samples, Channel channel, Tap row, Tap column) {
+    int left = (column.index >> channel.halved_x) * channel.pixel_stride;
+    int right = ((column.index + (column.weight > 0)) >> channel.halved_x) * channel.pixel_stride;
+    int top = row.index >> channel.halved_y, bottom = (row.index + (row.weight > 0)) >> channel.halved_y;
+    int level = blend_along_row(samples + row_offset(channel, top), left, right, column.weight);
+    if (bottom == top) return level;
+    int below = blend_along_row(samples + row_offset(channel, bottom), left, right, column.weight);
+    return level + weigh(below - level, row.weight);
+}
+
+static inline int to_level(int sum) { return min(max(sum >> MATRIX_FRACTION_BITS, 0), 255); }
+
+static inline void to_rgb(int* levels, Matrix matrix) {
+    int luma = weigh(levels[0], matrix.luma), first = levels[1], last = levels[2];
+    levels[0] = to_level(luma + weigh(first, matrix.first) + matrix.bias[0]);
+    levels[1] = to_level(luma + weigh(first, matrix.middle[0]) + weigh(last, matrix.middle[1]) + matrix.bias[1]);
+    levels[2] = to_level(luma + weigh(last, matrix.last) + matrix.bias[2]);
+}
+
+// The second dimension counts canvases: those of one picture's regions, or those of pictures that are laid out alike.
+// The first three channels each have a buffer, and the fourth shares the third's. `offsets` has where each channel of
+// the first picture begins in its buffer, how far apart the pictures lie, and where the first canvas begins in `out`.
+kernel void letterbox(global const uchar* source0, global const uchar* source1, global const uchar* source2,
+                      global uchar* restrict out, global const Letterbox* restrict plan, offset8 offsets) {
+    uint height = plan->height, width = plan->width, item = get_global_id(0);
+    uint x = item % width, first_row = item / width * ROWS;
+    if (first_row >= height) return;
     int channels = plan->channels, bytes = plan->element_bytes;
-    offset picture = get_global_id(1);
-    source += offsets.x + picture * offsets.y;
-    out += offsets.z + picture * (pixels * channels * bytes);
-    global const Tap* taps = (global const Tap*)(plan + 1);
-    global const uchar* table = (global const uchar*)(taps + plan->scaled_height + plan->scaled_width);
+    offset canvas = get_global_id(1), picture = canvas * offsets.s4;
+    global const uchar* sources[MOST_CHANNELS] = {source0 + (offsets.s0 + picture), source1 + (offsets.s1 + picture),
+                                                  source2 + (offsets.s2 + picture), source2 + (offsets.s3 + picture)};
+    out += offsets.s5 + canvas * (height * width * channels * bytes);
+    uint channel_step = plan->planar ? height * width : 1, pixel_step = plan->planar ? 1 : channels;
+    global const uchar* table = (global const uchar*)(plan + 1);
+    global const Tap* taps = (global const Tap*)(table + 256 * channels * bytes);
+    if (plan->canvases > 1) taps += canvas * (height + width);
 
-    uint y = pixel / plan->width - plan->top, x = pixel % plan->width - plan->left;
-    bool is_inside = y < plan->scaled_height && x < plan->scaled_width;
-    Tap row = taps[is_inside ? y : 0], column = taps[is_inside ? plan->scaled_height + x : 0];
-    for (int channel = 0; channel < channels; channel++) {
-        int level = plan->border[channel];
-        if (is_inside) {
-            int source_channel = plan->reversed && channel < 3 ? 2 - channel : channel;
-            global const uchar* corner = source + (row.index * plan->row_stride + column.index * plan->pixel_stride +
-                                                   source_channel * plan->channel_stride);
-            level = blend_along_row(corner, plan->pixel_stride, column.weight);
-            if (row.weight) {
-                int below = blend_along_row(corner + plan->row_stride, plan->pixel_stride, column.weight);
-                level = blend(level, below, row.weight);
+    Tap column = taps[height + x];
+#pragma unroll
+    for (uint down = 0; down < ROWS; down++) {
+        uint y = first_row + down;
+        if (y >= height) break;
+        Tap row = taps[y];
+        bool is_content = row.index >= 0 && column.index >= 0;
+        int levels[MOST_CHANNELS] = {0, 0, 0, 0};
+        if (is_content) {
+#pragma unroll
+            for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+                if (channel >= channels) break;
+                int level = sample(sources[channel], plan->each[channel], row, column);
+                levels[channel] = plan->is_yuv ? level : (level + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
             }
-            level = (level + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
+            if (plan->is_yuv) to_rgb(levels, plan->matrix);
         }
-        uint at = plan->planar ? channel * pixels + pixel : pixel * channels + channel, entry = 256 * channel + level;
-        if (bytes == 4) ((global uint*)out)[at] = ((global const uint*)table)[entry];
-        else if (bytes == 2) ((global ushort*)out)[at] = ((global const ushort*)table)[entry];
-        else out[at] = table[entry];
+#pragma unroll
+        for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+            if (channel >= channels) break;
+            uint at = (y * width + x) * pixel_step + channel * channel_step, entry = 256 * channel + levels[channel];
+            uint border = plan->each[channel].border;
+            if (bytes == 4) ((global uint*)out)[at] = is_content ? ((global const uint*)table)[entry] : border;
+            else if (bytes == 2) ((global ushort*)out)[at] = is_content ? ((global const ushort*)table)[entry] : border;
+            else out[at] = is_content ? table[entry] : border;
+        }
     }
 }

@@ -155,6 +155,45 @@ def test_letterboxes(kind):
             assert kind.calls.letterbox(there, **FOR_A_MODEL)[1] == placed != []
 
 
+def test_camera_frames_and_regions(kind):
+    frames, planar = noise(3, 18, 20), noise(2, 3, 9, 14)
+    y, uv, u, v = frames[0, :12], frames[0, 12:], noise(6, 10), noise(6, 10, seed=1)
+    boxes = np.array([[1.5, 2, 9, 7.2, 0.9], [-4, -4, 30, 8, 0.8], [50, 50, 60, 60, 0.1]], np.float32)
+    for make, fields in (
+        (lambda put: put(frames), {"format": "nv21"}),
+        (lambda put: put(frames)[1, :, 2:-2], {"format": "i420", "resize": "cover"}),
+        (lambda put: put(planar), {"format": "planar", "interpolation": "nearest"}),
+        (lambda put: padserve.Planes(put(y), put(uv)), {"matrix": "bt709"}),
+        (lambda put: [padserve.Planes(put(y), put(u), put(v)), padserve.Planes(put(y), put(v), put(u))], {}),
+        (lambda put: put(frames[0]), {"format": "nv12", "regions": boxes}),
+        (lambda put: put(frames[0]), {"format": "nv12", "regions": boxes[:1]}),
+    ):
+        expected, placed = padserve.letterbox(make(np.array), **FOR_A_MODEL, **fields, backend="reference")
+        there = {name: kind.put(value) if name == "regions" else value for name, value in fields.items()}
+        result, placed_there = kind.calls.letterbox(make(kind.put), **FOR_A_MODEL, **there)
+        check(kind, result, expected)
+        assert placed_there == placed
+    result, placed = kind.calls.letterbox(kind.put(y), 8, regions=[])
+    assert (tuple(result.shape), placed) == ((0, 8, 8), [])
+
+
+@pytest.mark.parametrize("kind", ["numpy", "pyopencl", "cupy", "torch-cpu", "torch-cuda"], indirect=True)
+def test_the_ways_back_keep_the_kind(kind):
+    [placed] = padserve.letterbox(noise(40, 60), 16, resize="cover", regions=[[5, -3, 55, 30]])[1]
+    rows, logits = noise(2, 3, 6).astype(np.float32) / 16, noise(2, 5, 7).astype(np.float32)
+    for call, given in (
+        (placed.boxes, rows),
+        (lambda rows: placed.boxes(rows, "cxcywh"), rows),
+        (placed.points, rows.astype(np.int32)),
+        (placed.maps, logits),
+        (placed.maps, logits.astype(np.int64)),
+        (placed.maps, logits > 128),
+    ):
+        expected, result = call(given), kind.get(call(kind.put(given)))
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
 SQUARE = noise(16, 16)
 INTO_A_SQUARE = {
     "pad": lambda calls, x, out: calls.pad(x[:9], [[7, 0], [0, 0]], out=out),

@@ -4,8 +4,10 @@ import pytest
 import padserve
 from padserve import _native
 from padserve.backends.cpu import CpuBackend
+from padserve.core.resampling import WINDOW
 from tests.support.letterboxes import (
     CONVERSIONS,
+    draw_frames,
     draw_letterboxes,
     expected_bytes,
     noise,
@@ -22,6 +24,24 @@ def test_every_instruction_set_gives_the_references_bytes():
         for backend in backends:
             assert run_letterbox(backend, plan, pixels) == expected, (backend.device, pixels.shape, fields)
         assert run_letterbox(backends[0], plan, pixels.tobytes()) == expected
+
+
+def test_every_format_and_window_in_every_instruction_set():
+    backends = [CpuBackend(1, name) for name in _native.instruction_sets()]
+    for pixels, fields in draw_frames(1200):
+        plan = plan_letterbox(pixels, fields)
+        expected = expected_bytes(plan, pixels)
+        for backend in backends:
+            assert run_letterbox(backend, plan, pixels) == expected, (backend.device, plan.source, fields)
+
+
+@pytest.mark.parametrize("format", ["nv12", "yuyv"])
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_threads_share_regions(format, count):
+    pixels = noise(300, 320) if format == "nv12" else noise(200, 320, 2)
+    regions = [[7 * index - 20, 3 * index - 9, 100 + 9 * index, 150] for index in range(count)]
+    plan = plan_letterbox(pixels, {"size": [1500 // (count + 2), 700], "format": format, "regions": regions})
+    assert run_letterbox(CpuBackend(3), plan, pixels) == run_letterbox(CpuBackend(1), plan, pixels)
 
 
 @pytest.mark.parametrize("layout", ["hwc", "chw"])
@@ -59,6 +79,13 @@ def test_the_kernel_refuses_buffers_that_do_not_match_its_plan():
     for source, target in ((pixels[1:], out), (pixels, out[1:]), (pixels.swapaxes(0, 1), out)):
         with pytest.raises(ValueError, match="does not match"):
             kernel(source, target)
-    for change in ({"corner": (4, 0)}, {"table": b""}, {"channels": 5}, {"scaled": (0, 1)}, {"affine": b"1234"}):
+    off_the_canvas, empty = WINDOW.pack(0, 5, 3, 4, 0, 7, 4, 0), WINDOW.pack(0, 5, 0, 0, 0, 7, 1, 0)
+    for change in (
+        {"windows": off_the_canvas},
+        {"table": b""},
+        {"channels": 5},
+        {"windows": empty},
+        {"affine": b"1234"},
+    ):
         with pytest.raises(ValueError, match="plan is wrong"):
             CpuBackend().prepare_letterbox(plan._replace(**change))

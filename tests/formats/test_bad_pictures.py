@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 import padserve
 from padserve.core.letterbox import Letterbox
@@ -60,7 +60,31 @@ def test_a_png_without_its_palette_or_some_rows():
         with pytest.raises(padserve.MalformedBody):
             read(data)
     read(png(16, 16, 8, 0, (b"\0" + b"\xff" * 16) * 16))
-    assert not read(png(16, 16, 8, 0, b"\0" + b"\xff" * 16))[1:].any(), "rows of another picture show"
+
+
+@pytest.mark.parametrize("is_lenient", [False, True])
+def test_pixels_that_end_early_are_damage_whatever_pillow_is_set_to(is_lenient, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", is_lenient)
+    row, mark = b"\0" + b"\xff" * 16, b"\0\xa5"
+    short = [png(16, 16, 8, 0, row * rows) for rows in (1, 15)] + [png(2, 1, 8, 0, mark), png(2, 4, 8, 6, row)]
+    short += [png(16, 16, 8, 0, row * 8 + b"\x09" + row[1:] + row * 7)]  # There is no filter 9.
+    # All passes but the last, which has the odd rows, or in one row the odd columns.
+    short += [png(3, 1, 8, 0, mark * 2, is_interlaced=True), png(1, 3, 8, 0, mark * 2, is_interlaced=True)]
+    for name in KINDS:
+        short.append(sample(name, 90, 120)[:-40])
+    for data in short:
+        with pytest.raises(padserve.MalformedBody, match="damaged or cut"):
+            read(data)
+    for level in (0, 0xA5, 0x5A):
+        assert (read(png(2, 2, 8, 0, bytes([0, level, level]) * 2)) == level).all()
+
+
+def test_a_jpeg_of_12_bits_is_unsupported_and_not_damaged():
+    jpeg = sample("JPEG RGB")
+    frame = jpeg.index(b"\xff\xc0")
+    for marker, depth, cause in ((0xC1, 12, "12-bit"), (0xC3, 16, "16-bit"), (0xC5, 8, "hierarchical")):
+        with pytest.raises(padserve.MalformedBody, match=f"unsupported kind of JPEG file: .*{cause}"):
+            read(jpeg[: frame + 1] + bytes([marker, *jpeg[frame + 2 : frame + 4], depth]) + jpeg[frame + 5 :])
 
 
 def test_enormous_files():
@@ -125,6 +149,7 @@ def test_decoding_bytes_bounds_the_peak(tmp_path):
     large = {name: sample(name, 1200, 1500) for name in KINDS} | {
         "three scans": files.grey_jpeg_in_three_scans(2000, 2000),
         "16 bits": files.deep_png(noise(900, 900, 8).view(np.uint16)),
+        "a clear colour": files.deep_png(noise(900, 900, 6).view(np.uint16), before=chunk(b"tRNS", bytes(6))),
         "one row": files.deep_png(np.zeros((1, 1_000_000, 4))),
         "one column": png(2_000_000, 1, 8, 0, bytes(4_000_000)),
         "wide": sample("JPEG CMYK, progressive", 9, 65_000),
@@ -144,7 +169,8 @@ def measure_peaks(folder):
         read(sample(name))
     for path in Path(folder).iterdir():
         for draft in (False, True):
-            data, letterbox = path.read_bytes(), Letterbox.parse({"size": 100, "draft": draft})
+            fields = {"size": 100, "draft": draft, "background": 255 if draft else None}
+            data, letterbox = path.read_bytes(), Letterbox.parse(fields)
             Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
             before, file = resident_bytes("VmRSS"), PictureFile(data, letterbox, "picture")
             file.decode()

@@ -16,8 +16,8 @@ from tests.support.letterboxes import noise
 from tests.support.picture_files import KINDS, chunk, exif, png, sample, save, segment
 
 
-def read(data):
-    return padserve.letterbox(data, 4096, upscale=False, multiple=1)[0]
+def read(data, **fields):
+    return padserve.letterbox(data, 4096, upscale=False, multiple=1, **fields)[0]
 
 
 def as_shown(data):
@@ -36,6 +36,85 @@ def test_each_kind(name, backend):
 def test_samples_of_16_bits_keep_their_high_byte(channels):
     samples = noise(9, 11, 2 * channels).view(np.uint16)
     assert np.array_equal(read(files.deep_png(samples)), samples[..., [0, 1, 2] if channels > 2 else [0] * 3] >> 8)
+
+
+def laid_over(image, background):
+    colours = np.asarray(image.convert("RGBA")).astype(float)
+    alpha = colours[..., 3:] / 255
+    return np.round(colours[..., :3] * alpha + np.array(background) * (1 - alpha))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_transparency_is_laid_over_the_background(name):
+    data = sample(name, 150, 130)
+    for background in (255, [10, 200, 90]):
+        assert np.array_equal(read(data, background=background), laid_over(Image.open(io.BytesIO(data)), background))
+    assert np.array_equal(
+        read(data, background=[1, 2, 3], reverse_channels=True)[..., ::-1], read(data, background=[1, 2, 3])
+    )
+
+
+def test_black_ink_on_a_clear_ground():
+    data = save(Image.fromarray(np.array([[[0, 0, 0, 0], [0, 0, 0, 255], [0, 0, 0, 51]]], np.uint8)), "PNG")
+    assert read(data)[0, :, 0].tolist() == [0, 0, 0]
+    assert read(data, background=255)[0, :, 0].tolist() == [255, 0, 204]
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "row", "clear", "opaque"),
+    [
+        (1, 0, b"\x80", b"\0\1", [0] * 3),
+        (2, 0, b"\x90", b"\0\2", [85] * 3),
+        (8, 0, b"\7\x08", b"\0\7", [8] * 3),
+        (16, 0, b"\7\1\7\2", b"\7\1", [7] * 3),
+        (8, 2, b"\1\2\3\1\2\4", b"\0\1\0\2\0\3", [1, 2, 4]),
+        (16, 2, b"\1\5\2\6\3\7\1\5\2\6\3\x08", b"\1\5\2\6\3\7", [1, 2, 3]),
+    ],
+)
+def test_a_clear_colour_is_known_by_all_its_bits(depth, colour_type, row, clear, opaque):
+    data = png(1, 2, depth, colour_type, b"\0" + row, before=chunk(b"tRNS", clear))
+    assert read(data, background=[200, 100, 50]).tolist() == [[[200, 100, 50], opaque]]
+    assert read(data)[0, 0].tolist() != [200, 100, 50]
+
+
+def test_a_webp_of_28_bytes():
+    # A lossless picture of 3 x 2 whose five codes have one symbol each, so that its pixels take no bits.
+    fields = [(0x2F, 8), (2, 14), (1, 14), (0, 7), *[(1, 1), (0, 2), (1, 1)] * 4, (1, 1), (0, 3)]
+    bits = "".join(f"{value:0{count}b}"[::-1] for value, count in fields)
+    stream = int(bits[::-1], 2).to_bytes(8, "little")
+    data = b"RIFF\x14\0\0\0WEBPVP8L\x08\0\0\0" + stream
+    assert len(data) == 28
+    assert np.array_equal(read(data), np.ones((2, 3, 3)))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_an_image_is_its_array_or_else_read_as_its_file(name):
+    data = sample(name)
+    image = Image.open(io.BytesIO(data))
+    for fields in ({}, {"background": [9, 99, 199]}):
+        expected = np.asarray(image) if image.mode in ("L", "RGB", "RGBA") else read(data, **fields)
+        assert np.array_equal(read(image, **fields), expected)
+    assert read(Image.open(io.BytesIO(sample(name, exif=exif(6))))).shape[:2] == (37, 50)
+
+
+def test_images_of_rare_modes():
+    samples, colours = noise(9, 11, 2).view(np.uint16)[..., 0], Image.fromarray(noise(9, 11, 4))
+    for array in (samples, samples.astype(">u2"), samples.astype(np.int32)):
+        assert np.array_equal(read(Image.fromarray(array)), np.dstack([samples >> 8] * 3))
+    for mode in ("YCbCr", "HSV", "RGBX"):
+        image = colours.convert("RGB").convert(mode)
+        assert np.array_equal(read(image), image.convert("RGB"))
+    for image in (colours.convert("RGBa"), colours.convert("RGB").convert("P").convert("PA"), colours.quantize(9)):
+        assert np.array_equal(read(image, background=77), laid_over(image, 77))
+    assert read(colours.convert("LA").convert("La")).shape == (9, 11, 3)
+    with pytest.raises(padserve.InvalidRequest, match="float32"):
+        read(colours.convert("F"))
+
+
+def test_regions_of_a_file_are_never_drafted():
+    data, fields = sample("JPEG RGB", 301, 403, exif=exif(6)), {"size": 16, "regions": [[10, 300, 90, 400]]}
+    expected = padserve.letterbox(as_shown(data)[300:400, 10:90], 16)[0]
+    assert np.array_equal(padserve.letterbox(data, **fields, draft=True)[0][0], expected)
 
 
 def test_inks_show_as_their_colours():

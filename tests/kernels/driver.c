@@ -64,32 +64,45 @@ static void run_pads(void) {
     }
 }
 
+static buffer read_buffer(int64_t bytes, int64_t shift) {
+    buffer made = allocate(bytes, shift);
+    read_exactly(made.data, bytes);
+    return made;
+}
+
 static void run_letterboxes(void) {
     struct {
-        int64_t threads, shift, input_bytes, input_offset;
+        int64_t threads, shift, arrays;
     } head;
     while (fread(&head, sizeof head, 1, stdin)) {
         pad_letterbox_plan plan;
         read_exactly(&plan, offsetof(pad_letterbox_plan, bias) + sizeof plan.bias);
-        const int64_t table_bytes = plan.channels * PAD_LEVELS * plan.width;
-        const int64_t output_bytes = plan.canvas[0] * plan.canvas[1] * plan.channels * plan.width;
-        buffer table = allocate(table_bytes, 1), input = allocate(head.input_bytes, head.shift);
-        read_exactly(table.data, table_bytes);
-        read_exactly(input.data, head.input_bytes);
-        plan.table = table.data;
+        const int64_t output_bytes = plan.canvases * plan.canvas[0] * plan.canvas[1] * plan.channels * plan.width;
+        buffer windows = read_buffer(plan.canvases * (int64_t)sizeof(pad_window[2]), 8), arrays[3];
+        buffer table = read_buffer(plan.channels * PAD_LEVELS * plan.width, 1);
+        plan.windows = (const pad_window *)windows.data, plan.table = table.data;
+        int64_t sizes[3][2], f[7]; /* each array's bytes and first element; the fields of a Channel */
+        for (int index = 0; index < head.arrays; index++) {
+            read_exactly(sizes[index], sizeof sizes[index]);
+            arrays[index] = read_buffer(sizes[index][0], head.shift);
+        }
+        pad_channel channels[PAD_CHANNELS];
+        for (int index = 0; index < plan.channels; index++) {
+            read_exactly(f, sizeof f);
+            channels[index] = (pad_channel){arrays[f[0]].data + sizes[f[0]][1] + f[1], f[2], f[3], f[4], {f[5], f[6]}};
+        }
 
         pad_letterbox program;
-        if (!pad_compile_letterbox(&program, &plan)) abort();
-        const uint8_t *pixels = input.data + head.input_offset;
+        pad_compile_letterbox(&program, &plan);
         for (int index = 0; pad_isa_at(index); index++) {
             buffer output = allocate(output_bytes, head.shift * 3 % 64);
             memset(output.data, 0x5A, (size_t)output_bytes);
-            pad_run_letterbox(&program, pad_isa_at(index), pixels, output.data, (int)head.threads);
+            pad_run_letterbox(&program, pad_isa_at(index), channels, output.data, (int)head.threads);
             fwrite(output.data, 1, (size_t)output_bytes, stdout);
             release(output);
         }
-        pad_release_letterbox(&program);
-        release(table), release(input);
+        for (int index = 0; index < head.arrays; index++) release(arrays[index]);
+        release(table), release(windows);
     }
 }
 

@@ -7,7 +7,7 @@ import tempfile
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
 from tests.kernels.letterboxes import compare_letterboxes
-from tests.support.letterboxes import draw_letterboxes
+from tests.support.letterboxes import draw_frames, draw_letterboxes
 
 # The compiler, the emulator, and Debian's packages of the first.
 TARGETS = (
@@ -37,7 +37,7 @@ def find_failures(compiler, emulator, plans, letterboxes):
 
 
 def main():
-    plans, letterboxes = all_plans(4000), list(draw_letterboxes(1500, seed=5))
+    plans, letterboxes = all_plans(4000), [*draw_letterboxes(800, seed=5), *draw_frames(1000, seed=5)]
     count, failed, skipped = len(plans) + len(letterboxes), 0, 0
     for compiler, emulator, packages in TARGETS:
         if absent := [name for name in (compiler, emulator) if not shutil.which(name)]:

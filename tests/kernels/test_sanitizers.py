@@ -6,7 +6,7 @@ import pytest
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
 from tests.kernels.letterboxes import compare_letterboxes
-from tests.support.letterboxes import draw_letterboxes
+from tests.support.letterboxes import draw_frames, draw_letterboxes
 from tests.support.needs import missing, need_program
 
 
@@ -36,6 +36,6 @@ def test_pads_between_forbidden_pages(tmp_path):
 
 
 def test_letterboxes(driver):
-    wrong = compare_letterboxes(driver, draw_letterboxes(1500, seed=4))
+    wrong = compare_letterboxes(driver, [*draw_letterboxes(800, seed=4), *draw_frames(1000, seed=4)])
     assert "portable" in wrong
     assert not any(wrong.values()), wrong

@@ -5,7 +5,9 @@ import random
 import numpy as np
 
 from padserve.backends.reference import ReferenceBackend
-from padserve.core.letterbox import Letterbox, Picture
+from padserve.core.frames import YUV, YUV_420, Picture, Planes, array_shape
+from padserve.core.letterbox import Letterbox
+from padserve.core.regions import read_regions
 
 CONVERSIONS = [
     {},
@@ -74,8 +76,80 @@ def draw_letterboxes(count, longest=(3, 20, 70, 150), seed=0):
         yield generator.choice(VIEWS)(pixels), draw_fields(generator, channels, size)
 
 
+def draw_regions(generator, height, width):
+    """Most lie inside the picture. Others stick out of it, miss it, or have no area."""
+
+    def span(side):
+        reach = generator.choice((0, 0, 0, 3, side))
+        first, second = sorted(generator.uniform(-reach, side + reach) for _ in range(2))
+        return (first, first) if generator.random() < 0.05 else (first, second)
+
+    spans = [(span(width), span(height)) for _ in range(generator.choice((1, 2, 5)))]
+    return [[x0, y0, x1, y1] for (x0, x1), (y0, y1) in spans]
+
+
+def split_planes(frame, format):
+    """Views of the planes of a frame in NV12, NV21 or I420."""
+    height, width = len(frame) * 2 // 3, frame.shape[1]
+    return frame[:height], *(
+        frame[height:].reshape(2, height // 2, width // 2) if format == "i420" else [frame[height:]]
+    )
+
+
+def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
+    """As `draw_letterboxes`, in every format, with regions and every other field. Planes come as a tuple."""
+    generator = random.Random(seed)
+    for index in range(count):
+        format = generator.choice(("packed", "planar", *YUV))
+        height, width, *size = (generator.randint(1, generator.choice(longest)) for _ in range(4))
+        if index % 25 == 24:
+            height, width, size = height % 9 + 1, generator.randint(900, 9000), [9, generator.randint(1000, 2200)]
+        if format in YUV:
+            height, width = height + height % 2 * (format in YUV_420), width + width % 2
+        if index % 5 == 4:  # A whole ratio, at which some or all samples need no blend.
+            ratio = generator.choice((1, 1, 2, 3, 6))
+            size = [max(1, height // ratio), max(1, width // ratio)]
+        channels = 3 if format in YUV else generator.choice((1, 2, 3, 3, 4))
+        pixels = noise(*array_shape(format, (height, width), channels), seed=index)
+        if index % 3 == 0:
+            pixels = (pixels >> 7) * np.uint8(255)
+        fields = draw_fields(generator, channels, size) | {"format": format}
+        fields["interpolation"] = generator.choice(("linear", "linear", "nearest"))
+        if generator.random() < 0.5:
+            fields |= {"resize": generator.choice(("stretch", "cover")), "upscale": True, "multiple": None}
+        if format in YUV:
+            fields |= {"matrix": generator.choice(("bt601", "bt709")), "full_range": generator.random() < 0.5}
+        if "dtype" in fields and generator.random() < 0.3:
+            fields |= {"pad_value": None, "real_pad_value": [generator.uniform(-2, 2) for _ in range(channels)]}
+        if generator.random() < 0.4:
+            fields["regions"] = draw_regions(generator, height, width)
+        if format in YUV_420 and generator.random() < 0.4:
+            planes = list(split_planes(pixels, format))
+            if len(planes) == 2 and generator.random() < 0.5:
+                planes[1] = planes[1].reshape(height // 2, -1, 2)
+            yield tuple(generator.choice(VIEWS)(plane) for plane in planes), fields
+        else:
+            yield generator.choice(VIEWS)(pixels), fields
+
+
+def arrays_of(pixels):
+    return pixels if isinstance(pixels, tuple) else (pixels,)
+
+
+def as_picture(pixels, put=lambda array: array):
+    """What a caller would pass, with each array put somewhere."""
+    return Planes(*map(put, pixels)) if isinstance(pixels, tuple) else put(pixels)
+
+
 def plan_letterbox(pixels, fields):
-    return Letterbox.parse(fields).apply([Picture.of(pixels.dtype, pixels.shape, "picture")])[0].plan
+    letterbox = Letterbox.parse({name: value for name, value in fields.items() if name != "regions"})
+    if isinstance(pixels, tuple):
+        picture = Picture.of_planes([(plane.dtype, plane.shape) for plane in pixels], "picture", letterbox.format)
+    else:
+        picture = Picture.of(pixels.dtype, pixels.shape, "picture", letterbox.format)
+    if "regions" in fields:
+        return letterbox.apply_to_regions(picture, read_regions(fields["regions"])).plan
+    return letterbox.apply([picture])[0].plan
 
 
 def run_letterbox(backend, plan, pixels):

@@ -47,11 +47,11 @@ def png(height, width, depth, colour_type, rows, before=b"", after=b"", is_inter
     return b"\x89PNG\r\n\x1a\n" + header + before + chunk(b"IDAT", zlib.compress(rows, 1)) + after + chunk(b"IEND")
 
 
-def deep_png(samples):
+def deep_png(samples, **more):
     """Of 16 bits, which Pillow cannot write in colour."""
     height, width, channels = samples.shape
     rows = np.pad(samples.astype(">u2").reshape(height, -1).view(np.uint8), ((0, 0), (1, 0)))
-    return png(height, width, 16, (0, 4, 2, 6)[channels - 1], rows.tobytes())
+    return png(height, width, 16, (0, 4, 2, 6)[channels - 1], rows.tobytes(), **more)
 
 
 def segment(marker, body):

@@ -3,23 +3,40 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Never, TypeVar, Unpack, overload
 
+from numpy.typing import ArrayLike
+
 from padserve.api.arrays import adapter_of
-from padserve.api.arrays.base import Adapter, AdapterOf
+from padserve.api.arrays.base import Adapter, AdapterOf, Arrays
+from padserve.api.arrays.reading import is_from
 from padserve.api.keywords import BackendOptions, KeywordCache, take_in_order, take_options
-from padserve.api.types import Axes, DTypeName, File, LetterboxKeywords, PerChannel, Pictures, Pixels, QuantizationLike
+from padserve.api.types import (
+    Axes,
+    DTypeName,
+    LetterboxKeywords,
+    OnePicture,
+    PerChannel,
+    Pictures,
+    QuantizationLike,
+)
+from padserve.api.warning import warn
 from padserve.backends.base import Kernels
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, dtype_name
-from padserve.core.letterbox import Letterbox, Picture
+from padserve.core.frames import Picture, Planes, check_same_channels, check_takes_files, is_stack
+from padserve.core.letterbox import Letterbox, LetterboxFields
 from padserve.core.placement import Placement
+from padserve.core.regions import Region, read_regions
 from padserve.errors import InvalidRequest
+from padserve.formats.colours import colours_of, without_alpha
 from padserve.formats.pictures import PictureFile
 
 if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
 
 _Device = TypeVar("_Device", bound="DeviceArray")
+_PLANNED_BYTES_PER_PLAN, _PLANNED_BYTES_PER_PICTURE = 16_384, 256
+_MODES_THAT_ARE_ARRAYS = ("L", "RGB", "RGBA", "F")
 
 
 class _Planned(NamedTuple):
@@ -33,38 +50,82 @@ class _Request:
     def __init__(self, fields: dict[str, Any]) -> None:
         self.options: BackendOptions = take_options(fields)
         self.letterbox = Letterbox.parse(fields)
+        self.doubt = self.letterbox.doubt
 
 
-_STYLE = ("size", "upscale", "multiple", "align", "pad_value", "reverse_channels", "layout", "dtype", "quantization")
-_KEYWORDS = (*_STYLE, "mean", "std", "draft", "backend", "threads")
+_KEYWORDS = (
+    *("size", "format", "matrix", "full_range", "resize", "interpolation", "upscale", "multiple", "align"),
+    *("pad_value", "real_pad_value", "background", "reverse_channels", "layout", "dtype", "quantization"),
+    *("mean", "std", "draft", "backend", "threads"),
+)
 _requests = KeywordCache(_KEYWORDS, _Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
 
 
 @overload
 def letterbox(
-    picture: Pixels | File, size: Axes, *, out: Array | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: OnePicture,
+    size: Axes,
+    *,
+    regions: None = None,
+    out: Array | None = None,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[Array, Placement]: ...
+@overload
+def letterbox(
+    picture: OnePicture,
+    size: Axes,
+    *,
+    regions: ArrayLike,
+    out: Array | None = None,
+    **keywords: Unpack[LetterboxKeywords],
+) -> tuple[Array, list[Placement]]: ...
 @overload
 def letterbox(
     picture: Pictures, size: Axes, *, out: Array | None = None, **keywords: Unpack[LetterboxKeywords]
 ) -> tuple[Array, list[Placement]]: ...
 @overload
 def letterbox(
-    picture: _Device, size: Axes, *, out: _Device | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: _Device | Planes[_Device],
+    size: Axes,
+    *,
+    regions: None = None,
+    out: _Device | None = None,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[_Device, Placement]: ...
 @overload
 def letterbox(
-    picture: list[_Device], size: Axes, *, out: _Device | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: _Device | Planes[_Device],
+    size: Axes,
+    *,
+    regions: ArrayLike | _Device,
+    out: _Device | None = None,
+    **keywords: Unpack[LetterboxKeywords],
+) -> tuple[_Device, list[Placement]]: ...
+@overload
+def letterbox(
+    picture: list[_Device] | list[Planes[_Device]],
+    size: Axes,
+    *,
+    out: _Device | None = None,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[_Device, list[Placement]]: ...
 def letterbox(
-    picture: "Pixels | File | Pictures | DeviceArray | list[_Device]",
+    picture: Any,
     size: Axes | None = None,
     *,
+    format: str | None = None,
+    matrix: str | None = None,
+    full_range: bool | None = None,
+    regions: "ArrayLike | DeviceArray | None" = None,
+    resize: str | None = None,
+    interpolation: str | None = None,
     upscale: bool | None = None,
     multiple: Axes | None = None,
     align: str | None = None,
     pad_value: PerChannel | None = None,
+    real_pad_value: PerChannel | None = None,
+    background: PerChannel | None = None,
     reverse_channels: bool | None = None,
     layout: str | None = None,
     dtype: DTypeName | None = None,
@@ -79,55 +140,107 @@ def letterbox(
 ) -> "tuple[Array | DeviceArray, Placement | list[Placement]]":
     """Scale a picture to fit `size`, keeping its proportions, pad the rest, and convert it, in one pass.
 
-    The picture is uint8 pixels, or the bytes of a JPEG, PNG or WebP file. Returns the model's input, and a placement
-    that maps points back. A list of pictures, or an array of rank 4, gives one batch and a list of placements.
+    The picture is uint8 pixels in any `format`, `Planes`, a Pillow image, or the bytes of a JPEG, PNG or WebP file.
+    Returns the model's input, and a placement that maps boxes, points and masks back. A list of pictures, an array
+    with a batch axis, or `regions` of one picture give one batch and a list of placements.
     """
-    style = (size, upscale, multiple, align, pad_value, reverse_channels, layout, dtype, quantization)
-    return _letterbox(adapter_of, picture, _requests((*style, mean, std, draft, backend, threads), unknown), out)
+    keywords = (
+        size, format, matrix, full_range, resize, interpolation, upscale, multiple, align,
+        pad_value, real_pad_value, background, reverse_channels, layout, dtype, quantization,
+        mean, std, draft, backend, threads,
+    )  # fmt: skip
+    return _letterbox(adapter_of, picture, _requests(keywords, unknown), regions, out)
 
 
-def letterbox_with(adapter_of: AdapterOf, picture: Any, out: Any = None, **fields: Any) -> tuple[Any, Any]:
+def letterbox_with(
+    adapter_of: AdapterOf, picture: Any, regions: Any = None, out: Any = None, **fields: Any
+) -> tuple[Any, Any]:
     """`letterbox`, for a caller that has the keywords by name."""
-    return _letterbox(adapter_of, picture, _requests(take_in_order(fields, _KEYWORDS), fields), out)
+    return _letterbox(adapter_of, picture, _requests(take_in_order(fields, _KEYWORDS), fields), regions, out)
 
 
-def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, out: Any) -> tuple[Any, Any]:
-    given, is_batch = split_pictures(picture)
-    if isinstance(picture, (list, tuple)):
-        adapter = adapter_of(picture[0])
-        each = [_read(adapter, value, request, f"picture.{index}") for index, value in enumerate(picture)]
+def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, Any]:
+    letterbox, is_listed = request.letterbox, isinstance(picture, (list, tuple))
+    if request.doubt:
+        warn(request.doubt)
+    given, is_batch = split_pictures(picture, letterbox.format, regions)
+    first = picture[0] if is_listed else picture
+    adapter = adapter_of(first.arrays[0] if type(first) is Planes else first)
+    if is_listed:
+        each = [_read(adapter, value, letterbox, f"picture.{index}") for index, value in enumerate(picture)]
         sources, pictures = zip(*each, strict=True)
-        adapter.check_together(sources, "picture")
-    else:  # An array of rank 4 stays whole, and its first picture's plan stands for them all.
-        adapter = adapter_of(picture)
-        source, described = _read(adapter, picture, request, "picture", is_batch)
-        sources, pictures = (source,), (described,)
-    output, kernels, placements = _planned.get((request, pictures)) or _plan(request, pictures)
+        adapter.check_together([arrays[0] for arrays in sources], "picture")
+        inputs = tuple([array for arrays in sources for array in arrays])
+    else:  # A stack stays whole, and its first picture's plan stands for them all.
+        inputs, described = _read(adapter, picture, letterbox, "picture", is_batch, may_shrink=regions is None)
+        sources, pictures = (inputs,), (described,)
+
+    if regions is not None:  # They seldom repeat, so their plan is not kept.
+        plan, output, placements = letterbox.apply_to_regions(pictures[0], regions_on_host(regions))
+        kernels = [Kernels(plan)]
+    else:
+        output, kernels, placements = _planned.get((request, pictures)) or _plan(request, pictures)
     if is_batch:
-        output = output.reshaped((len(given), *output.shape))
-    target = adapter.target_for(output, sources, out)
-    adapter.run_letterbox(kernels, sources, target, request.options)
-    return adapter.deliver(target, out), placements * (len(given) // len(sources)) if is_batch else placements[0]
+        output, placements = output.reshaped((len(given), *output.shape)), placements * (len(given) // len(sources))
+    target = adapter.target_for(output, inputs, out)
+    if placements:
+        adapter.run_letterbox(kernels, sources, is_batch and not is_listed, target, request.options)
+    return adapter.deliver(target, out), placements if is_batch or regions is not None else placements[0]
 
 
-def split_pictures(given: Any) -> tuple[Sequence[Any], bool]:
+def split_pictures(given: Any, format: str, regions: Any) -> tuple[Sequence[Any], bool]:
     """The pictures, and whether they are a batch."""
-    if not isinstance(given, (list, tuple)) and getattr(given, "ndim", 0) != 4:
+    if not isinstance(given, (list, tuple)) and not is_stack(format, given):
         return [given], False
     if not len(given):
         raise InvalidRequest("picture is empty; a batch needs at least one", "picture")
+    if regions is not None:
+        raise InvalidRequest(f"regions are for one picture, and picture is a batch of {len(given)}", "regions")
     return given, True
 
 
-def _read(adapter: Adapter, value: Any, request: _Request, field: str, is_stack: bool = False) -> tuple[Any, Picture]:
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return PictureFile(value, request.letterbox, field).decode()
+def regions_on_host(regions: Any) -> list[Region]:
+    """From any library's array. This waits for its device."""
+    if is_from("torch", "Tensor", regions):
+        regions = regions.detach().cpu().double().numpy()
+    elif is_from("cupy", "ndarray", regions) or is_from("pyopencl.array", "Array", regions):
+        regions = regions.get()
+    return read_regions(regions)
+
+
+def image_colours(value: Any, letterbox: LetterboxFields, field: str) -> Array | None:
+    """RGB or RGBA, for a Pillow image that is read as its file would be. Else None."""
+    if not is_from("PIL.Image", "Image", value) or value.mode in _MODES_THAT_ARE_ARRAYS:
+        return None
+    check_takes_files(letterbox.format, field)
+    return colours_of(value)
+
+
+def _read(
+    adapter: Adapter, value: Any, letterbox: Letterbox, field: str, is_stacked: bool = False, may_shrink: bool = True
+) -> tuple[Arrays, Picture]:
+    if type(value) is not adapter.array_type:
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            pixels, picture = PictureFile(value, letterbox, field, may_shrink).decode()
+            return (pixels,), picture
+        if isinstance(value, Planes):
+            planes = tuple([adapter.pixels(plane, field) for plane in value.arrays])
+            adapter.check_together(planes, f"{field}.planes")
+            described = [(dtype_name(plane.dtype), plane.shape) for plane in planes]
+            return planes, Picture.of_planes(described, field, letterbox.named_format)
+        if (colours := image_colours(value, letterbox, field)) is not None:
+            value = without_alpha(colours, letterbox.background) if colours.shape[2] == 4 else colours
     pixels = adapter.pixels(value, field)
-    return pixels, Picture.of(dtype_name(pixels.dtype), pixels.shape[1:] if is_stack else pixels.shape, field)
+    shape = pixels.shape[1:] if is_stacked else pixels.shape
+    return (pixels,), Picture.of(dtype_name(pixels.dtype), shape, field, letterbox.format)
 
 
 def _plan(request: _Request, pictures: tuple[Picture, ...]) -> _Planned:
-    boxes = request.letterbox.apply(pictures)
-    shared = {box.plan: Kernels(box.plan) for box in boxes}
-    planned = _Planned(boxes[0].output, [shared[box.plan] for box in boxes], [box.placement for box in boxes])
-    return _planned.remember((request, pictures), planned)
+    distinct = list(dict.fromkeys(pictures))
+    check_same_channels(pictures)
+    boxes = dict(zip(distinct, request.letterbox.apply(distinct), strict=True))
+    kernels = {picture: Kernels(box.plan) for picture, box in boxes.items()}
+    placements = [boxes[picture].placements[0] for picture in pictures]
+    planned = _Planned(boxes[pictures[0]].output, [kernels[picture] for picture in pictures], placements)
+    nbytes = _PLANNED_BYTES_PER_PLAN * len(distinct) + _PLANNED_BYTES_PER_PICTURE * len(pictures)
+    return _planned.remember((request, pictures), planned, nbytes)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.core.dtypes import Array
+from padserve.core.frames import Planes
 from padserve.core.layer import Layer
 from padserve.core.quantization import Quantization
 
@@ -127,17 +128,33 @@ NoMask = Literal[False] | None
 Collated = Array | dict[str, Any] | tuple[Any, ...]
 
 
+class PillowImage(Protocol):
+    """Stands for `PIL.Image.Image`, which is not imported until a file needs it."""
+
+    def getbands(self) -> tuple[str, ...]: ...
+
+
 File = bytes | bytearray | memoryview
 Pixels = np.ndarray[Any, np.dtype[Any]]
-Pictures = list[Pixels] | list[bytes] | list[Pixels | bytes] | tuple[Pixels | bytes, ...]
+OnePicture = Pixels | File | Planes[Pixels] | PillowImage
+Pictures = (
+    list[Pixels] | list[bytes] | list[Pixels | bytes] | list[Planes[Pixels]] | list[OnePicture] | tuple[OnePicture, ...]
+)
 PerChannel = float | Sequence[float] | Array
 
 
 class LetterboxKeywords(TypedDict, total=False):
+    format: str | None
+    matrix: str | None
+    full_range: bool | None
+    resize: str | None
+    interpolation: str | None
     upscale: bool | None
     multiple: Axes | None
     align: str | None
     pad_value: PerChannel | None
+    real_pad_value: PerChannel | None
+    background: PerChannel | None
     reverse_channels: bool | None
     layout: str | None
     dtype: DTypeName | None

@@ -13,7 +13,7 @@ from padserve.core.plan import BatchPlan, Plan
 from padserve.core.resampling import LetterboxPlan
 
 _Prepared = TypeVar("_Prepared")
-Kernel = Callable[[Memory, Memory], None]
+Kernel = Callable[[Any, Memory], None]
 """`kernel(source, out)` writes every byte of `out`, and returns once it has. Neither overlaps the other.
 
 Arrays may have any strides, but `out` is C-contiguous. A kernel may be called from several threads at once.
@@ -32,7 +32,7 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
-        """A kernel whose source is a picture's pixels."""
+        """A kernel whose source is a picture's pixels, or a tuple of its planes."""
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         """Pad each item into its slot of `out`."""

@@ -6,7 +6,7 @@ from padserve._native import LetterboxKernel, PadKernel, instruction_sets, run_b
 from padserve.backends.base import Backend, Kernel, chain
 from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
-from padserve.core.resampling import LetterboxPlan
+from padserve.core.resampling import LetterboxPlan, Source
 from padserve.errors import BackendUnavailable
 
 
@@ -27,7 +27,13 @@ class CpuBackend(Backend):
         return PadKernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
-        return LetterboxKernel(*plan, self.device, self.threads)
+        kernel = LetterboxKernel(*plan[2:], self.device, self.threads)
+
+        def run(source: Source, out: Memory) -> None:
+            arrays = plan.arrays_of(source)
+            kernel(arrays, plan.find_channels(tuple([array.strides for array in arrays])), out)
+
+        return run
 
     def run_batch(self, batch: BatchPlan, items: Sequence[Memory], out: Memory) -> None:
         width, mode, fill, axes, channel_axis = batch

@@ -8,9 +8,20 @@ import numpy as np
 from padserve.backends.base import Backend, Kernel, chain
 from padserve.backends.progress import step
 from padserve.core.dtypes import Array
+from padserve.core.frames import YUV, YUV_422
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import Axis, Mode, Plan, opaque_dtype
-from padserve.core.resampling import FRACTION_BITS, LEVELS, LetterboxPlan, blend, taps
+from padserve.core.resampling import (
+    FRACTION_BITS,
+    LEVELS,
+    MATRIX,
+    MATRIX_FRACTION_BITS,
+    NO_TAP,
+    LetterboxPlan,
+    Source,
+    blend,
+    weigh,
+)
 
 _BLOCK = 1 << 18
 """Output elements gathered at once, which bounds the index arrays."""
@@ -64,24 +75,55 @@ def _gather(mode: Mode, axes: Sequence[Axis], source: Array, out: Array) -> None
         before -= part.size
 
 
-def _letterbox(plan: LetterboxPlan, input_memory: Memory, output_memory: Memory) -> None:
-    pixels = input_memory if isinstance(input_memory, np.ndarray) else as_bytes(input_memory)
-    pixels = pixels.reshape(*plan.source, plan.channels)
+def _letterbox(plan: LetterboxPlan, source: Source, output_memory: Memory) -> None:
+    planes = _planes_of(plan, plan.arrays_of(source))
     table = np.frombuffer(plan.table, opaque_dtype(plan.width)).reshape(plan.channels, LEVELS)
     out = as_bytes(output_memory).view(table.dtype)
-    out = np.moveaxis(out.reshape(-1, *plan.canvas), 0, -1) if plan.planar else out.reshape(*plan.canvas, -1)
-    channels = np.arange(plan.channels)
-    out[...] = table[channels, list(plan.border)]
-    order = np.array([2, 1, 0, 3][: plan.channels]) if plan.reversed else channels
-    (rows, down), (columns, across) = map(taps, plan.source, plan.scaled)
+    if plan.planar:
+        out = np.moveaxis(out.reshape(plan.canvases, plan.channels, *plan.canvas), 1, -1)
+    else:
+        out = out.reshape(plan.canvases, *plan.canvas, plan.channels)
+    out[...] = np.frombuffer(plan.border, table.dtype)
+    for index, canvas in enumerate(out):
+        ([rows], [down]), ([columns], [across]) = (plan.taps(axis, slice(index, index + 1)) for axis in (0, 1))
+        ys, xs = np.flatnonzero(rows != NO_TAP), np.flatnonzero(columns != NO_TAP)
+        for band in np.array_split(ys, 1 + len(ys) * len(xs) * plan.channels // _BLOCK):
+            blended = [_resample(*plane, rows[band], down[band], columns[xs], across[xs]) for plane in planes]
+            for channel, levels in enumerate(_to_levels(plan.matrix, blended)):
+                canvas[band[:, None], xs, channel] = table[channel, levels]
+            step()
 
+
+def _planes_of(plan: LetterboxPlan, arrays: tuple[Array, ...]) -> list[tuple[Array, int, int]]:
+    """In the order of `find_channels`. Each is with how many rows, and how many columns, a sample of it serves."""
+    pixels, (height, width) = arrays[0], plan.source
+    if plan.format not in YUV:
+        planes = pixels if plan.format == "planar" else np.moveaxis(np.atleast_3d(pixels), 2, 0)
+        return [(planes[index], 1, 1) for index in ([2, 1, 0, 3] if plan.reversed else range(4))[: plan.channels]]
+    if plan.format in YUV_422:
+        y, chroma = np.moveaxis(pixels if plan.format == "yuyv" else pixels[..., ::-1], 2, 0)
+        u, v = chroma[:, ::2], chroma[:, 1::2]
+    elif plan.format == "i420":
+        y, u, v = arrays if len(arrays) == 3 else (pixels[:height], *pixels[height:].reshape(2, height // 2, -1))
+    else:
+        y, chroma = arrays if len(arrays) == 2 else (pixels[:height], pixels[height:])
+        pairs = chroma.reshape(height // 2, width // 2, 2)
+        u, v = np.moveaxis(pairs if plan.format == "nv12" else pairs[..., ::-1], 2, 0)
+    return [(y, 1, 1), *((plane, height // len(plane), 2) for plane in ((u, v) if plan.reversed else (v, u)))]
+
+
+def _resample(plane: Array, tall: int, wide: int, rows: Array, down: Array, columns: Array, across: Array) -> Array:
     def along_x(rows: Array) -> Array:
-        left, right = (pixels[np.ix_(rows, at, order)].astype(np.int64) for at in (columns, columns + (across > 0)))
-        return blend(left << FRACTION_BITS, right << FRACTION_BITS, across[:, None])
+        left, right = (plane[np.ix_(rows // tall, at // wide)] for at in (columns, columns + (across > 0)))
+        return blend(left.astype(np.int64) << FRACTION_BITS, right.astype(np.int64) << FRACTION_BITS, across)
 
-    (top, left), count = plan.corner, max(1, _BLOCK // plan.scaled[1] // plan.channels)
-    content = out[top : top + plan.scaled[0], left : left + plan.scaled[1]]
-    for band in (slice(first, first + count) for first in range(0, plan.scaled[0], count)):
-        blended = blend(along_x(rows[band]), along_x(rows[band] + (down[band] > 0)), down[band, None, None])
-        content[band] = table[channels, blended + (1 << FRACTION_BITS - 1) >> FRACTION_BITS]
-        step()
+    return blend(along_x(rows), along_x(rows + (down > 0)), down[:, None])
+
+
+def _to_levels(matrix: bytes, blended: list[Array]) -> list[Array]:
+    if not matrix:
+        return [plane + (1 << FRACTION_BITS - 1) >> FRACTION_BITS for plane in blended]
+    (y, first, last), (luma, *factors) = blended, MATRIX.unpack(matrix)
+    chroma = weigh(first, factors[0]), weigh(first, factors[1]) + weigh(last, factors[2]), weigh(last, factors[3])
+    sums = [weigh(y, luma) + share + bias for share, bias in zip(chroma, factors[4:], strict=True)]
+    return [(each >> MATRIX_FRACTION_BITS).clip(0, LEVELS - 1) for each in sums]

@@ -7,17 +7,16 @@ import numpy as np
 from padserve.backends.base import Backend, Kernels
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.plan import MODES, Axis, Plan
-from padserve.core.resampling import LEVELS, LetterboxPlan
+from padserve.core.resampling import LEVELS, WINDOW, LetterboxPlan, colour_matrix
 from padserve.errors import BackendFailed
 
 
 def self_test(backend: Backend) -> None:
-    """Raises unless the backend equals the reference in every mode and element width, and in a letterbox."""
+    """Raises unless the backend equals the reference in every mode and element width, and in letterboxes."""
     for plan in _plans():
         _compare(backend, Kernels([plan]), plan, f"in {plan.mode} mode for {plan.width}-byte elements")
-    table = np.arange(3 * LEVELS, dtype=np.uint16).tobytes()
-    letterbox = LetterboxPlan((7, 45), (3, 19), (5, 21), (1, 1), 3, 2, True, True, table, b"", b"rgb")
-    _compare(backend, Kernels(letterbox), letterbox, "in a letterbox")
+    for letterbox in _letterboxes():
+        _compare(backend, Kernels(letterbox), letterbox, f"in a letterbox from {letterbox.format} pixels")
 
 
 def _compare(backend: Backend, kernels: Kernels, plan: Plan | LetterboxPlan, case: str) -> None:
@@ -27,6 +26,12 @@ def _compare(backend: Backend, kernels: Kernels, plan: Plan | LetterboxPlan, cas
     kernels.on(backend)(source, actual)
     if not np.array_equal(expected, actual):
         raise BackendFailed(f"the self-test gave wrong bytes {case}")
+
+
+def _letterboxes() -> Iterator[LetterboxPlan]:
+    windows, table = WINDOW.pack(0, 8, 3, 1, 0, 46, 19, 1), np.arange(3 * LEVELS, dtype=np.uint16).tobytes()
+    for format, matrix in (("packed", b""), ("nv12", colour_matrix("bt601", False, True))):
+        yield LetterboxPlan(format, True, (8, 46), 3, (5, 21), windows, False, matrix, 2, True, table, b"", b"border")
 
 
 def _plans() -> Iterator[Plan]:

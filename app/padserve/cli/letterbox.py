@@ -1,6 +1,7 @@
 """`padserve letterbox`."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,19 @@ from padserve.errors import InvalidRequest, PadError
 
 _FLAGS = [
     ("size", "H,W", "The canvas: height and width, or one number for both."),
+    ("format", "NAME", "Of pixels: packed, planar, nv12, nv21, i420, yuyv or uyvy. [packed]"),
+    ("shape", "LIST", "IN is bare pixels of this shape, such as 1080,1280 for an NV12 frame of 720 rows."),
+    ("matrix", "NAME", "For YUV: bt601 or bt709. [bt601]"),
+    ("full-range", "true", "For YUV whose levels run from 0 to 255."),
+    ("regions", "ROWS", "Boxes to take, as 'x0,y0,x1,y1;...'. OUT is then a batch, in a .npy file."),
+    ("resize", "NAME", "contain, stretch or cover. [contain]"),
+    ("interpolation", "NAME", "linear or nearest. [linear]"),
     ("upscale", "true", "With false, a small picture is only padded. [true]"),
     ("multiple", "N", "Shrink the canvas to the scaled picture, rounded up to this."),
     ("align", "SIDE", "Where the picture sits: start, end or center. [center]"),
     ("pad-value", "LIST", "A level from 0 to 255, or one for each channel. [0]"),
+    ("real-pad-value", "LIST", "In its place, the border's value after mean and std."),
+    ("background", "LIST", "A level, or red, green and blue, to lay a file's transparency over."),
     ("reverse-channels", "true", "Swap the first and third channels."),
     ("layout", "NAME", "hwc or chw. [hwc]"),
     ("dtype", "NAME", "uint8, float32 or float16; or int8 or uint8 with --scale. [uint8]"),
@@ -38,12 +48,13 @@ def letterbox(
 ) -> None:
     """Scale and pad a picture to a model's input, and print where it lies.
 
-    IN is a JPEG, PNG, WebP or .npy file. OUT is one too, by its extension.
+    IN is a JPEG, PNG, WebP or .npy file, or bare pixels. OUT is such a file too, by its extension.
 
     \b
     Examples:
       padserve letterbox photo.jpg box.png --size 640 --pad-value 114
       padserve letterbox photo.jpg input.npy --size 640 --layout chw --dtype float32
+      padserve letterbox frame.yuv box.png --size 640 --format nv12 --shape 1080,1280
     """
     import padserve
     from padserve.formats.query import LETTERBOX_QUERY_FIELDS, read_query
@@ -52,30 +63,46 @@ def letterbox(
     if target.suffix.lower() not in (*_PICTURES, ".npy"):
         raise InvalidRequest(f"{target} must end in {', '.join(_PICTURES)} or .npy")
     fields = read_query(((name, text) for name, text in flags.items() if text is not None), LETTERBOX_QUERY_FIELDS)
+    if "regions" in fields and target.suffix.lower() != ".npy":
+        raise InvalidRequest(f"regions give a batch, so {target} must end in .npy", "regions")
+    shape = fields.pop("shape", None)
     if url is None and "model" in fields:
         table = local_model(models, fields.pop("model"), LetterboxModel).letterbox.to_json()
-        for key in sorted(fields.keys() - {"backend"}):
+        for key in sorted(fields.keys() - {"backend", "regions"}):
             raise InvalidRequest(f"give model or {key}, not both")
         fields = table | fields
     try:
-        if url is None:
-            result, placed = padserve.letterbox(_read(source), fields.pop("size", None), **fields)
-        else:
-            with padserve.Client(url, api_key=api_key) as client:
-                result, placed = client.letterbox(_read(source), **fields)
+        picture = _read(source, shape, fields.get("format", ""))
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+            if url is None:
+                result, placed = padserve.letterbox(picture, fields.pop("size", None), **fields)
+            else:
+                with padserve.Client(url, api_key=api_key) as client:
+                    result, placed = client.letterbox(picture, **fields)
     except PadError as error:
         raise (error.within(str(source)) if error.field in ("picture", "image") else error) from None
+    for doubt in doubts:
+        click.echo(f"Warning: {doubt.message}", err=True)
     _save(result, placed, target)
-    click.echo(json.dumps(placed.to_json()))
+    click.echo(json.dumps([each.to_json() for each in placed] if isinstance(placed, list) else placed.to_json()))
 
 
-def _read(source: Path) -> Any:
-    from padserve.formats.npy import NpyPayload
+def _read(source: Path, shape: list[int] | None, format: str) -> Any:
+    from padserve.core.frames import is_stack
+    from padserve.formats.npy import NPY_MAGIC, NpyPayload
+    from padserve.formats.payloads import BytesPayload
+    from padserve.formats.schemas.requests import Tensor
 
     data = source.read_bytes()
-    if not data.startswith(b"\x93NUMPY"):
+    if shape is not None:
+        pixels = Tensor.parse({"dtype": "uint8", "shape": shape, "data": BytesPayload(memoryview(data))}).array(
+            "picture"
+        )
+    elif data.startswith(NPY_MAGIC):
+        pixels = NpyPayload(memoryview(data)).array()
+    else:
         return data
-    if (pixels := NpyPayload(memoryview(data)).array()).ndim > 3:
+    if pixels.ndim > 3 or is_stack(format.strip().lower(), pixels):
         raise InvalidRequest(f"it has shape {list(pixels.shape)}, and must be one picture", "picture")
     return pixels
 

@@ -9,17 +9,16 @@ from padserve.api.types import (
     Amounts,
     Axes,
     CollateKeywords,
-    File,
     Items,
     LetterboxKeywords,
     MappingKeywords,
     Mappings,
     Mask,
     NoMask,
+    OnePicture,
     PadKeywords,
     Pairs,
     Pictures,
-    Pixels,
     Samples,
     TupleKeywords,
     TuplePaddings,
@@ -179,8 +178,22 @@ class _LetterboxKeywords(LetterboxKeywords, total=False):
 class Letterbox(Protocol):
     @overload
     def __call__(
-        self, picture: Pixels | File, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+        self,
+        picture: OnePicture,
+        size: Axes | None = None,
+        *,
+        regions: None = None,
+        **keywords: Unpack[_LetterboxKeywords],
     ) -> tuple[Array, Placement]: ...
+    @overload
+    def __call__(
+        self,
+        picture: OnePicture,
+        size: Axes | None = None,
+        *,
+        regions: ArrayLike,
+        **keywords: Unpack[_LetterboxKeywords],
+    ) -> tuple[Array, list[Placement]]: ...
     @overload
     def __call__(
         self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
@@ -189,8 +202,22 @@ class Letterbox(Protocol):
 class AsyncLetterbox(Protocol):
     @overload
     def __call__(
-        self, picture: Pixels | File, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
+        self,
+        picture: OnePicture,
+        size: Axes | None = None,
+        *,
+        regions: None = None,
+        **keywords: Unpack[_LetterboxKeywords],
     ) -> _Awaited[tuple[Array, Placement]]: ...
+    @overload
+    def __call__(
+        self,
+        picture: OnePicture,
+        size: Axes | None = None,
+        *,
+        regions: ArrayLike,
+        **keywords: Unpack[_LetterboxKeywords],
+    ) -> _Awaited[tuple[Array, list[Placement]]]: ...
     @overload
     def __call__(
         self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]

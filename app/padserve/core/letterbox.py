@@ -11,17 +11,20 @@ from pydantic import model_validator
 from padserve.core.descriptor import Descriptor, DTypeName, describe
 from padserve.core.dtypes import DTYPES, find_dtype
 from padserve.core.fit import Alignment, offset
-from padserve.core.numbers import read_number
-from padserve.core.placement import Placement
-from padserve.core.plan import make
+from padserve.core.frames import YUV, Format, Picture, Size, check_same_channels
+from padserve.core.numbers import read_number, store_number
+from padserve.core.placement import Interpolation, Placement
 from padserve.core.quantization import Quantization, quantize_all
-from padserve.core.resampling import LEVELS, LetterboxPlan, Size
+from padserve.core.regions import Region
+from padserve.core.resampling import LEVELS, WINDOW, LetterboxPlan, colour_matrix
 from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
 
-MAX_CHANNELS = 4
 MAX_SIDE = 1 << 24
+_MAX_SCALED_SIDE = 1 << 30
 Layout = Literal["hwc", "chw"]
+Matrix = Literal["bt601", "bt709"]
+Resize = Literal["contain", "stretch", "cover"]
 _FLOATS = ("float32", "float16", "bfloat16")
 
 
@@ -40,10 +43,22 @@ def _read_level(value: Any) -> int:
     return level
 
 
+def _read_background(value: Any) -> int | list[int]:
+    if is_list(value) and len(value) != 3:
+        raise ValueError(f"must be one level, or three for red, green and blue, not {len(value)}")
+    return read_list(value, _read_level) if is_list(value) else _read_level(value)
+
+
 def _read_real(value: Any) -> float:
     if isinstance(number := read_number(value), bool) or not abs(number) < 1e30:
         raise ValueError(f"must hold finite numbers of moderate size, not {str(number)[:40]}")
     return float(number)
+
+
+def _read_border(value: Any) -> float:
+    """As for `pad`, it may be infinite or NaN."""
+    number = read_number(value)
+    return number if isinstance(number, float) else _read_real(number)
 
 
 def _read_divisor(value: Any) -> float:
@@ -59,61 +74,31 @@ def _per_channel(read: Callable[[Any], Any], kind: Any) -> Any:
 Sides = Annotated[list[int], read_as(_read_size, int | list[int])]
 
 
-class Picture(NamedTuple):
-    shape: tuple[int, ...]
-    """Of its pixels: `[height, width]` or `[height, width, channels]`."""
-    full_size: Size
-    """The same as theirs, unless they were decoded at a reduced size."""
-
-    @classmethod
-    def of(cls, dtype: Any, shape: Sequence[int], field: str) -> "Picture":
-        channels = shape[2] if len(shape) == 3 else 1
-        if dtype != "uint8" or len(shape) not in (2, 3) or 0 in shape or channels > MAX_CHANNELS:
-            raise InvalidRequest(
-                f"{field} must be uint8 of shape [height, width] or [height, width, 1 to {MAX_CHANNELS} channels], "
-                f"with no length 0, not {dtype} of shape {list(shape)}",
-                field,
-            )
-        if max(shape) >> 31:
-            raise TooLarge(f"{field} has a side of {max(shape)} pixels, past the limit of 2^31", field)
-        return make(cls, (tuple(shape), (shape[0], shape[1])))
-
-
-ONE_RGB_PIXEL = Picture((1, 1, 3), (1, 1))
-"""Stands for a file that has not been decoded."""
-
-
-def check_same_channels(pictures: Sequence[Picture]) -> None:
-    for index, picture in enumerate(pictures):
-        if picture.shape[2:] != pictures[0].shape[2:]:
-            raise InvalidRequest(
-                f"the pictures must have the same channels, but picture {index} has shape {list(picture.shape)} "
-                f"and picture 0 {list(pictures[0].shape)}",
-                f"picture.{index}",
-            )
-
-
 class Boxed(NamedTuple):
     """A letterbox applied to one picture."""
 
     plan: LetterboxPlan
     output: Descriptor
-    placement: Placement
-
-    @property
-    def is_picture(self) -> bool:
-        """Whether a picture's file can hold the output."""
-        return self.output.dtype == "uint8" and not self.output.quantization and not self.plan.planar
+    """With regions, it is a batch."""
+    placements: list[Placement]
+    """One for each canvas."""
 
 
 class LetterboxFields(Schema):
     """A letterbox's fields with none required, for requests that may name a model in their place."""
 
     size: Sides | None = None
+    format: Annotated[Format, choice(Format)] = "packed"
+    matrix: Annotated[Matrix, choice(Matrix)] = "bt601"
+    full_range: Boolean = False
+    resize: Annotated[Resize, choice(Resize)] = "contain"
+    interpolation: Annotated[Interpolation, choice(Interpolation, {"bilinear": "linear"})] = "linear"
     upscale: Boolean = True
     multiple: Sides | None = None
     align: Alignment = "center"
     pad_value: Annotated[int | list[int], _per_channel(_read_level, int)] = 0
+    real_pad_value: Annotated[float | list[float], _per_channel(_read_border, float)] | None = None
+    background: Annotated[int | list[int], read_as(_read_background, int | list[int])] | None = None
     reverse_channels: Boolean = False
     layout: Annotated[Layout, choice(Layout)] = "hwc"
     dtype: DTypeName = "uint8"
@@ -125,6 +110,11 @@ class LetterboxFields(Schema):
     def check_complete(self) -> None:
         if self.size is None:
             raise InvalidRequest("size is required", "size")
+        if self.resize != "contain" and (self.multiple or not self.upscale):
+            name, given = ("multiple", "multiple") if self.multiple else ("upscale", "upscale = false")
+            raise InvalidRequest(f"{given} goes with resize contain alone: {self.resize} fills the canvas", name)
+        if self.real_pad_value is not None and "pad_value" in self.model_fields_set:
+            raise InvalidRequest("give only one of pad_value and real_pad_value", "real_pad_value")
         if self.quantization and self.quantization.per_channel:
             raise InvalidRequest("a letterbox needs one scale, not one per channel", "quantization.scale")
         dtype = describe(self.dtype, (), self.quantization).dtype
@@ -132,54 +122,118 @@ class LetterboxFields(Schema):
             raise InvalidRequest(
                 f"dtype must be uint8, {', '.join(_FLOATS)}, or int8 with quantization, not {dtype}", "dtype"
             )
-        for name in ("mean", "std"):
+        for name in ("mean", "std", "real_pad_value"):
             if dtype == "uint8" and not self.quantization and getattr(self, name) is not None:
                 raise InvalidRequest(f"{name} needs a float dtype or quantization: plain uint8 holds the levels", name)
 
+    @property
+    def named_format(self) -> str | None:
+        """None unless it was given, since `Planes` have a default of their own."""
+        return self.format if "format" in self.model_fields_set else None
+
+    @property
+    def doubt(self) -> str | None:
+        """What to warn of: numbers that are valid, but most likely meant as levels."""
+        large = [name for name in ("mean", "std") if np.min(getattr(self, name) or 0) > 1]
+        if not large:
+            return None
+        return (
+            f"{' and '.join(large)} above 1 in all channels: mean and std are on the scale of 0 to 1, since the "
+            "value is (level / 255 - mean) / std. If these are levels, divide them by 255"
+        )
+
     def scaled_size(self, source: Size) -> Size:
         assert self.size is not None
-        ratio = min(self.size[0] / source[0], self.size[1] / source[1], math.inf if self.upscale else 1)
-        return max(1, round(source[0] * ratio)), max(1, round(source[1] * ratio))
+        (height, width), (wanted_height, wanted_width) = source, self.size
+        if self.resize == "stretch":
+            return wanted_height, wanted_width
+        if self.resize == "contain":
+            ratio = min(wanted_height / height, wanted_width / width, math.inf if self.upscale else 1)
+        else:
+            ratio = max(wanted_height / height, wanted_width / width)
+            if max(source) * ratio > _MAX_SCALED_SIDE:
+                raise TooLarge(f"to cover the canvas, {width} x {height} pixels would grow past 2^30 a side", "resize")
+        return round(height * ratio) or 1, round(width * ratio) or 1
 
     def apply(self, pictures: Sequence[Picture], least_canvas: Sequence[int] = (1, 1)) -> list[Boxed]:
         """Pictures that go together get one canvas."""
-        assert self.size is not None
-        scaled, canvas = [self.scaled_size(picture.full_size) for picture in pictures], list(self.size)
-        for axis, multiple in enumerate(self.multiple or ()):
-            longest = max(least_canvas[axis], *(size[axis] for size in scaled))
-            canvas[axis] = min(longest + -longest % multiple, canvas[axis])
         check_same_channels(pictures)
-        return [
-            self._place(picture, size, (canvas[0], canvas[1])) for picture, size in zip(pictures, scaled, strict=True)
-        ]
+        scaled = [self.scaled_size(picture.full_size) for picture in pictures]
+        canvas, boxes = self._canvas_for(scaled, least_canvas), []
+        for picture, size in zip(pictures, scaled, strict=True):
+            (top, _), (left, _) = paddings = _paddings(self.align, size, canvas)
+            height, width = picture.size
+            plan, output = self._plan(picture, canvas, WINDOW.pack(0, height, size[0], top, 0, width, size[1], left))
+            boxes.append(Boxed(plan, output, [Placement(picture.full_size, size, paddings)]))
+        return boxes
 
-    def _place(self, picture: Picture, scaled: Size, canvas: Size) -> Boxed:
-        channels, is_planar, dtype = math.prod(picture.shape[2:]), self.layout == "chw", find_dtype(self.dtype)
+    def apply_to_regions(
+        self, picture: Picture, regions: Sequence[Region], least_canvas: Sequence[int] = (1, 1)
+    ) -> Boxed:
+        """Each is laid out as if it were a picture."""
+        scaled = [self.scaled_size((y1 - y0, x1 - x0)) for x0, y0, x1, y1 in regions]
+        canvas, source, windows, placements = self._canvas_for(scaled, least_canvas), picture.size, [], []
+        whole = (0, 0, source[1], source[0])
+        for region, size in zip(regions, scaled, strict=True):
+            x0, y0, x1, y1 = region
+            (top, _), (left, _) = paddings = _paddings(self.align, size, canvas)
+            windows.append(WINDOW.pack(y0, y1 - y0, size[0], top, x0, x1 - x0, size[1], left))
+            placements.append(Placement(source, size, paddings, None if region == whole else region))
+        plan, output = self._plan(picture, canvas, b"".join(windows))
+        return Boxed(plan, output.reshaped((len(regions), *output.shape)), placements)
+
+    def _canvas_for(self, scaled: Sequence[Size], least: Sequence[int]) -> Size:
+        assert self.size is not None
+        canvas = list(self.size)
+        for axis, multiple in enumerate(self.multiple or ()):
+            longest = max([least[axis], *(size[axis] for size in scaled)])
+            canvas[axis] = min(longest + -longest % multiple, canvas[axis])
+        return canvas[0], canvas[1]
+
+    def _plan(self, picture: Picture, canvas: Size, windows: bytes) -> tuple[LetterboxPlan, Descriptor]:
+        """With the descriptor of one canvas."""
+        channel_axis, is_planar, dtype = picture.channel_axis, self.layout == "chw", find_dtype(self.dtype)
+        channels = math.prod(channel_axis)
         if self.reverse_channels and channels < 3:
             raise InvalidRequest(f"reverse_channels needs 3 channels or more, not {channels}", "reverse_channels")
-        room = canvas[0] - scaled[0], canvas[1] - scaled[1]
-        top, left = offset(self.align, room[0]), offset(self.align, room[1])
         quantization: Any = self.quantization and (self.quantization.scale, self.quantization.zero_point)
         mean, std = self._for_each_channel("mean", channels, 0), self._for_each_channel("std", channels, 1)
-        source, width = (picture.shape[0], picture.shape[1]), dtype.numpy.itemsize
         table, affine = _conversion(dtype.name, mean, std, quantization)
-        border = bytes(self._for_each_channel("pad_value", channels, 0))
         plan = LetterboxPlan(
-            source,
-            scaled,
-            canvas,
-            (top, left),
-            channels,
-            width,
-            is_planar,
-            self.reverse_channels,
-            table,
-            affine,
-            border,
+            format=picture.format,
+            reversed=self.reverse_channels,
+            source=picture.size,
+            channels=channels,
+            canvas=canvas,
+            windows=windows,
+            is_nearest=self.interpolation == "nearest",
+            matrix=self._matrix_for(picture.format),
+            width=dtype.numpy.itemsize,
+            planar=is_planar,
+            table=table,
+            affine=affine,
+            border=self._border(channels, table),
         )
-        shape = (channels, *canvas) if is_planar else (*canvas, *picture.shape[2:])
-        placement = Placement(picture.full_size, scaled, ((top, room[0] - top), (left, room[1] - left)))
-        return Boxed(plan, Descriptor(dtype.name, shape, self.quantization), placement)
+        shape = (channels, *canvas) if is_planar else (*canvas, *channel_axis)
+        return plan, Descriptor(dtype.name, shape, self.quantization)
+
+    def _matrix_for(self, format: str) -> bytes:
+        if format in YUV:
+            return colour_matrix(self.matrix, self.full_range, self.reverse_channels)
+        if self.matrix != "bt601" or self.full_range:
+            name = "full_range" if self.full_range else "matrix"
+            raise InvalidRequest(f"{name} is for the formats {', '.join(YUV)}, but the picture is {format}", name)
+        return b""
+
+    def _border(self, channels: int, table: bytes) -> bytes:
+        if self.real_pad_value is None:
+            width = len(table) // (channels * LEVELS)
+            levels = self._for_each_channel("pad_value", channels, 0)
+            starts = [(channel * LEVELS + level) * width for channel, level in enumerate(levels)]
+            return b"".join([table[start : start + width] for start in starts])
+        dtype, values = find_dtype(self.dtype), self._for_each_channel("real_pad_value", channels, 0)
+        stored = [self.quantization.quantize(value, dtype) for value in values] if self.quantization else values
+        return b"".join([store_number(value, dtype, "real_pad_value") for value in stored])
 
     def _for_each_channel(self, name: str, channels: int, default: int) -> tuple[Any, ...]:
         value = getattr(self, name)
@@ -191,10 +245,25 @@ class LetterboxFields(Schema):
 class Letterbox(LetterboxFields):
     """Scale a picture to fit `size`, keeping its proportions, and pad the rest."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_regions(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "regions" in fields:
+            raise InvalidRequest("regions belong to one picture, so they go in a call, never in a file", "regions")
+        return fields
+
     @model_validator(mode="after")
     def _be_complete(self) -> Self:
         self.check_complete()
         return self
+
+
+def _paddings(align: str, scaled: Size, canvas: Size) -> tuple[Size, Size]:
+    """An overhang is cut as `fit` crops: under `center`, the odd pixel goes at the end, as that of a border does."""
+    down, across = canvas[0] - scaled[0], canvas[1] - scaled[1]
+    top = offset(align, down) if down >= 0 else -offset(align, -down)
+    left = offset(align, across) if across >= 0 else -offset(align, -across)
+    return (top, down - top), (left, across - left)
 
 
 @lru_cache(64)

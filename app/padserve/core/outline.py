@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from padserve.core.descriptor import Descriptor, TensorSpec, resolve_dtype
+from padserve.core.frames import Picture, array_shape
 from padserve.core.layer import Layer
-from padserve.core.letterbox import LetterboxFields, Picture
+from padserve.core.letterbox import LetterboxFields
 from padserve.core.pipeline import Planner
 from padserve.core.plan import OPEN
 from padserve.core.schema import MAX_RANK
@@ -55,11 +56,12 @@ def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) 
 
 def outline_letterbox(spec: TensorSpec, letterbox: LetterboxFields) -> Shapes:
     """The same for a letterbox. Where nothing says how many channels there are, it is a file's three."""
-    per_channel = [len(v) for v in (letterbox.pad_value, letterbox.mean, letterbox.std) if isinstance(v, list)]
-    channels = per_channel[0] if per_channel else 3
-    shape = (OPEN, OPEN, channels) if spec.shape is None else tuple(spec.shape)
-    example = [length if length != OPEN else channels if axis == 2 else 1 for axis, length in enumerate(shape)]
-    picture = Picture.of(spec.dtype or "uint8", example, "input")
+    values = (letterbox.pad_value, letterbox.real_pad_value, letterbox.mean, letterbox.std)
+    channels = next((len(value) for value in values if isinstance(value, list)), 3)
+    shape = array_shape(letterbox.format, (OPEN, OPEN), channels) if spec.shape is None else tuple(spec.shape)
+    small = (*array_shape(letterbox.format, (2, 2), channels), *[1] * MAX_RANK)
+    example = [small[axis] if length == OPEN else length for axis, length in enumerate(shape)]
+    picture = Picture.of(spec.dtype or "uint8", example, "input", letterbox.format)
     try:
         output = list(letterbox.apply([picture])[0].output.shape)
     except InvalidRequest as error:

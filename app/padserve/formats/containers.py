@@ -1,8 +1,8 @@
 """What surrounds the pixels of a picture file.
 
 Pillow parses all the metadata that it meets, in Python, and a small file can make that take gigabytes or minutes. Only
-the orientation matters here, so Pillow gets a JPEG or PNG without the rest. A damaged file raises `ValueError` or
-`struct.error`, and one past a limit `OverflowError`.
+orientation and transparency matter here, so Pillow gets a JPEG or PNG without it. A damaged file raises `ValueError` or
+`struct.error`, one past a limit `OverflowError`, and a sound one that Pillow cannot read `NotImplementedError`.
 """
 
 import re
@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from padserve.core.resampling import Size
+from padserve.core.frames import Size
 
 MAX_PARTS = 100_000
 """Segments of a JPEG, or chunks of a PNG."""
@@ -23,6 +23,7 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _START, _END, _SCAN, _APP1 = 0xD8, 0xD9, 0xDA, 0xE1
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE, _LOSSLESS = (0xC2, 0xC6, 0xCA, 0xCE), (0xC3, 0xC7, 0xCB, 0xCF)
+_HIERARCHICAL = (0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF, 0xDE)
 _FOR_DECODING = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, 0xE0, 0xEE}
 """The frame, the tables, the restart interval, and the two segments that name the colour space."""
 _EXIF_PREFIX, _ORIENTATION_TAG = b"Exif\0\0", 0x0112
@@ -36,6 +37,10 @@ class Contents(NamedTuple):
     """Then the decoder keeps every coefficient of the picture."""
     can_shrink: bool = False
     """Whether the decoder can reduce its size."""
+    transparency: bytes = b""
+    """A PNG's alpha for each entry of its palette, or else its one clear colour in samples of 16 bits."""
+    depth: int = 8
+    """Bits in a sample."""
 
 
 def read_jpeg(data: memoryview) -> Contents:
@@ -45,8 +50,12 @@ def read_jpeg(data: memoryview) -> Contents:
         body = data[start + 4 : end]
         if marker == _SCAN:
             break
+        if marker in _HIERARCHICAL:
+            raise NotImplementedError("it is hierarchical")
         if marker in _FRAMES:
-            frame, components = marker, struct.unpack_from("B", body, 5)[0]
+            frame, (depth, components) = marker, struct.unpack_from("B4xB", body)
+            if depth != 8 and 2 <= depth <= 16:
+                raise NotImplementedError(f"it has {depth}-bit samples, and only those of 8 bits are read")
         if marker in _FOR_DECODING:
             header += data[start:end]
         elif marker == _APP1 and exif is None and body[:6] == _EXIF_PREFIX:
@@ -76,7 +85,7 @@ def _segments(data: memoryview) -> Iterator[tuple[int, int, int]]:
 
 def read_png(data: memoryview) -> Contents:
     """Of an animation, the picture that stands for it."""
-    kept, start, exif = bytearray(data[:8]), 8, None
+    kept, start, exif, transparency = bytearray(data[:8]), 8, None, b""
     for _ in range(MAX_PARTS):
         length, kind = int.from_bytes(data[start : start + 4]), bytes(data[start + 4 : start + 8])
         end = start + 12 + length
@@ -84,21 +93,25 @@ def read_png(data: memoryview) -> Contents:
             kept += data[start:end]
         elif kind == b"eXIf" and exif is None:
             exif = data[start + 8 : end - 4]
+        elif kind == b"tRNS":
+            transparency = bytes(data[start + 8 : end - 4][:256])
         if kind == b"IEND" or end >= len(data):
-            return Contents(bytes(kept), read_orientation(exif))
+            depth = int.from_bytes(kept[24:25])
+            return Contents(bytes(kept), read_orientation(exif), transparency=transparency, depth=depth)
         start = end
     raise OverflowError(f"more than {MAX_PARTS} chunks")
 
 
 def webp_size(data: bytes) -> Size:
     """From the first chunk, as the container's specification lays out its three kinds."""
-    kind, header = data[12:16], struct.unpack_from("10s", data, 20)[0]
+    kind = data[12:16]
     if kind == b"VP8X":
-        return 1 + int.from_bytes(header[7:10], "little"), 1 + int.from_bytes(header[4:7], "little")
+        width, height = (1 + int.from_bytes(side, "little") for side in struct.unpack_from("3s3s", data, 24))
+        return height, width
     if kind == b"VP8L":
-        bits = int.from_bytes(header[1:5], "little")
+        (bits,) = struct.unpack_from("<I", data, 21)
         return 1 + (bits >> 14 & 0x3FFF), 1 + (bits & 0x3FFF)
-    width, height = struct.unpack_from("<2H", header, 6)
+    width, height = struct.unpack_from("<2H", data, 26)
     return height & 0x3FFF, width & 0x3FFF
 
 

@@ -12,6 +12,7 @@ from padserve.core.memory import Memory
 from padserve.errors import InvalidRequest, MalformedBody
 from padserve.formats.payloads import Payload
 
+NPY_MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000
 
 

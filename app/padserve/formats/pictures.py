@@ -9,13 +9,14 @@ import numpy as np
 
 from padserve.backends.progress import StoppedError, step
 from padserve.core.dtypes import Array
-from padserve.core.letterbox import LetterboxFields, Picture
+from padserve.core.frames import Picture, Size, check_takes_files
+from padserve.core.letterbox import LetterboxFields
 from padserve.errors import MalformedBody, PadError, TooLarge
+from padserve.formats.colours import as_rgb
 from padserve.formats.containers import Contents, read_jpeg, read_orientation, read_png, webp_size
 from padserve.loading import load
 
 MAX_PIXELS = 128_000_000
-_BAND_PIXELS = 1 << 16
 _SPARE_BYTES = 2 << 20
 """For a decoder's tables, and one band."""
 _STORAGE = {"1": ("L", 1), "L": ("L", 1), "P": ("P", 1), "I;16": ("I;16", 2)}
@@ -31,6 +32,9 @@ _TURNS: dict[int, Callable[[Array], Array]] = {
     8: lambda pixels: pixels[:, ::-1].swapaxes(0, 1),
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_MARKS = (0xA5, 0x5A)
+_CLEAR_COLOUR_BYTES = 12
+"""For each pixel of a PNG with a clear colour: its low bytes, the comparison, and a copy."""
 
 
 def recognise(data: bytes | memoryview) -> str:
@@ -45,12 +49,18 @@ def recognise(data: bytes | memoryview) -> str:
 class PictureFile:
     """Making one decodes no pixels. The header says what that will take."""
 
-    def __init__(self, data: bytes | bytearray | memoryview, letterbox: LetterboxFields, field: str) -> None:
+    def __init__(
+        self, data: bytes | bytearray | memoryview, letterbox: LetterboxFields, field: str, may_shrink: bool = True
+    ) -> None:
+        """`may_shrink` is false where `draft` cannot be obeyed: regions are in the pixels of the whole picture."""
+        check_takes_files(letterbox.format, field)
         data = bytes(data)
         self._field, self._kind = field, recognise(data)
         if not self._kind:
             raise MalformedBody(f"{field} ({len(data)} bytes) is not a JPEG, PNG or WebP file", field)
         self._image: Any = None
+        self._background = letterbox.background
+        self._draft_size: Size | None = None
         with self._reading():
             if self._kind == "WebP":  # Pillow allocates a WebP's canvas as it opens the file, so that waits.
                 self._contents, self._size = Contents(data), webp_size(data)
@@ -61,10 +71,11 @@ class PictureFile:
             height, width = self._size
             if height * width > MAX_PIXELS:
                 raise TooLarge(f"{field} has {width} x {height} pixels, past the limit of {MAX_PIXELS}", field)
-            if letterbox.draft and self._contents.can_shrink:
+            if letterbox.draft and may_shrink and self._contents.can_shrink:
                 is_sideways = self._contents.orientation in _SIDEWAYS
                 scaled = letterbox.scaled_size((width, height) if is_sideways else (height, width))
-                self._image.draft(None, scaled if is_sideways else scaled[::-1])
+                self._draft_size = scaled if is_sideways else scaled[::-1]
+                self._image.draft(None, self._draft_size)
         self._decoding_bytes = _SPARE_BYTES + self._count_bytes()
 
     @property
@@ -75,19 +86,62 @@ class PictureFile:
     def decode(self) -> tuple[Array, Picture]:
         """The pixels as RGB, perhaps as a strided view. It may be called once."""
         with self._reading():
-            image, orientation = self._image or self._open(), self._contents.orientation
+            image, stored = self._decode_whole()
+            orientation = self._contents.orientation
             if self._kind == "WebP":
                 orientation = read_orientation(image.info.get("exif"))
-            self._image, self._contents = None, Contents(b"")
-            pixels = _as_rgb(image, _decode_into_array(image))
+            pixels = as_rgb(image, stored, self._background, self._contents.transparency)
+            if self._has_clear_colour(image.mode):
+                pixels = np.where(self._find_clear(stored), np.array(self._background, np.uint8), pixels)
+            self._contents = Contents(b"")
         pixels = _TURNS[orientation](pixels) if orientation in _TURNS else pixels
         height, width = self._size
         return pixels, Picture(pixels.shape, (width, height) if orientation in _SIDEWAYS else (height, width))
 
+    def _decode_whole(self) -> tuple[Any, Array]:
+        """Pillow says nothing of a PNG's stream that ends early, nor of any fault under `LOAD_TRUNCATED_IMAGES`.
+
+        So the pixel that it writes last is marked. It may equal one mark by chance, but not two.
+        """
+        for mark in _MARKS:
+            image, self._image = self._image or self._open(), None
+            stored = _storage_for(image)
+            last = stored[_last_pixel(image)]
+            last[:] = mark
+            image.load()
+            if (last != mark).any():
+                return image, stored
+            del image, stored, last
+        raise ValueError("its pixels end early")
+
+    def _has_clear_colour(self, mode: str) -> bool:
+        samples = {"1": 1, "L": 1, "I;16": 1, "RGB": 3}.get(mode)
+        return self._background is not None and len(self._contents.transparency) / 2 == samples
+
+    def _find_clear(self, stored: Array) -> Array:
+        """Which pixels have the PNG's clear colour, by all the bits of their samples."""
+        colour, depth = np.frombuffer(self._contents.transparency, ">u2"), self._contents.depth
+        if depth <= 8:  # Pillow has scaled the samples up to levels.
+            largest = 2**depth - 1
+            is_same = stored[..., : len(colour)] == (colour & largest) * (255 // largest)
+        elif len(colour) == 1:
+            is_same = stored.view("<u2") == colour
+        else:  # Pillow has kept the high bytes. Told that the samples are little-endian, it gives the others.
+            image = self._open()
+            image.tile, low = [image.tile[0]._replace(args="RGB;16L")], _storage_for(image)
+            image.load()
+            is_same = stored[..., :3] == colour >> 8
+            is_same &= low[..., :3] == colour & 255
+        return np.asarray(is_same.all(axis=2, keepdims=True))
+
     def _open(self) -> Any:
         """By the format's own class. `Image.open` would apply a limit on pixels that is a setting of the process."""
         plugin = load(f"PIL.{self._kind}ImagePlugin")
-        return getattr(plugin, f"{self._kind}ImageFile")(_SteppingReader(self._contents.data))
+        reader = _JpegReader if self._kind == "Jpeg" else _SteppingReader
+        image = getattr(plugin, f"{self._kind}ImageFile")(reader(self._contents.data))
+        if self._draft_size:
+            image.draft(None, self._draft_size)
+        return image
 
     def _count_bytes(self) -> int:
         (height, width), file = self._size, len(self._contents.data)
@@ -95,6 +149,7 @@ class PictureFile:
             return 8 * file + 22 * height * width + 256 * width
         mode, (columns, rows) = self._image.mode, self._image.size
         pixel_bytes = _STORAGE.get(mode, _FOUR_BYTES)[1] + (3 if mode == "P" else 0)
+        pixel_bytes += _CLEAR_COLOUR_BYTES if self._has_clear_colour(mode) else 0
         total = 3 * file + (pixel_bytes * columns + 8) * rows  # Pillow keeps the address of each row.
         if self._kind == "Png":
             return int(total + 32 * width)
@@ -110,6 +165,9 @@ class PictureFile:
             raise
         except OverflowError as error:
             raise TooLarge(f"{self._field} is a {self._kind.upper()} file past a limit: {error}", self._field) from None
+        except NotImplementedError as error:
+            message = f"{self._field} is an unsupported kind of {self._kind.upper()} file: {error}"
+            raise MalformedBody(message, self._field) from None
         except Exception as error:  # Pillow raises many kinds.
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             message = f"{self._field} is a damaged or cut {self._kind.upper()} file: {cause}"
@@ -124,36 +182,30 @@ class _SteppingReader(io.BytesIO):
         return super().read(size)
 
 
-def _decode_into_array(image: Any) -> Array:
-    """The bytes of each pixel, as Pillow lays them out. It decodes into the memory that an image has, if it has any."""
+class _JpegReader(_SteppingReader):
+    """Refuses to read past the end, where under `LOAD_TRUNCATED_IMAGES` Pillow would make the rest up."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if size and not data:
+            raise ValueError("it ends early")
+        return data
+
+
+def _storage_for(image: Any) -> Array:
+    """Where `load` will then put the bytes of each pixel. Pillow decodes into the memory that an image has, if any."""
     (width, height), (mode, pixel_bytes) = image.size, _STORAGE.get(image.mode, _FOUR_BYTES)
-    stored = np.zeros((height, width, pixel_bytes), np.uint8)  # A PNG's stream may end early, with no error.
+    stored = np.zeros((height, width, pixel_bytes), np.uint8)
     image.im = load("PIL.Image").frombuffer(mode, image.size, stored, "raw", mode, 0, 1).im
-    image.load()
     return stored
 
 
-def _as_rgb(image: Any, stored: Array) -> Array:
-    """A view where one will do. Conversions go in bands, so that none holds another whole picture."""
-    shape, each = (*stored.shape[:2], 3), stored.reshape(-1, stored.shape[2])
-    bands = (slice(first, first + _BAND_PIXELS) for first in range(0, len(each), _BAND_PIXELS))
-    if image.mode in ("1", "L", "LA", "I;16"):
-        return np.broadcast_to(stored[..., 1:] if image.mode == "I;16" else stored[..., :1], shape)
-    if image.mode == "P":
-        if not (colours := image.getpalette()):
-            raise ValueError("it has no palette")
-        palette = np.frombuffer(bytes(colours).ljust(3 * 256, b"\0"), np.uint8).reshape(256, 3)
-        pixels = np.empty((len(each), 3), np.uint8)
-        for band in bands:
-            palette.take(each[band, 0], 0, pixels[band], "clip")
-            step()
-        return pixels.reshape(shape)
-    if image.mode == "CMYK":
-        for band in bands:
-            inks = load("PIL.Image").frombytes("CMYK", (len(each[band]), 1), each[band])
-            each[band] = np.frombuffer(inks.convert("RGB").tobytes("raw", "RGBX"), np.uint8).reshape(-1, 4)
-            step()
-    return stored[..., :3]
+def _last_pixel(image: Any) -> tuple[int, int]:
+    """One in the last row to be decoded. Interlacing leaves the odd rows, and the odd columns, to the end."""
+    width, height = image.size
+    if image.info.get("interlace"):
+        return max(height // 2 * 2 - 1, 0), max(width // 2 * 2 - 1, 0)
+    return height - 1, width - 1
 
 
 def encode_picture(pixels: Array, kind: str = "PNG") -> bytes:

@@ -41,11 +41,15 @@ def _number_or_list(text: str) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _sides(text: str) -> Any:
+def _with_height_first(text: str) -> str:
     """`640x480` is refused, since people write it with the width first."""
     if "x" in text.lower():
         raise InvalidRequest(f"write {text[:40]!r} as HEIGHT,WIDTH, with a comma and the height first")
-    return _number_or_list(text)
+    return text
+
+
+def _sides(text: str) -> Any:
+    return _number_or_list(_with_height_first(text))
 
 
 def _value(text: str) -> Any:
@@ -57,6 +61,19 @@ def _value(text: str) -> Any:
 
 def _values(text: str) -> list[Any]:
     return [_value(entry) for entry in text.split(",")] if "j" in text.lower() else _numbers(text)
+
+
+def _rows(text: str) -> list[list[Number | None]]:
+    """Semicolons or brackets part the rows. Without those, the numbers go four to a row."""
+    rows = [row for part in re.split(r"[;\])\n]", text) if (row := _numbers(part.strip(" ,")))]
+    if len(rows) > 1 and max(map(len, rows)) > 1:
+        return rows
+    flat = [number for row in rows for number in row]
+    if len(flat) < 8 or "[[" in text.replace(" ", "") or text.strip().endswith(";"):
+        return [flat] if flat else []
+    if len(flat) % 4:
+        raise InvalidRequest(f"regions has {len(flat)} numbers; give x0,y0,x1,y1 for each, with ; between them")
+    return [flat[first : first + 4] for first in range(0, len(flat), 4)]
 
 
 def _boolean_or_name(text: str) -> Any:
@@ -92,10 +109,19 @@ QUERY_FIELDS: _Readers = {
 
 LETTERBOX_QUERY_FIELDS: _Readers = {
     "size": _sides,
+    "shape": lambda text: _numbers(_with_height_first(text)),
+    "format": str,
+    "matrix": str,
+    "full_range": _boolean_or_name,
+    "regions": _rows,
+    "resize": str,
+    "interpolation": str,
     "upscale": _boolean_or_name,
     "multiple": _sides,
     "align": str,
     "pad_value": _number_or_list,
+    "real_pad_value": _number_or_list,
+    "background": _number_or_list,
     "reverse_channels": _boolean_or_name,
     "layout": str,
     "mean": _number_or_list,
@@ -126,7 +152,8 @@ def read_query(pairs: Iterable[tuple[str, str]], readers: _Readers = QUERY_FIELD
         key = key.strip().lower()
         if key not in readers:
             raise unknown_key(key, readers)
-        texts[key] = f"{texts[key]},{text}" if key in texts else text  # HTTP libraries write a list as a repeated key
+        joint = ";" if key == "regions" else ","  # HTTP libraries write a list as a repeated key.
+        texts[key] = texts[key] + joint + text if key in texts else text
     fields: dict[str, Any] = {}
     for key, text in texts.items():
         value = read_text(key, text, readers)

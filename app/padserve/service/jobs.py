@@ -8,14 +8,17 @@ from padserve.backends.base import Backend, Kernels
 from padserve.backends.names import BackendName
 from padserve.core.batch import Batch
 from padserve.core.descriptor import Descriptor
-from padserve.core.letterbox import Boxed, Picture
+from padserve.core.frames import Picture
+from padserve.core.letterbox import Boxed
 from padserve.core.memory import Memory
 from padserve.core.pipeline import Pipeline
 from padserve.core.plan import scratch_bytes
 from padserve.formats.payloads import Payload
 
 _Reply_co = TypeVar("_Reply_co", covariant=True)
-_TABLE_BYTES_PER_PIXEL_OF_A_SIDE = 32
+_TAP_BYTES = 32
+PLACEMENT_BYTES = 2048
+"""With its window, and its part of a reply."""
 
 
 class Job(ABC):
@@ -66,13 +69,16 @@ class CollateJob(Job):
 
 class LetterboxJob(Job):
     def __init__(self, picture: Picture, boxed: Boxed, backend: BackendName) -> None:
-        plan = boxed.plan
+        plan, self.output, self.placements = boxed
         self.inputs, self.backend, self._kernels = [Descriptor("uint8", picture.shape)], backend, Kernels(plan)
-        self.output, self.placement, self.is_picture = boxed.output, boxed.placement, boxed.is_picture
-        self.output_sizes = [boxed.output.nbytes]
-        read_bytes = min(plan.input_bytes, 4 * plan.scaled[0] * plan.scaled[1] * plan.channels)
+        self.output_sizes, self.source_shape = [plan.output_bytes], picture.full_size
+        self.is_picture = self.output.dtype == "uint8" and not self.output.quantization and not plan.planar
+        """Whether a picture's file can hold a canvas."""
+        read_bytes = min(plan.canvases * plan.input_bytes, 4 * plan.output_bytes // plan.width)
         self.moved_bytes = plan.output_bytes + read_bytes
-        self.table_bytes = _TABLE_BYTES_PER_PIXEL_OF_A_SIDE * sum(boxed.placement.canvas)
+        self.table_bytes = PLACEMENT_BYTES * plan.canvases
+        if plan.canvases > 1:  # A device is given the taps of them all at once.
+            self.scratch_bytes = _TAP_BYTES * plan.canvases * sum(plan.canvas)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         self._kernels.on(backend)(sources[0], outputs[0])

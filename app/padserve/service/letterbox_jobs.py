@@ -11,8 +11,10 @@ import numpy as np
 
 from padserve.backends.names import BackendName
 from padserve.core.dtypes import Array
-from padserve.core.letterbox import ONE_RGB_PIXEL, LetterboxFields, Picture
+from padserve.core.frames import ONE_RGB_PIXEL, Picture, check_takes_files, describe_shape, is_stack
+from padserve.core.letterbox import LetterboxFields
 from padserve.core.placement import Placement
+from padserve.core.regions import Region
 from padserve.errors import InvalidRequest
 from padserve.formats.codecs.json_data import Base64Payload
 from padserve.formats.payloads import ArrayPayload, Payload
@@ -20,11 +22,13 @@ from padserve.formats.pictures import PictureFile, recognise
 from padserve.formats.schemas.requests import ANY_TENSOR, LetterboxRequest
 from padserve.models.kinds import LetterboxModel
 from padserve.service.execution import run_job
-from padserve.service.jobs import LetterboxJob
+from padserve.service.jobs import PLACEMENT_BYTES, LetterboxJob
 from padserve.service.pool import Lane
 from padserve.service.ticket import Ticket
 
 _SHORT_DECODING_BYTES = 32 << 20
+_DECODED_BYTES_PER_REGION = 256
+"""Planning a region takes about as long as decoding this much."""
 
 
 @dataclass
@@ -35,48 +39,58 @@ class Letterboxer:
     letterbox: LetterboxFields
     backend: BackendName
     least_canvas: Sequence[int] = (1, 1)
+    regions: Sequence[Region] | None = None
 
-    def plan(self, picture: Picture) -> LetterboxJob:
-        [boxed] = self.letterbox.apply([picture], self.least_canvas)
+    async def plan(self, picture: Picture) -> LetterboxJob:
+        if self.regions is None:
+            [boxed] = self.letterbox.apply([picture], self.least_canvas)
+        else:
+            await self.ticket.hold(PLACEMENT_BYTES * len(self.regions))
+            apply = partial(self.letterbox.apply_to_regions, picture, self.regions, self.least_canvas)
+            boxed = await self.ticket.compute(_DECODED_BYTES_PER_REGION * len(self.regions), apply)
         self.ticket.service.check_output(boxed.output)
         return LetterboxJob(picture, boxed, self.backend)
 
     async def decode(self, data: bytes | memoryview, field: str) -> tuple[LetterboxJob, Array]:
         """A file's job and its pixels, which the ticket then holds. Its header says how much memory to claim."""
         ticket = self.ticket
+        check_takes_files(self.letterbox.format, field)
         if not self.letterbox.multiple:  # The canvas is known, so what it would refuse costs no decoding.
-            self.plan(ONE_RGB_PIXEL)
+            output = self.letterbox.apply([ONE_RGB_PIXEL])[0].output
+            batch_axis = () if self.regions is None else (len(self.regions),)
+            ticket.service.check_output(output.reshaped((*batch_axis, *output.shape)))
         await ticket.reserve(len(data))
-        file = await ticket.offload("short-codec", partial(PictureFile, data, self.letterbox, field))
+        file = await ticket.offload(
+            "short-codec", partial(PictureFile, data, self.letterbox, field, self.regions is None)
+        )
         await ticket.hold(file.decoding_bytes)
         lane: Lane = "short-codec" if file.decoding_bytes <= _SHORT_DECODING_BYTES else "long-codec"
         pixels, picture = await ticket.offload(lane, file.decode)
         ticket.drop(file.decoding_bytes - pixels.nbytes)
-        return self.plan(picture), pixels
+        return await self.plan(picture), pixels
 
-    async def run(self, given: Array | bytes, field: str) -> tuple[Array, Placement]:
+    async def run(self, given: Array | bytes, field: str) -> tuple[Array, list[Placement]]:
         """For pixels or a file. The ticket holds the result."""
         if isinstance(given, bytes):
             file = await self.ticket.compute(len(given) // 8, partial(_without_base64, given))
             job, pixels = await self.decode(file, field)
         else:
-            job, pixels = self.plan(Picture.of(given.dtype, given.shape, field)), given
+            job, pixels = await self.plan(Picture.of(given.dtype, given.shape, field, self.letterbox.format)), given
         [output] = await run_job(self.ticket, job, [pixels])
         if pixels is not given:
             self.ticket.drop(pixels.nbytes)
-        return np.ndarray(job.output.shape, job.output.element.numpy, output), job.placement
+        return np.ndarray(job.output.shape, job.output.element.numpy, output), job.placements
 
     async def run_rows(self, rows: Array, field: str) -> tuple[Array, list[Placement]]:
         """For files, or pixels with a batch axis."""
-        is_files = rows.dtype.hasobject
-        if rows.shape[1:] not in ((), (1,)) if is_files else rows.ndim != 4:
-            raise InvalidRequest(
-                f"{field} must be BYTES of shape [rows] or [rows, 1], or UINT8 of shape [rows, height, width, "
-                f"channels], not of shape {list(rows.shape)}",
-                field,
-            )
+        is_files, format = rows.dtype.hasobject, self.letterbox.format
+        if rows.shape[1:] not in ((), (1,)) if is_files else not is_stack(format, rows):
+            forms = "BYTES of shape [rows] or [rows, 1], or UINT8 of shape [rows, height, width, channels]"
+            if format != "packed":
+                forms = f"UINT8 rows of {describe_shape(format)}, for format {format}"
+            raise InvalidRequest(f"{field} must be {forms}, not of shape {list(rows.shape)}", field)
         results = [await self.run(row, field) for row in (rows.flat if is_files else rows)]
-        outputs, placements = [output for output, _ in results], [placement for _, placement in results]
+        outputs, placements = [output for output, _ in results], [placement for _, [placement] in results]
         if len(outputs) == 1:
             return outputs[0][None], placements
         await self.ticket.hold(nbytes := len(outputs) * outputs[0].nbytes)
@@ -91,11 +105,14 @@ async def plan_letterbox(ticket: Ticket, request: LetterboxRequest) -> tuple[Let
     if request.model is not None:
         model = ticket.service.model(request.model, LetterboxModel)
         letterbox, backend, fixed = model.letterbox, request.backend or model.letterbox.backend, model.input
-    letterboxer = Letterboxer(ticket, letterbox, backend, request.min_size or (1, 1))
+        if request.named_format not in (None, letterbox.format):
+            raise InvalidRequest(f"the model takes format {letterbox.format}, not {request.format}", "format")
+    letterboxer = Letterboxer(ticket, letterbox, backend, request.min_size or (1, 1), request.regions)
     if (tensor := request.tensor) is not None:
         resolve = partial(tensor.resolve, "tensor", fixed)
         resolved = resolve() if tensor.data is None or tensor.data.is_in_place else await ticket.decode(resolve)
-        return letterboxer.plan(Picture.of(resolved.dtype, resolved.shape, "tensor")), tensor.data
+        picture = Picture.of(resolved.dtype, resolved.shape, "tensor", letterbox.format)
+        return await letterboxer.plan(picture), tensor.data
     if request.image.is_in_place:
         file = request.image.view
     else:

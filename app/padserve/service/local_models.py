@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from padserve.core.letterbox import LetterboxFields
 from padserve.core.outline import USUAL_RANK
 from padserve.core.pipeline import Pipeline, plan_layers
 from padserve.core.plan import OPEN
+from padserve.core.regions import Region, read_regions
 from padserve.core.schema import MAX_RANK, Schema
 from padserve.errors import InvalidRequest
 from padserve.formats.arrays import dtype_name
 from padserve.formats.descriptions import VERSION, Description
 from padserve.formats.open_inference import InferCall, InferResult, Signature, datatype
-from padserve.formats.query import QUERY_FIELDS, read_text
+from padserve.formats.query import LETTERBOX_QUERY_FIELDS, QUERY_FIELDS, read_text
 from padserve.models.kinds import LayersModel, LetterboxModel
 from padserve.service.execution import run_job
 from padserve.service.jobs import PadJob
@@ -139,6 +142,7 @@ class NamedLetterbox(LocalModel):
             Signature("paddings", "INT64", [2, 2]),
             Signature("scale", "FP64", [2]),
             Signature("source_shape", "INT64", [2]),
+            Signature("region", "INT64", [4]),
         ]
         super().__init__(definition.name, [Signature("data", "UINT8", taken)], outputs)
 
@@ -148,10 +152,20 @@ class NamedLetterbox(LocalModel):
         data = inputs["data"]
         if data.dtype.hasobject and data.size != 1:
             raise InvalidRequest(f"data holds {data.size} files, and a letterbox model takes one", "data")
-        letterboxer = Letterboxer(ticket, self._letterbox, _backend(call) or self._letterbox.backend)
-        output, placement = await letterboxer.run(data.item() if data.dtype.hasobject else data, "data")
-        facts = {name: np.array(value) for name, value in placement.to_json().items()}
-        return InferResult({"output": output, **facts}, VERSION)
+        if (regions := call.parameters.get("regions")) is not None:
+            regions = await ticket.compute(len(call.parameters_text), partial(_read_regions, regions))
+        letterboxer = Letterboxer(ticket, self._letterbox, _backend(call) or self._letterbox.backend, regions=regions)
+        output, placements = await letterboxer.run(data.item() if data.dtype.hasobject else data, "data")
+        outputs, batch_axis = {"output": output}, () if regions is None else (len(regions),)
+        for fact in self._description.outputs[1:]:
+            values = np.array([getattr(each, fact.name) for each in placements], find_dtype(fact.datatype).numpy)
+            outputs[fact.name] = values.reshape(*batch_axis, *fact.shape)
+        return InferResult(outputs, VERSION)
+
+
+def _read_regions(given: Any) -> list[Region]:
+    """They may be text, as in a query, since Triton's clients can send no list."""
+    return read_regions(read_text("regions", given, LETTERBOX_QUERY_FIELDS) if isinstance(given, str) else given)
 
 
 def _backend(call: InferCall) -> BackendName | None:

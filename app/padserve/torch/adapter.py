@@ -149,11 +149,13 @@ class TensorAdapter(CudaAdapter):
         else:
             super().run_batch(plan, items, target, options)
 
-    def run_letterbox(self, kernels: list[Kernels], pictures: Arrays, target: Any, options: BackendOptions) -> None:
+    def run_letterbox(
+        self, kernels: list[Kernels], pictures: Sequence[Arrays], is_stack: bool, target: Any, options: BackendOptions
+    ) -> None:
         if target.is_cpu:
-            HOST.run_letterbox(kernels, pictures, _view(target), options)
+            HOST.run_letterbox(kernels, pictures, is_stack, _view(target), options)
         else:
-            super().run_letterbox(kernels, pictures, target, options)
+            super().run_letterbox(kernels, pictures, is_stack, target, options)
 
     def stream(self, array: Tensor) -> Any:
         device = array.get_device()

@@ -21,7 +21,6 @@ from padserve.api.types import (
     Axes,
     BorderKeywords,
     DTypeName,
-    File,
     FitLike,
     Layers,
     LetterboxKeywords,
@@ -29,9 +28,9 @@ from padserve.api.types import (
     Mappings,
     Mask,
     NoMask,
+    OnePicture,
     PadKeywords,
     Pairs,
-    Pixels,
     QuantizationLike,
     Samples,
     Scale,
@@ -42,6 +41,7 @@ from padserve.api.types import (
     Values,
 )
 from padserve.core.dtypes import Array
+from padserve.core.frames import Planes
 from padserve.core.placement import Placement
 from padserve.torch.adapter import SHARED_TENSORS, TENSORS, TensorAdapter
 from padserve.torch.gradients import adjoint_of, differentiable, is_functionalized, is_transformed
@@ -51,7 +51,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Pairs = Sequence[Sequence[int]]
 _Items = Tensor | Iterable[Tensor | ArrayLike]
-_Picture = Tensor | Pixels | File
+_Picture = Tensor | Planes[Tensor] | OnePicture
 _dispatch_modes, _is_tracing = _C._len_torch_dispatch_stack, _C._is_tracing
 
 
@@ -272,8 +272,22 @@ def untile(
 
 @overload
 def letterbox(
-    picture: _Picture, size: Axes, *, out: Tensor | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: _Picture,
+    size: Axes,
+    *,
+    regions: None = None,
+    out: Tensor | None = None,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[Tensor, Placement]: ...
+@overload
+def letterbox(
+    picture: _Picture,
+    size: Axes,
+    *,
+    regions: Tensor | ArrayLike,
+    out: Tensor | None = None,
+    **keywords: Unpack[LetterboxKeywords],
+) -> tuple[Tensor, list[Placement]]: ...
 @overload
 def letterbox(
     picture: Sequence[_Picture], size: Axes, *, out: Tensor | None = None, **keywords: Unpack[LetterboxKeywords]

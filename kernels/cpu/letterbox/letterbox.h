@@ -4,58 +4,105 @@
 
 #include "../pad.h"
 
-enum { PAD_CHANNELS = 4, PAD_COLUMNS = 16, PAD_LEVELS = 256, PAD_FRACTION_BITS = 6, PAD_WEIGHT_BITS = 15 };
+enum { PAD_CHANNELS = 4, PAD_COLUMNS = 16, PAD_LEVELS = 256, PAD_STRIP_BLOCKS = 64 };
+enum { PAD_FRACTION_BITS = 6, PAD_WEIGHT_BITS = 15, PAD_MATRIX_FRACTION_BITS = 4 };
 
-/* As padserve.core.resampling.LetterboxPlan, with the picture's strides in bytes. Pairs are height, then width. */
+/* These four are as their namesakes in padserve.core. Pairs are height, then width. */
 typedef struct {
-    int64_t source[2], scaled[2], canvas[2], corner[2];
-    int64_t channels, width, planar, reversed, is_affine;
-    int64_t strides[3];
-    uint8_t border[PAD_CHANNELS];
-    float scale[PAD_CHANNELS], bias[PAD_CHANNELS];
-    const uint8_t *table; /* [channel][level], of `width` bytes each; must outlive the program */
-} pad_letterbox_plan;
+    int64_t start, side, scaled, corner;
+} pad_window;
 
-/* How the two source pixels of each output column are fetched. */
-typedef enum {
-    PAD_NEAR,     /* one load of a lane serves two columns */
-    PAD_FAR,      /* each column has a load of half a lane */
-    PAD_SCATTERED /* byte by byte */
-} pad_fetch;
+typedef struct {
+    int16_t luma, first, middle[2], last, bias[3];
+} pad_matrix;
+
+typedef struct {
+    const uint8_t *first;
+    int64_t pixel_stride, row_stride, pair_stride, halved[2];
+} pad_channel;
+
+typedef struct {
+    int64_t source[2], canvas[2], canvases;
+    int64_t channels, width, planar, is_nearest, is_affine, is_yuv;
+    pad_matrix matrix;
+    uint8_t border[PAD_CHANNELS * sizeof(float)];
+    float scale[PAD_CHANNELS], bias[PAD_CHANNELS];
+    /* Both must outlive the program. */
+    const pad_window *windows; /* [canvas][axis] */
+    const uint8_t *table;      /* [channel][level], of `width` bytes each */
+} pad_letterbox_plan;
 
 typedef enum { PAD_FLIPPED_BITS, PAD_AFFINE, PAD_TABLE } pad_conversion;
 
-/* Sixteen output columns. A lane's pick gives, for each channel, the left and right byte of each of two columns. */
+/* How levels are stored. Sixteen columns make a lane for each channel, which go to planes or are woven into pixels. */
 typedef struct {
-    uint8_t pick[4][2][PAD_LANE]; /* [j][half] is for the columns 8 * half + 2 * j and the next */
-    int16_t weight[PAD_COLUMNS];
-    int32_t from[PAD_COLUMNS]; /* the load's offset in the row, unless the fetch is scattered */
-    int32_t left[PAD_COLUMNS]; /* the left pixel's index, for fetching byte by byte */
-} pad_columns;
-
-/* Sixteen columns make one lane of levels for each channel, which are stored as planes or woven into pixels. */
-struct pad_letterbox {
     pad_letterbox_plan plan;
-    pad_fetch fetch;
     pad_conversion conversion;
-    bool is_copy; /* a row of the picture is just what the output's row needs */
     uint8_t flip;
-    int64_t row_first, row_bytes; /* the bytes that a row spans, from its first pixel's address */
-    int64_t channel_offset[PAD_CHANNELS];
-    pad_columns *columns;
     uint8_t weave[PAD_CHANNELS][PAD_CHANNELS][PAD_LANE]; /* [stored lane][channel] */
     uint8_t channel[PAD_CHANNELS][PAD_LANE];             /* of each level of each stored lane */
     float scale[PAD_CHANNELS][PAD_LANE], bias[PAD_CHANNELS][PAD_LANE];
-    int64_t pixel_bytes; /* in one plane of the output */
-    uint8_t border[PAD_CHANNELS * sizeof(float)];
+    int64_t pixel_bytes;             /* in one plane of the output */
     pad_program fills[PAD_CHANNELS]; /* only their fills are compiled: one for each plane */
+} pad_letterbox;
+
+/* Channels that are interleaved in memory, so that one load serves them all. */
+typedef struct {
+    const pad_channel *channels;
+    int count;
+    const uint8_t *start; /* the lowest byte of their first row */
+    int64_t row_bytes;    /* from there to the highest */
+} pad_group;
+
+typedef struct {
+    pad_group groups[PAD_CHANNELS];
+    int group_count;
+    bool is_as_stored; /* a row's bytes are just what the output's row needs, if it is not scaled */
+} pad_picture;
+
+struct pad_canvas {
+    const pad_letterbox *program;
+    const pad_picture *picture;
+    const pad_window *window; /* [axis] */
+    uint8_t *output;
 };
 
-/* False if there is no memory. */
-bool pad_compile_letterbox(pad_letterbox *program, const pad_letterbox_plan *plan);
-void pad_release_letterbox(pad_letterbox *program);
-void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const uint8_t *input, uint8_t *output,
+static inline bool pad_is_copy(const pad_picture *picture, const pad_window *window) {
+    return picture->is_as_stored && window[0].side == window[0].scaled && window[1].side == window[1].scaled;
+}
+
+/* program.c. The program points into itself, so it must not be moved. */
+void pad_compile_letterbox(pad_letterbox *program, const pad_letterbox_plan *plan);
+void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
                        int threads);
+
+/* How many columns one load serves. It takes a lane, or half a lane for one column. With none, bytes come one by one. */
+typedef enum { PAD_SCATTERED, PAD_BY_ONE, PAD_BY_TWO, PAD_BY_FOUR = 4, PAD_BY_EIGHT = 8 } pad_fetch;
+
+/* A block: sixteen output columns, in two halves. A load's bytes are picked into pairs, the left and the right sample
+ * of each of its columns, channel after channel. Where those fill more than a lane, the load has several picks. */
+typedef struct {
+    _Alignas(PAD_VECTOR) uint8_t pick[4][2][PAD_LANE]; /* [loads in a half * which of the load's picks + load][half] */
+    int32_t from[PAD_COLUMNS];                         /* at a load's first column, its offset in the row */
+} pad_columns;
+
+typedef struct {
+    pad_fetch fetch;
+    bool blends; /* false if every column is one sample as it is */
+    const pad_columns *blocks;
+} pad_group_columns;
+
+/* As many columns as are worked on at a time. */
+typedef struct {
+    int64_t blocks;
+    int32_t left[PAD_STRIP_BLOCKS * PAD_COLUMNS]; /* each column's tap */
+    _Alignas(PAD_VECTOR) int16_t weight[PAD_STRIP_BLOCKS * PAD_COLUMNS];
+    pad_group_columns groups[PAD_CHANNELS];
+    pad_columns tables[PAD_CHANNELS][PAD_STRIP_BLOCKS];
+} pad_strip;
+
+/* columns.c. `first` is a column of the canvas. */
+void pad_plan_strip(pad_strip *strip, const pad_canvas *canvas, int64_t first, int64_t width, bool can_shuffle);
 
 /* The source index at or before the centre of an output index, and the weight of the next. */
 typedef struct {
@@ -63,13 +110,35 @@ typedef struct {
     int16_t weight;
 } pad_tap;
 
-static inline pad_tap pad_tap_at(int64_t position, int64_t source, int64_t scaled) {
-    const int64_t whole = 2 * scaled, centre = pad_max((2 * position + 1) * source - scaled, 0), index = centre / whole;
-    return (pad_tap){index, index + 1 < source ? (int16_t)(((centre - index * whole) << PAD_WEIGHT_BITS) / whole) : 0};
+/* Gives the taps along an axis in turn, with no division. Positions in the source have PAD_WEIGHT_BITS of fraction,
+ * and what that leaves over is counted in parts of `whole`. */
+typedef struct {
+    int64_t position, rest, step, step_rest, whole, lowest, highest, weight_mask;
+} pad_taps;
+
+/* taps.c. Indices are the canvas's. */
+pad_taps pad_taps_from(const pad_canvas *canvas, int axis, int64_t index);
+void pad_find_content(const pad_canvas *canvas, int axis, int64_t *first, int64_t *end);
+
+static inline pad_tap pad_next_tap(pad_taps *taps) {
+    const int64_t position = pad_min(pad_max(taps->position, taps->lowest), taps->highest);
+    const bool carries = taps->rest + taps->step_rest >= taps->whole;
+    taps->rest += carries ? taps->step_rest - taps->whole : taps->step_rest;
+    taps->position += taps->step + carries;
+    return (pad_tap){position >> PAD_WEIGHT_BITS, (int16_t)(position & taps->weight_mask)};
+}
+
+static inline int64_t pad_row_offset(const pad_channel *channel, int64_t row) {
+    return (row >> 1) * channel->pair_stride + (row & 1) * channel->row_stride;
+}
+
+/* The product with a weight, rounded. */
+static inline int16_t pad_weigh(int value, int weight) {
+    return (int16_t)((value * weight + (1 << (PAD_WEIGHT_BITS - 1))) >> PAD_WEIGHT_BITS);
 }
 
 static inline int16_t pad_blend(int first, int second, int weight) {
-    return (int16_t)(first + (((second - first) * weight + (1 << (PAD_WEIGHT_BITS - 1))) >> PAD_WEIGHT_BITS));
+    return (int16_t)(first + pad_weigh(second - first, weight));
 }
 
 #endif

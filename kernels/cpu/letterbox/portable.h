@@ -2,7 +2,7 @@
 #include "letterbox.h"
 
 #define FLOATS false
-#define fetch_columns(row, ...) ((void)(row))
+#define fetch_columns(row, columns, weights, out, channels, fetch, blends) ((void)(row), (void)(out), (void)(channels + blends))
 #define load_factors(scale, bias) 0
 #define store_floats(to, whole, affine) ((void)(affine))
 
@@ -11,21 +11,31 @@ typedef struct {
     int16_t each[PAD_COLUMNS];
 } words;
 
-INLINE words blend_words(words first, words second, int16_t weight) {
-    for (int at = 0; at < PAD_COLUMNS; at++) first.each[at] = pad_blend(first.each[at], second.each[at], weight);
-    return first;
-}
+#define EACH_WORD(expression)                                                            \
+    words result;                                                                        \
+    for (int at = 0; at < PAD_COLUMNS; at++) result.each[at] = (int16_t)(expression);    \
+    return result
 
-INLINE words round_words(words value) {
-    for (int at = 0; at < PAD_COLUMNS; at++)
-        value.each[at] = (int16_t)((value.each[at] + (1 << (PAD_FRACTION_BITS - 1))) >> PAD_FRACTION_BITS);
-    return value;
-}
+INLINE words splat_words(int16_t value) { EACH_WORD(value); }
+INLINE words add_words(words a, words b) { EACH_WORD(a.each[at] + b.each[at]); }
+INLINE words subtract_words(words a, words b) { EACH_WORD(a.each[at] - b.each[at]); }
+INLINE words weigh_words(words value, words weight) { EACH_WORD(pad_weigh(value.each[at], weight.each[at])); }
+INLINE words drop_matrix_fraction(words value) { EACH_WORD(value.each[at] >> PAD_MATRIX_FRACTION_BITS); }
+INLINE words clip_words(words whole) { EACH_WORD(pad_min(pad_max(whole.each[at], 0), PAD_LEVELS - 1)); }
+INLINE words round_words(words value) { EACH_WORD((value.each[at] + (1 << (PAD_FRACTION_BITS - 1))) >> PAD_FRACTION_BITS); }
 
 INLINE lane to_lane(words whole) {
+    const words clipped = clip_words(whole);
     lane levels = {0};
-    for (int at = 0; at < PAD_COLUMNS; at++) levels[at] = (uint8_t)whole.each[at];
+    for (int at = 0; at < PAD_COLUMNS; at++) levels[at] = (uint8_t)clipped.each[at];
     return levels;
+}
+
+INLINE void store_triples(uint8_t *to, const words *whole, uint8_t flip) {
+    for (int channel = 0; channel < 3; channel++) {
+        const lane levels = to_lane(whole[channel]) ^ flip;
+        for (int at = 0; at < PAD_COLUMNS; at++) to[3 * at + channel] = levels[at];
+    }
 }
 
 INLINE lane pick_levels(lane levels, const uint8_t *pick) {

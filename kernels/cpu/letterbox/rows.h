@@ -2,208 +2,83 @@
  *
  *   words                       sixteen levels, with or without their fraction bits
  *   fetch_columns               where SHUFFLES is true: sixteen columns of a source row, blended along x
- *   blend_words, round_words    the blend along y, and rounding to whole levels
- *   to_lane, to_words           whole levels as bytes, and back
+ *   splat_, add_, subtract_, weigh_, round_ and clip_words, drop_matrix_fraction
+ *   to_lane, to_words           whole levels as bytes, which clips them, and back
  *   pick_levels                 a byte shuffle
+ *   store_triples               three channels of whole levels as pixels, clipped, with some bits flipped
  *   FLOATS                      whether to multiply and add, with the next two, rather than look values up
  *   factors, load_factors       a scale and a bias for each of sixteen levels
  *   store_floats                whole levels as float32
  */
+#include "fetching.h"
 
-enum { STRIP_BLOCKS = 64, AHEAD_BYTES = 512 };
+#include "storing.h"
 
-/* A strip of a source row, blended along x. Unless the picture shrinks by half or more, the next row reuses it. */
+enum { STRIP_COLUMNS = PAD_STRIP_BLOCKS * PAD_COLUMNS };
+
+/* Of the canvas. */
 typedef struct {
-    words blocks[STRIP_BLOCKS * PAD_CHANNELS];
-    int64_t row;
-} blended_row;
-
-KERNEL void fetch_scattered(const pad_letterbox *program, const uint8_t *row, const pad_columns *columns, words *out) {
-    const int64_t stride = program->plan.strides[1];
-    for (int channel = 0; channel < program->plan.channels; channel++) {
-        int16_t blended[PAD_COLUMNS];
-        for (int column = 0; column < PAD_COLUMNS; column++) {
-            const uint8_t *left = row + columns->left[column] * stride + program->channel_offset[channel];
-            const int weight = columns->weight[column], right = left[weight ? stride : 0];
-            blended[column] = pad_blend(*left << PAD_FRACTION_BITS, right << PAD_FRACTION_BITS, weight);
-        }
-        memcpy(&out[channel], blended, sizeof blended);
-    }
-}
-
-/* The last arguments are constants in the usual cases, for which the compiler then drops the others' code. */
-INLINE void fetch_blocks(const pad_columns *columns, int64_t blocks, const uint8_t *row, const uint8_t *ahead,
-                         words *out, const int channels, const bool far) {
-    for (; blocks; blocks--, columns++, out += channels) {
-        fetch_columns(row, columns, out, channels, far);
-#pragma GCC unroll 4
-        for (int column = 0; column < PAD_COLUMNS; column += far ? 4 : 8) prefetch(ahead, columns->from[column]);
-    }
-}
-
-/* Blends a strip of one source row along x. `ahead` is a row that comes soon, which the processor could not guess. */
-KERNEL void fetch_row(const pad_letterbox *program, const pad_columns *columns, int64_t blocks, const uint8_t *row,
-                      const uint8_t *ahead, words *out) {
-    const int channels = (int)program->plan.channels;
-    const bool far = program->fetch == PAD_FAR;
-    if (!SHUFFLES || program->fetch == PAD_SCATTERED)
-        for (; blocks; blocks--, out += channels) fetch_scattered(program, row, columns++, out);
-    else if (channels == 3 && far) fetch_blocks(columns, blocks, row, ahead, out, 3, true);
-    else if (channels == 3) fetch_blocks(columns, blocks, row, ahead, out, 3, false);
-    else fetch_blocks(columns, blocks, row, ahead, out, channels, far);
-}
-
-/* `width` is a constant at each call. */
-INLINE void look_up(uint8_t *to, const uint8_t *levels, const uint8_t *channel, const uint8_t *table, const int width) {
-#pragma GCC unroll 16
-    for (int at = 0; at < PAD_LANE; at++)
-        memcpy(to + at * width, table + (channel[at] * PAD_LEVELS + levels[at]) * width, (size_t)width);
-}
-
-KERNEL void store_by_table(const pad_letterbox *program, uint8_t *to, const lane *levels, int stored) {
-    const uint8_t *channel = program->channel[stored], *table = program->plan.table;
-    if (program->plan.width == 1) look_up(to, (const uint8_t *)levels, channel, table, 1);
-    else if (program->plan.width == 2) look_up(to, (const uint8_t *)levels, channel, table, 2);
-    else look_up(to, (const uint8_t *)levels, channel, table, 4);
-}
-
-/* Two rows that are blended along x already, and the weight of the second. */
-typedef struct {
-    const words *top, *bottom;
-    int16_t weight;
-} row_pair;
-
-INLINE words levels_at(row_pair rows, int64_t at) {
-    return round_words(blend_words(rows.top[at], rows.bottom[at], rows.weight));
-}
-
-/* `blocks` lanes of one plane. */
-INLINE void store_plane(const pad_letterbox *program, row_pair rows, uint8_t *to, int64_t blocks, int channel,
-                        const pad_conversion conversion) {
-    const int64_t channels = program->plan.channels, step = PAD_LANE * program->plan.width;
-    const factors affine = load_factors(program->scale[channel], program->bias[channel]);
-    const uint8_t flip = program->flip;
-    for (int64_t at = channel; blocks; blocks--, at += channels, to += step) {
-        if (FLOATS && conversion == PAD_AFFINE) {
-            prefetch(to, AHEAD_BYTES);
-            store_floats(to, levels_at(rows, at), affine);
-        } else {
-            const lane levels = to_lane(levels_at(rows, at)), flipped = levels ^ flip;
-            if (conversion == PAD_FLIPPED_BITS) MOVE(lane, to, &flipped);
-            else store_by_table(program, to, &levels, channel);
-        }
-    }
-}
-
-/* `blocks` times sixteen pixels, each block woven of a lane from every channel. */
-INLINE void store_pixels(const pad_letterbox *program, row_pair rows, uint8_t *to, int64_t blocks, const int channels,
-                         const pad_conversion conversion) {
-    const int64_t step = PAD_LANE * program->plan.width;
-    const uint8_t flip = program->flip;
-    for (int64_t at = 0; blocks; blocks--, at += channels) {
-        lane levels[PAD_CHANNELS];
-#pragma GCC unroll 4
-        for (int channel = 0; channel < channels; channel++) levels[channel] = to_lane(levels_at(rows, at + channel));
-#pragma GCC unroll 4
-        for (int stored = 0; stored < channels; stored++, to += step) {
-            lane value = {0};
-#pragma GCC unroll 4
-            for (int channel = 0; channel < channels; channel++)
-                value |= pick_levels(levels[channel], program->weave[stored][channel]);
-            const lane woven = value, flipped = value ^ flip;
-            if (conversion == PAD_FLIPPED_BITS) MOVE(lane, to, &flipped);
-            else if (!FLOATS || conversion == PAD_TABLE) store_by_table(program, to, &woven, stored);
-            else store_floats(to, to_words(value), load_factors(program->scale[stored], program->bias[stored]));
-        }
-    }
-}
-
-/* Whole blocks of one row. Planes lie `apart` bytes from one another. */
-KERNEL __attribute__((noinline)) void store_blocks(const pad_letterbox *program, row_pair rows, uint8_t *to,
-                                                   int64_t apart, int64_t blocks) {
-    const pad_conversion conversion = program->conversion;
-    const int64_t channels = program->plan.channels;
-    if (program->plan.planar || channels == 1) {
-        for (int channel = 0; channel < channels; channel++, to += apart)
-            if (conversion == PAD_AFFINE) store_plane(program, rows, to, blocks, channel, PAD_AFFINE);
-            else store_plane(program, rows, to, blocks, channel, conversion);
-    } else if (channels == 3 && conversion == PAD_FLIPPED_BITS)
-        store_pixels(program, rows, to, blocks, 3, PAD_FLIPPED_BITS);
-    else if (channels == 2) store_pixels(program, rows, to, blocks, 2, conversion);
-    else if (channels == 3) store_pixels(program, rows, to, blocks, 3, conversion);
-    else store_pixels(program, rows, to, blocks, 4, conversion);
-}
-
-/* A last block that is not whole is made on the side. */
-INLINE void store_row(const pad_letterbox *program, row_pair rows, uint8_t *to, int64_t columns) {
-    const pad_letterbox_plan *plan = &program->plan;
-    const int64_t bytes = program->pixel_bytes, apart = plan->canvas[0] * plan->canvas[1] * bytes;
-    const int64_t blocks = columns / PAD_COLUMNS, rest = columns % PAD_COLUMNS;
-    store_blocks(program, rows, to, apart, blocks);
-    if (!rest) return;
-    uint8_t last[PAD_CHANNELS * PAD_COLUMNS * sizeof(float)];
-    rows.top += blocks * plan->channels;
-    rows.bottom += blocks * plan->channels;
-    store_blocks(program, rows, last, PAD_COLUMNS * bytes, 1);
-    for (int plane = 0; plane < (plan->planar ? plan->channels : 1); plane++)
-        copy(to + plane * apart + blocks * PAD_COLUMNS * bytes, last + plane * PAD_COLUMNS * bytes, rest * bytes);
-}
+    int64_t top, bottom, left, right;
+} rectangle;
 
 /* Border over `count` pixels from this one on, in every plane. */
-KERNEL void fill_pixels(const pad_letterbox *program, uint8_t *output, int64_t first, int64_t count) {
+INLINE void fill_pixels(const pad_canvas *canvas, int64_t first, int64_t count) {
+    const pad_letterbox *program = canvas->program;
     const pad_letterbox_plan *plan = &program->plan;
     const int64_t bytes = program->pixel_bytes, pixels = plan->canvas[0] * plan->canvas[1];
     for (int plane = 0; count > 0 && plane < (plan->planar ? plan->channels : 1); plane++)
-        fill(&program->fills[plane], output + (plane * pixels + first) * bytes, count * bytes);
+        fill(&program->fills[plane], canvas->output + (plane * pixels + first) * bytes, count * bytes);
 }
 
-/* The two source rows of a tap, of which those that are not in `kept` already are fetched. */
-INLINE row_pair find_rows(const pad_letterbox *program, const pad_columns *columns, int64_t blocks,
-                          const uint8_t *input, pad_tap tap, pad_tap next, blended_row *kept) {
-    const int64_t stride = program->plan.strides[0], last = tap.index + (tap.weight > 0);
-    for (int64_t index = tap.index; index <= last; index++) {
-        blended_row *slot = &kept[index % 2];
-        const int64_t ahead = next.index + (index == last && next.weight);
-        if (slot->row != index)
-            fetch_row(program, columns, blocks, input + index * stride, input + ahead * stride, slot->blocks);
-        slot->row = index;
-    }
-    return (row_pair){kept[tap.index % 2].blocks, kept[last % 2].blocks, tap.weight};
-}
-
-/* Scaled rows [first, end), from the column `left` on, with the borders beside them if the strip touches those. */
-KERNEL void write_strip(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first, int64_t end,
-                        int64_t left) {
-    const pad_letterbox_plan *plan = &program->plan;
-    const int64_t width = pad_min(plan->scaled[1] - left, STRIP_BLOCKS * PAD_COLUMNS);
-    const int64_t bytes = program->pixel_bytes;
-    blended_row kept[2];
-    kept[0].row = kept[1].row = -1;
-    const pad_columns *columns = program->columns + left / PAD_COLUMNS;
-    const int64_t blocks = (width + PAD_COLUMNS - 1) / PAD_COLUMNS;
-    pad_tap next = pad_tap_at(first, plan->source[0], plan->scaled[0]);
-    for (int64_t y = first; y < end; y++) {
-        const int64_t start = (plan->corner[0] + y) * plan->canvas[1], content = start + plan->corner[1];
-        if (!left) fill_pixels(program, output, start, plan->corner[1]);
-        uint8_t *to = output + (content + left) * bytes;
-        if (program->is_copy) {
-            copy(to, input + y * plan->strides[0] + left * bytes, width * bytes);
-        } else {
-            const pad_tap tap = next;
-            next = pad_tap_at(pad_min(y + 1, end - 1), plan->source[0], plan->scaled[0]);
-            store_row(program, find_rows(program, columns, blocks, input, tap, next, kept), to, width);
-        }
-        const int64_t done = content + plan->scaled[1];
-        if (left + width == plan->scaled[1]) fill_pixels(program, output, done, start + plan->canvas[1] - done);
+/* The content, with the borders beside it, where the picture's rows need only be copied. */
+KERNEL void copy_content(const pad_canvas *canvas, rectangle content) {
+    const pad_window *window = canvas->window;
+    const pad_channel *first = canvas->picture->groups[0].channels;
+    const int64_t bytes = canvas->program->pixel_bytes, width = canvas->program->plan.canvas[1];
+    const uint8_t *from = first->first + (window[1].start + content.left - window[1].corner) * bytes;
+    for (int64_t y = content.top; y < content.bottom; y++) {
+        fill_pixels(canvas, y * width, content.left);
+        copy(canvas->output + (y * width + content.left) * bytes,
+             from + pad_row_offset(first, window[0].start + y - window[0].corner), (content.right - content.left) * bytes);
+        fill_pixels(canvas, y * width + content.right, width - content.right);
     }
 }
 
-KERNEL void letterbox(const pad_letterbox *program, const uint8_t *input, uint8_t *output, int64_t first, int64_t end) {
-    const pad_letterbox_plan *plan = &program->plan;
-    const int64_t top = plan->corner[0], width = plan->canvas[1];
-    const int64_t start = pad_min(pad_max(first, top), end), stop = pad_max(pad_min(end, top + plan->scaled[0]), start);
-    fill_pixels(program, output, first * width, (start - first) * width);
-    for (int64_t left = 0; start < stop && left < plan->scaled[1]; left += STRIP_BLOCKS * PAD_COLUMNS)
-        write_strip(program, input, output, start - top, stop - top, left);
-    fill_pixels(program, output, stop * width, (end - stop) * width);
+/* The content from the column `left` on, with the borders beside it if the strip touches those. */
+KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t left) {
+    const pad_letterbox *program = canvas->program;
+    const int64_t width = program->plan.canvas[1], right = pad_min(content.right, left + STRIP_COLUMNS);
+    pad_strip strip;
+    pad_plan_strip(&strip, canvas, left, right - left, SHUFFLES);
+    kept_rows kept;
+    memset(kept.rows, -1, sizeof kept.rows);
+    row_pair rows = {0};
+    pad_taps taps = pad_taps_from(canvas, 0, content.top);
+    pad_tap next = pad_next_tap(&taps);
+    for (int64_t y = content.top; y < content.bottom; y++) {
+        const pad_tap tap = next;
+        next = pad_next_tap(&taps);
+        if (left == content.left) fill_pixels(canvas, y * width, left);
+        find_rows(canvas->picture, &strip, tap, next, &kept, &rows);
+        store_row(program, &rows, canvas->output + (y * width + left) * program->pixel_bytes, right - left);
+        if (right == content.right) fill_pixels(canvas, y * width + right, width - right);
+    }
+}
+
+KERNEL void letterbox(const pad_canvas *canvas, int64_t first, int64_t end) {
+    const int64_t width = canvas->program->plan.canvas[1];
+    rectangle content;
+    pad_find_content(canvas, 0, &content.top, &content.bottom);
+    pad_find_content(canvas, 1, &content.left, &content.right);
+    content.top = pad_max(content.top, first);
+    content.bottom = pad_min(content.bottom, end);
+    if (content.top >= content.bottom || content.left >= content.right) {
+        fill_pixels(canvas, first * width, (end - first) * width);
+        return;
+    }
+    fill_pixels(canvas, first * width, (content.top - first) * width);
+    if (pad_is_copy(canvas->picture, canvas->window)) copy_content(canvas, content);
+    else
+        for (int64_t left = content.left; left < content.right; left += STRIP_COLUMNS) write_strip(canvas, content, left);
+    fill_pixels(canvas, content.bottom * width, (end - content.bottom) * width);
 }

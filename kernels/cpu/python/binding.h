@@ -44,6 +44,7 @@ int check_axes(const pad_plan *plan, int64_t *input_bytes, int64_t *output_bytes
 const pad_isa *find_isa(const char *name);
 void run_program(const Kernel *kernel, const pad_program *program, const uint8_t *input, uint8_t *output);
 PyObject *run_batch(PyObject *module, PyObject *args);
+PyObject *sample_maps(PyObject *module, PyObject *args);
 PyObject *any_overlaps(PyObject *module, PyObject *args);
 PyObject *map_pages(PyObject *module, PyObject *args);
 PyObject *item_shapes(PyObject *module, PyObject *args);

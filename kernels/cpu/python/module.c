@@ -117,6 +117,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"sample_maps", sample_maps, METH_VARARGS, NULL},
     {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
     {"map_pages", map_pages, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},

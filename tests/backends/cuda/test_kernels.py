@@ -8,7 +8,15 @@ import pytest
 
 from padserve.core.plan import MODES, Axis, BatchPlan
 from tests.backends.opencl.cases import KINDS, draw_chain, is_small
-from tests.support.letterboxes import draw_letterboxes, expected_bytes, noise, plan_letterbox, storage_of
+from tests.support.letterboxes import (
+    arrays_of,
+    draw_frames,
+    draw_letterboxes,
+    expected_bytes,
+    noise,
+    plan_letterbox,
+    storage_of,
+)
 from tests.support.needs import need_module
 from tests.support.plans import draw_batch, draw_plan, expected_output, make_plan, padded, random_input
 
@@ -104,10 +112,11 @@ def test_offsets_of_64_bits(place, monkeypatch):
 
 
 def test_letterboxes(place):
-    for pixels, fields in draw_letterboxes(place.cases, seed=4):
-        plan, (storage, offset) = plan_letterbox(pixels, fields), storage_of(pixels)
-        _memory, address = place.put(storage)
-        stacks = [cuda.Pictures(plan, pixels.strides, [address + offset])]
+    for pixels, fields in (*draw_letterboxes(place.cases, seed=4), *draw_frames(2 * place.cases, seed=4)):
+        plan, stored = plan_letterbox(pixels, fields), list(map(storage_of, arrays_of(pixels)))
+        there = [place.put(storage) for storage, _ in stored]
+        addresses = [address + offset for (_, address), (_, offset) in zip(there, stored, strict=True)]
+        stacks = [cuda.Pictures(plan, tuple(array.strides for array in arrays_of(pixels)), [addresses])]
         check_written(place, expected_bytes(plan, pixels), partial(cuda.letterbox, place.stream, stacks))
 
 
@@ -116,6 +125,7 @@ def test_stacks_of_pictures(place, count, size):
     pixels = noise(count, 1, size[1] // 2)
     plan = plan_letterbox(pixels[0], {"size": size})
     _memory, address = place.put(pixels.tobytes())
-    stacks = [cuda.Pictures(plan, pixels.strides[1:], range(address, address + pixels.size, pixels.strides[0]))]
+    addresses = [[address + index * pixels.strides[0]] for index in range(count)]
+    stacks = [cuda.Pictures(plan, (pixels.strides[1:],), addresses)]
     expected = b"".join(expected_bytes(plan, picture) for picture in pixels)
     check_written(place, expected, partial(cuda.letterbox, place.stream, stacks))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
@@ -5,7 +7,16 @@ import pytest
 
 import padserve
 from padserve.backends.opencl import letterboxes
-from tests.support.letterboxes import draw_letterboxes, expected_bytes, noise, plan_letterbox, run_letterbox, storage_of
+from tests.support.letterboxes import (
+    as_picture,
+    draw_frames,
+    draw_letterboxes,
+    expected_bytes,
+    noise,
+    plan_letterbox,
+    run_letterbox,
+    storage_of,
+)
 
 FIELDS = {"size": [20, 33], "pad_value": 114, "reverse_channels": True, "layout": "chw", "dtype": "float32"}
 
@@ -33,15 +44,19 @@ def check_batches(queue):
         check_on_device(queue, mixed, [on_device(queue, pixels) for pixels in mixed], fields)
 
 
+def check_frames(queue, frames):
+    for pixels, fields in frames:
+        check_on_device(queue, as_picture(pixels), as_picture(pixels, partial(on_device, queue)), fields)
+
+
 def test_host_arrays(mapped):
-    for pixels, fields in draw_letterboxes(300, seed=2):
+    for pixels, fields in (*draw_letterboxes(150, seed=2), *draw_frames(200, seed=2)):
         plan = plan_letterbox(pixels, fields)
-        assert run_letterbox(mapped, plan, pixels) == expected_bytes(plan, pixels), (pixels.shape, fields)
+        assert run_letterbox(mapped, plan, pixels) == expected_bytes(plan, pixels), (plan.source, fields)
 
 
 def test_arrays_on_the_device(queue):
-    for pixels, fields in draw_letterboxes(300, seed=3):
-        check_on_device(queue, pixels, on_device(queue, pixels), fields)
+    check_frames(queue, (*draw_letterboxes(150, seed=3), *draw_frames(200, seed=3)))
 
 
 def test_batches_on_the_device(queue):
@@ -51,6 +66,7 @@ def test_batches_on_the_device(queue):
 def test_offsets_of_64_bits(queue, monkeypatch):
     monkeypatch.setattr(letterboxes, "NARROW_PICTURE_BYTES", 0)
     check_batches(queue)
+    check_frames(queue, draw_frames(20))
 
 
 def test_out_may_be_a_slot_of_a_batch(queue):

@@ -13,8 +13,8 @@ from padserve.backends.gpu import grids
 from padserve.backends.opencl import OpenCLBackend, find_devices
 from padserve.core.memory import as_bytes
 from tests.backends.opencl.cases import KINDS, prepare_on_device
-from tests.backends.opencl.test_letterboxes import check_batches, check_on_device, on_device
-from tests.support.letterboxes import draw_letterboxes
+from tests.backends.opencl.test_letterboxes import check_batches, check_frames, check_on_device, on_device
+from tests.support.letterboxes import draw_frames, draw_letterboxes
 from tests.support.needs import ROOT, need_program
 from tests.support.plans import check_plan, draw_plan, expected_output, random_input
 
@@ -80,8 +80,9 @@ def check_in_exact_buffers(queue, plan, offset, specialise):
 
 def letterbox_rightly():
     queue = simulated_queue()
-    for pixels, fields in draw_letterboxes(48, longest=(2, 9, 24), seed=6):
+    for pixels, fields in draw_letterboxes(24, longest=(2, 9, 24), seed=6):
         check_on_device(queue, pixels, on_device(queue, pixels), fields)
+    check_frames(queue, draw_frames(24, longest=(2, 9, 24), seed=6))
     check_batches(queue)
 
 

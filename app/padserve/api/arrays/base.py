@@ -151,8 +151,10 @@ class Adapter(ABC):
     def run_batch(self, plan: BatchPlan, items: Arrays, target: Any, options: BackendOptions) -> None: ...
 
     @abstractmethod
-    def run_letterbox(self, kernels: list[Kernels], pictures: Arrays, target: Any, options: BackendOptions) -> None:
-        """Each picture has its kernels. One of rank 4 is a stack of pictures, and is then the only one."""
+    def run_letterbox(
+        self, kernels: list[Kernels], pictures: Sequence[Arrays], is_stack: bool, target: Any, options: BackendOptions
+    ) -> None:
+        """Each picture has its kernels, and one array or its planes. A stack is many in one array, and comes alone."""
 
 
 AdapterOf = Callable[[Any], Adapter]

@@ -1,6 +1,7 @@
 """What CuPy arrays and CUDA tensors share: the way to the CUDA backend, which knows only addresses and streams."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -53,14 +54,16 @@ class CudaAdapter(Adapter):
         if target.nbytes:
             cuda.pad_batch(self.stream(target), plan, addresses, self.address(target))
 
-    def run_letterbox(self, kernels: list[Kernels], pictures: Arrays, target: Any, options: BackendOptions) -> None:
+    def run_letterbox(
+        self, kernels: list[Kernels], pictures: Sequence[Arrays], is_stack: bool, target: Any, options: BackendOptions
+    ) -> None:
         cuda = cuda_for(options)
         groups: list[Any] = []
-        for each, pixels in zip(kernels, pictures, strict=True):
-            strides, addresses = self.strides(pixels), [self.address(pixels)]
-            if pixels.ndim == 4:
-                addresses = [addresses[0] + index * strides[0] for index in range(len(pixels))]
-                strides = strides[1:]
+        for each, arrays in zip(kernels, pictures, strict=True):
+            strides, addresses = tuple(map(self.strides, arrays)), [tuple(map(self.address, arrays))]
+            if is_stack:
+                (first,), (step, *inner) = addresses[0], strides[0]
+                strides, addresses = (tuple(inner),), [(first + index * step,) for index in range(len(arrays[0]))]
             if groups and groups[-1].plan is each.plans and groups[-1].strides == strides:
                 groups[-1].addresses.extend(addresses)
             else:

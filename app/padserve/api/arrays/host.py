@@ -58,14 +58,16 @@ class HostAdapter(Adapter):
         if count := len(target):
             local_registry().run(options.backend, target.nbytes // count, work, options.threads)
 
-    def run_letterbox(self, kernels: list[Kernels], pictures: Arrays, target: Array, options: BackendOptions) -> None:
-        if pictures[0].ndim == 4:
-            kernels, pictures = kernels * len(target), tuple(pictures[0])
+    def run_letterbox(
+        self, kernels: list[Kernels], pictures: Sequence[Arrays], is_stack: bool, target: Array, options: BackendOptions
+    ) -> None:
+        if is_stack:
+            kernels, pictures = kernels * len(target), [(pixels,) for pixels in pictures[0][0]]
         slots: Any = target if len(pictures) > 1 else [target]
 
         def work(backend: Backend) -> None:
-            for index, pixels in enumerate(pictures):
-                kernels[index].on(backend)(pixels, slots[index])
+            for index, arrays in enumerate(pictures):
+                kernels[index].on(backend)(arrays, slots[index])
 
         # The devices' costs were measured on pads, so `auto` is given no size to weigh them by.
         local_registry().run(options.backend, 0, work, options.threads)

@@ -81,9 +81,11 @@ class OpenCLAdapter(Adapter):
         slots = items * (len(target) // len(items))
         guarded(on_device.pad_batch, _queue_for(options, items[0], target), plan, slots, target)
 
-    def run_letterbox(self, kernels: list[Kernels], pictures: Arrays, target: Any, options: BackendOptions) -> None:
+    def run_letterbox(
+        self, kernels: list[Kernels], pictures: Sequence[Arrays], is_stack: bool, target: Any, options: BackendOptions
+    ) -> None:
         plans = [each.plans for each in kernels]
-        guarded(on_device.letterbox, _queue_for(options, pictures[0], target), plans, pictures, target)
+        guarded(on_device.letterbox, _queue_for(options, pictures[0][0], target), plans, pictures, is_stack, target)
 
 
 def _check_dense(array: DeviceArray, name: str) -> None:

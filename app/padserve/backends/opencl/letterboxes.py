@@ -2,36 +2,44 @@
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
-from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_table
+from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_table, letterbox_work_items
 from padserve.backends.opencl.faults import check_fits
 from padserve.backends.opencl.programs import Programs
+from padserve.core.cache import BoundedCache
+from padserve.core.frames import Strides
 from padserve.core.memory import Memory, as_bytes
-from padserve.core.resampling import LetterboxPlan
+from padserve.core.resampling import LetterboxPlan, Source
+
+_tables: BoundedCache[tuple[cl.Context, LetterboxPlan, Strides], cl.Buffer] = BoundedCache(64)
 
 
 class Pictures(NamedTuple):
-    """Of one size, in one buffer."""
+    """One picture, with a buffer, an offset and strides for each of its arrays; or a stack of them, in one array."""
 
-    buffer: Any
-    offset: int
-    length: int
-    strides: tuple[int, ...]
-    """The first is from one picture to the next."""
+    buffers: Sequence[Any]
+    offsets: Sequence[int]
+    strides: Strides
+    length: int = 1
+    step: int = 0
+    """From one picture to the next."""
 
 
-def letterbox_on_host(programs: Programs, plan: LetterboxPlan, source: Memory, out: Memory) -> None:
-    context, pixels, result = programs.context, as_bytes(source), as_bytes(out)
-    check_fits(programs.device, max(pixels.size, result.size))
-    there = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=pixels)
-    canvas, queue = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.size), cl.CommandQueue(context)
-    picture = Pictures(there, 0, 1, (0, plan.source[1] * plan.channels, plan.channels, 1))
-    enqueue_letterbox(programs, queue, plan, picture, canvas, 0, None)
-    cl.enqueue_copy(queue, result, canvas)
+def letterbox_on_host(programs: Programs, plan: LetterboxPlan, source: Source, out: Memory) -> None:
+    context, result = programs.context, as_bytes(out)
+    if not result.size:
+        return
+    check_fits(programs.device, max(plan.input_bytes, result.size))
+    arrays = [np.ascontiguousarray(array) for array in plan.arrays_of(source)]
+    there = [cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in arrays]
+    canvases, queue = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.size), cl.CommandQueue(context)
+    picture = Pictures(there, [0] * len(there), tuple([array.strides for array in arrays]))
+    enqueue_letterbox(programs, queue, plan, picture, canvases, 0, None)
+    cl.enqueue_copy(queue, result, canvases)
 
 
 def enqueue_letterbox(
@@ -43,16 +51,22 @@ def enqueue_letterbox(
     out_offset: int,
     wait_for: Sequence[cl.Event] | None,
 ) -> cl.Event:
-    count, step = source.length, source.strides[0]
-    end = max(out_offset + count * plan.output_bytes, source.offset + count * max(step, 0))
+    channels = plan.find_channels(source.strides)
+    channels += channels[-1:] * (4 - len(channels))
+    starts = [source.offsets[channel.array] + channel.offset for channel in channels]
+    end = max(out_offset + source.length * plan.output_bytes, max(starts) + source.length * max(source.step, 0))
     bits = 32 if end < NARROW_PICTURE_BYTES else 64
-    step %= 1 << bits  # A negative step wraps around, as the kernel's sum then does.
-    offsets = struct.pack("<4Q" if bits == 64 else "<4I", source.offset, step, out_offset, 0)
-    buffers = (source.buffer, out, _table(programs.context, plan, source.strides[1:]))
-    return programs.letterbox(bits).launch(queue, buffers, offsets, plan.canvas[0] * plan.canvas[1], count, wait_for)
+    step = source.step % (1 << bits)  # A negative step wraps around, as the kernel's sum then does.
+    offsets = struct.pack("<8Q" if bits == 64 else "<8I", *starts, step, out_offset, 0, 0)
+    sources = [source.buffers[channel.array] for channel in channels[:3]]
+    buffers = (*sources, out, _table(programs.context, plan, source.strides))
+    work_items, canvases = letterbox_work_items(plan), source.length * plan.canvases
+    return programs.letterbox(bits).launch(queue, buffers, offsets, work_items, canvases, wait_for)
 
 
-@lru_cache(64)
-def _table(context: cl.Context, plan: LetterboxPlan, strides: tuple[int, ...]) -> cl.Buffer:
-    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-    return cl.Buffer(context, flags, hostbuf=letterbox_table(plan, strides))
+def _table(context: cl.Context, plan: LetterboxPlan, strides: Strides) -> cl.Buffer:
+    if (buffer := _tables.get((context, plan, strides))) is None:
+        table = letterbox_table(plan, plan.find_channels(strides))
+        buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=table)
+        _tables.remember((context, plan, strides), buffer, len(table) + len(plan.windows))
+    return buffer

@@ -65,15 +65,22 @@ def pad_batch(queue: cl.CommandQueue, batch: BatchPlan, items: Sequence[DeviceAr
 
 
 def letterbox(
-    queue: cl.CommandQueue, plans: Sequence[LetterboxPlan], pictures: Sequence[DeviceArray], out: DeviceArray
+    queue: cl.CommandQueue,
+    plans: Sequence[LetterboxPlan],
+    pictures: Sequence[Sequence[DeviceArray]],
+    is_stack: bool,
+    out: DeviceArray,
 ) -> None:
-    """A picture of rank 4 is many of one size, which take one launch."""
+    """A stack takes one launch, as do all the regions of a picture."""
     programs, out_offset, events = _programs_for(queue.context, queue.device), out.offset, list(out.events)
-    for plan, picture in zip(plans, pictures, strict=True):
-        count, strides = (len(picture), picture.strides) if picture.ndim == 4 else (1, (0, *picture.strides))
-        source = Pictures(picture.base_data, picture.offset, count, strides)
-        events = [enqueue_letterbox(programs, queue, plan, source, out.base_data, out_offset, events + picture.events)]
-        out_offset += count * plan.output_bytes
+    for plan, arrays in zip(plans, pictures, strict=True):
+        strides = tuple([tuple(array.strides) for array in arrays])
+        source = Pictures([array.base_data for array in arrays], [array.offset for array in arrays], strides)
+        if is_stack:
+            source = source._replace(strides=(strides[0][1:],), length=len(arrays[0]), step=strides[0][0])
+        events += [event for array in arrays for event in array.events]
+        events = [enqueue_letterbox(programs, queue, plan, source, out.base_data, out_offset, events)]
+        out_offset += source.length * plan.output_bytes
     out.add_event(events[0])
 
 

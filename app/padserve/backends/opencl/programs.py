@@ -6,13 +6,13 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import product
+from functools import partial
 
 import pyopencl as cl
 
 from padserve.backends.gpu.geometry import NARROW_LIMIT, Geometry
 from padserve.backends.gpu.grids import Extent, make_grid, repeats_for
-from padserve.backends.gpu.tables import kernel_source
+from padserve.backends.gpu.tables import LETTERBOX_ROWS, kernel_source
 from padserve.backends.opencl.faults import shorten
 from padserve.errors import BackendFailed, TooLarge
 
@@ -26,34 +26,33 @@ warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarnin
 
 
 class Build:
-    """One built kernel, which any thread may launch. It takes three buffers and one argument by value."""
+    """One built kernel, which any thread may launch. It takes some buffers and then one argument by value."""
 
     def __init__(self, context: cl.Context, device: cl.Device, name: str, source: str) -> None:
-        program = _build(context, device, source)
-        # There is a kernel object for each mix of buffers and shared virtual memory as the source and the output. Once
-        # an argument has been the latter, NVIDIA's driver refuses a launch with a buffer in its place.
-        self._kernels = {kinds: cl.Kernel(program, name) for kinds in product((False, True), repeat=2)}
+        # There is a kernel object for each mix of buffers and shared virtual memory among the arguments. Once one has
+        # been the latter, NVIDIA's driver refuses a launch with a buffer in its place.
+        self._make_kernel = partial(cl.Kernel, _build(context, device, source), name)
+        self._kernels: dict[tuple[type, ...], cl.Kernel] = {}
         self._lock = threading.Lock()
-        limit = self._kernels[False, False].get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        limit = self._make_kernel().get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self._group_size = min(_GROUP_SIZE, limit, device.max_work_item_sizes[0])
 
     def launch(
         self,
         queue: cl.CommandQueue,
-        buffers: tuple[cl.Buffer, cl.Buffer, cl.Buffer],
+        buffers: Sequence[cl.Buffer],
         argument: bytes,
         work_items: int,
         count: int = 1,
         wait_for: Sequence[cl.Event] | None = None,
     ) -> cl.Event:
-        kernel = self._kernels[isinstance(buffers[0], cl.SVMPointer), isinstance(buffers[1], cl.SVMPointer)]
-        group = self._group_size
+        kinds, group = tuple(map(type, buffers)), self._group_size
         shape = (-(-work_items // group) * group, count)
         with self._lock:  # The arguments belong to the kernel object until it is enqueued.
-            kernel.set_arg(0, buffers[0])
-            kernel.set_arg(1, buffers[1])
-            kernel.set_arg(2, buffers[2])
-            kernel.set_arg(3, argument)
+            kernel = self._kernels.get(kinds) or self._kernels.setdefault(kinds, self._make_kernel())
+            for index, buffer in enumerate(buffers):
+                kernel.set_arg(index, buffer)
+            kernel.set_arg(len(buffers), argument)
             return cl.enqueue_nd_range_kernel(queue, kernel, shape, (group, 1), None, wait_for)
 
 
@@ -115,7 +114,7 @@ class Programs:
 
     def letterbox(self, bits: int) -> Build:
         if bits not in self._letterboxes:
-            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64))
+            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64), ROWS=LETTERBOX_ROWS)
             self._letterboxes[bits] = Build(self.context, self.device, "letterbox", source)
         return self._letterboxes[bits]
 

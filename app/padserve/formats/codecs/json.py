@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from padserve.core.descriptor import Descriptor
-from padserve.errors import InvalidRequest, TooLarge
+from padserve.errors import InvalidRequest, MalformedBody, TooLarge
 from padserve.formats.codecs.base import Codec
 from padserve.formats.codecs.json_data import (
     PIECE_BYTES,
@@ -97,10 +97,17 @@ class _Cutter:
         return len(self.body)
 
 
+def refuse_multipart(body: memoryview) -> None:
+    """No document or picture's file begins as its boundary does."""
+    if bytes(body[:2]) == b"--":
+        raise MalformedBody("the body is a multipart upload; post the file itself, as curl --data-binary @FILE does")
+
+
 class JsonCodec(Codec):
     media_type = b"application/json"
 
     def decode(self, body: memoryview) -> Any:
+        refuse_multipart(body)
         cutter = _Cutter(body)
         return parse_json(cutter.envelope(), object_hook=cutter.restore, parse_float=read_float)
 

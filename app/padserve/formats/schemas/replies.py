@@ -44,11 +44,22 @@ class CollateReply(Schema):
     device: str
 
 
+class Placement(Schema):
+    source_shape: list[int] = Field(description="[height, width] of the whole picture, once it is turned")
+    scale: list[float] = Field(description="[y, x]: the scaled side over the region's")
+    paddings: _Pairs = Field(description="[[top, bottom], [left, right]]; negative where `cover` cut")
+    region: list[int] = Field(description="[x0, y0, x1, y1]")
+
+
 class LetterboxReply(Schema):
+    """With `regions` it has `placements`. Without, it has the fields of the one placement."""
+
     tensor: OutputTensor
-    source_shape: list[int] = Field(description="[height, width], once the picture is turned")
-    scale: list[float] = Field(description="[y, x]: the scaled side over the source's")
-    paddings: _Pairs = Field(description="[[top, bottom], [left, right]]")
+    source_shape: list[int] | None = None
+    scale: list[float] | None = None
+    paddings: _Pairs | None = None
+    region: list[int] | None = None
+    placements: list[Placement] | None = None
     backend: RealBackend
     device: str
 

@@ -13,6 +13,7 @@ from padserve.core.dtypes import Array, DType
 from padserve.core.layer import Layer, LayerFields
 from padserve.core.letterbox import LetterboxFields, Sides
 from padserve.core.memory import as_bytes
+from padserve.core.regions import Regions
 from padserve.core.schema import Integer, Schema, at_least, read_as
 from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.payloads import MAX_TENSORS, Payload
@@ -181,10 +182,14 @@ class CollateRequest(Collation):
 
 
 class LetterboxRequest(LetterboxFields):
-    """A picture, as `tensor` (pixels) or `image` (a JPEG, PNG or WebP file), and a letterbox's fields or `model`."""
+    """A picture, as `tensor` (pixels) or `image` (a JPEG, PNG or WebP file), and a letterbox's fields or `model`.
+
+    Beside `model`, `format` may only repeat the model's.
+    """
 
     tensor: Tensor | None = None
     image: Annotated[Any, read_as(_read_file, str)] = None
+    regions: Regions | None = Field(None, description="Rows that begin x0, y0, x1, y1. The result is then a batch")
     model: StrictStr | None = None
     min_size: Sides | None = Field(None, description="With `multiple`: the least canvas, to match another picture's")
     backend: BackendChoice | None = None
@@ -195,7 +200,7 @@ class LetterboxRequest(LetterboxFields):
             raise InvalidRequest("give one of tensor (pixels) and image (a file's bytes)", "image")
         if self.model is None:
             self.check_complete()
-        elif given := sorted(self.model_fields_set.intersection(LetterboxFields.model_fields)):
+        elif given := sorted(self.model_fields_set.intersection(LetterboxFields.model_fields) - {"format"}):
             raise InvalidRequest(f"give model or {given[0]}, not both", given[0])
         return self
 

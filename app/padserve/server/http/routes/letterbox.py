@@ -3,8 +3,10 @@
 from collections.abc import Awaitable
 
 from padserve.errors import InvalidRequest
-from padserve.formats.codecs.media import BYTES, NPY, PNG, accepted
-from padserve.formats.payloads import BytesPayload
+from padserve.formats.codecs.json import refuse_multipart
+from padserve.formats.codecs.media import BYTES, NPY, PNG, accepted, media_type
+from padserve.formats.npy import NPY_MAGIC, NpyPayload
+from padserve.formats.payloads import BytesPayload, Payload
 from padserve.formats.query import LETTERBOX_QUERY_FIELDS, query_key, query_pairs, read_query
 from padserve.formats.schemas.replies import LetterboxReply
 from padserve.formats.schemas.requests import LetterboxRequest
@@ -13,56 +15,87 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY, headers_of, query_of
 from padserve.service.execution import answer
-from padserve.service.jobs import Decoded, LetterboxJob
+from padserve.service.jobs import Decoded
 from padserve.service.letterbox_jobs import plan_letterbox
 
 
+async def _read(exchange: Exchange) -> Decoded[Reply]:
+    """Bare pixels may begin as any file does, so `shape` is looked for first."""
+    pairs = query_pairs(exchange.scope["query_string"])
+    keys = [name for key, _ in pairs if (name := key.strip().lower()) in LETTERBOX_QUERY_FIELDS]
+    kind = media_type(exchange.headers.get(b"content-type", b""))
+    if kind == NPY or (exchange.body[:6] == NPY_MAGIC and "shape" not in keys):
+        return await _read_query(exchange, pairs, NpyPayload(exchange.body))
+    if "shape" in keys and not kind.startswith((b"image/", b"multipart/")):
+        return await _read_query(exchange, pairs, BytesPayload(exchange.body))
+    refuse_multipart(exchange.body)
+    if exchange.is_picture:
+        return await _read_query(exchange, pairs, None)
+    if keys:
+        cause = "the body is not a JPEG, PNG or WebP file; for bare pixels, give their shape too"
+        raise InvalidRequest(f"{keys[0]} is in the query, but {cause}", keys[0])
+    return await _read_document(exchange)
+
+
 async def _read_document(exchange: Exchange) -> Decoded[Reply]:
-    for key, _ in query_pairs(exchange.scope["query_string"]):
-        if key.lower() in LETTERBOX_QUERY_FIELDS:
-            raise InvalidRequest(f"{key} is in the query, but the body is not a JPEG, PNG or WebP file", key)
-    job, payload = await plan_letterbox(exchange, await exchange.parse(LetterboxRequest.parse))
-    encoder = DocumentEncoder(exchange, job.placement.to_json(), {"tensor": job.output}, payload.is_list)
-    return Decoded(job, encoder, [payload])
+    request = await exchange.parse(LetterboxRequest.parse)
+    job, payload = await plan_letterbox(exchange, request)
+    placed = [placement.to_json() for placement in job.placements]
+    fields = placed[0] if request.regions is None else {"placements": placed}
+    return Decoded(job, DocumentEncoder(exchange, fields, {"tensor": job.output}, payload.is_list), [payload])
 
 
-async def _read_file(exchange: Exchange) -> Decoded[Reply]:
+async def _read_query(exchange: Exchange, pairs: list[tuple[str, str]], pixels: Payload | None) -> Decoded[Reply]:
+    """With no `pixels`, the body is a picture's file."""
     try:
-        fields = read_query(query_pairs(exchange.scope["query_string"]), LETTERBOX_QUERY_FIELDS)
-        request = LetterboxRequest.parse({**fields, "image": BytesPayload(exchange.body)})
+        fields = read_query(pairs, LETTERBOX_QUERY_FIELDS)
+        if pixels is not None:
+            dtype = pixels.dtype.name if isinstance(pixels, NpyPayload) else "uint8"
+            fields["tensor"] = {"dtype": dtype, "shape": fields.pop("shape", None), "data": pixels}
+        elif "shape" in fields:
+            raise InvalidRequest("shape is for bare pixels, which go as application/octet-stream", "shape")
+        else:
+            fields["image"] = BytesPayload(exchange.body)
+        request = LetterboxRequest.parse(fields)
         job, payload = await plan_letterbox(exchange, request)
     except InvalidRequest as error:
-        raise error.at(query_key(error.field)) from None
-    kind, placed = _reply_type(exchange.headers.get(b"accept", b""), job), job.placement
-    encoder = RawEncoder(job.output, placed.paddings, kind, scale=placed.scale, source_shape=placed.source_shape)
+        raise error.at(query_key(error.field and error.field.removeprefix("tensor."))) from None
+    usual = NPY if isinstance(pixels, NpyPayload) else BYTES
+    kind = _reply_type(exchange.headers.get(b"accept", b""), request.regions is None and job.is_picture, usual)
+    paddings = [pair for placement in job.placements for pair in placement.paddings]
+    facts = {name: [n for each in job.placements for n in getattr(each, name)] for name in ("scale", "region")}
+    encoder = RawEncoder(job.output, paddings, kind, source_shape=job.source_shape, **facts)
     return Decoded(job, encoder, [payload])
 
 
-def _reply_type(accept: bytes, job: LetterboxJob) -> bytes:
+def _reply_type(accept: bytes, is_picture: bool, usual: bytes) -> bytes:
     wanted = accepted(accept)
-    if wanted == [PNG] and not job.is_picture:
-        raise InvalidRequest("a PNG needs plain uint8 in layout hwc; without Accept: image/png the reply is bare bytes")
-    return next((kind for kind in wanted if kind in (BYTES, NPY) or (kind == PNG and job.is_picture)), BYTES)
+    if wanted == [PNG] and not is_picture:
+        raise InvalidRequest(
+            "a PNG needs plain uint8 in layout hwc, and no regions; without Accept: image/png the reply is bare bytes"
+        )
+    return next((kind for kind in wanted if kind in (BYTES, NPY) or (kind == PNG and is_picture)), usual)
 
 
 def letterbox(exchange: Exchange) -> Awaitable[Reply]:
     """Scale a picture to fit `size`, pad the rest and convert it to a model's input.
 
-    Under `Content-Type: image/*` the body is the file, the fields are in the query, and the reply is bare bytes, or
-    the PNG or .npy file that `Accept` asks for.
+    The body may also be a picture's file, a .npy file, or bare pixels with their `shape`. The fields are then in the
+    query, and the reply is bare bytes, or the PNG or .npy file that `Accept` asks for. A .npy file gets one back.
     """
-    headers, read = exchange.headers, _read_file if exchange.is_picture else _read_document
+    headers = exchange.headers
     context = ("letterbox", exchange.scope["query_string"], headers.get(b"content-type"), headers.get(b"accept"))
-    return answer(exchange, context, lambda: read(exchange))
+    return answer(exchange, context, lambda: _read(exchange))
 
 
+_BODIES = ("image/jpeg", "image/png", "image/webp", BYTES.decode(), NPY.decode())
 _OPENAPI = {
     "parameters": query_of(LETTERBOX_QUERY_FIELDS, {}),
-    "requestBody": {"content": {f"image/{kind}": BINARY for kind in ("jpeg", "png", "webp")}},
+    "requestBody": {"content": dict.fromkeys(_BODIES, BINARY)},
     "responses": {
         "200": {
             "content": {kind.decode(): BINARY for kind in (BYTES, NPY, PNG)},
-            "headers": headers_of("Dtype", "Shape", "Paddings", "Scale", "Source-Shape", "Backend"),
+            "headers": headers_of("Dtype", "Shape", "Paddings", "Scale", "Source-Shape", "Region", "Backend"),
         }
     },
 }

@@ -1,0 +1,208 @@
+"""From a model's outputs back into the picture."""
+
+import base64
+import pickle
+import random
+import warnings
+from fractions import Fraction
+from itertools import product
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import padserve
+from padserve import Placement
+from tests.support.letterboxes import noise
+from tests.support.needs import need_module
+
+PLACED = padserve.letterbox(np.zeros((720, 1280), np.uint8), 640)[1]
+RELEASED_PICKLE = base64.b64decode(
+    "gAJjcGFkc2VydmUuY29yZS5wbGFjZW1lbnQKUGxhY2VtZW50CnEAKYFxAX1xAihYBwAAAF9zb3VyY2VxA03QAk0ABYZxBFgHAAAAX3NjYWxl"
+    "ZHEFTWgBTYAChnEGWAkAAABfcGFkZGluZ3NxB0uMS4yGcQhLAEsAhnEJhnEKdWIu"
+)
+
+
+def test_boxes_keep_their_other_columns():
+    row = [100, 200, 300, 400, 0.9, 17]
+    assert PLACED.boxes(row).tolist() == [200, 120, 600, 520, 0.9, 17]
+    assert PLACED.boxes([[100, 200, 200, 200, 0.9]], "xywh").tolist() == [[200, 120, 400, 400, 0.9]]
+    assert PLACED.boxes([[[200, 300, 200, 200, 1.5]]], format=" CXCYWH").tolist() == [[[400, 320, 400, 400, 1.5]]]
+    assert PLACED.boxes(np.zeros((0, 6))).shape == (0, 6)
+
+
+@pytest.mark.parametrize(
+    ("format", "row", "clipped", "whole"),
+    [
+        ("xyxy", [-10, 130, 50, 510], [0, 0, 100, 720], [-20, -20, 100, 740]),
+        ("xywh", [-10, 130, 60, 380], [0, 0, 100, 720], [-20, -20, 120, 760]),
+        ("cxcywh", [20, 320, 60, 380], [50, 360, 100, 720], [40, 360, 120, 760]),
+    ],
+)
+def test_it_is_the_corners_that_are_clipped(format, row, clipped, whole):
+    assert (PLACED.boxes(row, format).tolist(), PLACED.boxes(row, format, clip=False).tolist()) == (clipped, whole)
+
+
+def test_points_keep_their_scores():
+    keypoints = np.tile(np.array([700, 200, 0.5], np.float32), (2, 17, 1))
+    assert np.array_equal(PLACED.points(keypoints), np.tile([1280, 120, 0.5], (2, 17, 1)))
+    assert PLACED.points(keypoints, clip=False)[0, 0].tolist() == [1400, 120, 0.5]
+    assert keypoints[0, 0, 0] == 700
+
+
+@pytest.mark.parametrize(
+    ("given", "made"),
+    [
+        (np.float32, np.float32),
+        (np.float16, np.float32),
+        (ml_dtypes.bfloat16, np.float32),
+        (np.uint8, float),
+        (">f8", float),
+    ],
+)
+def test_coordinates_come_back_in_a_type_that_holds_them(given, made):
+    result = PLACED.boxes(np.array([1, 2, 200, 255], given))
+    assert (result.dtype, result.tolist()) == (made, [2, 0, 400, 230])
+
+
+def test_to_source_warns_of_what_looks_like_a_detection():
+    with pytest.warns(UserWarning, match="boxes") as caught:
+        assert PLACED.to_source([100, 200, 300, 400, 0.9, 17]).tolist() == [200, 120, 600, 520, 1.8, 0]
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        PLACED.to_source(np.zeros((6, 4)))
+
+
+def exact_maps(y, placed, is_nearest):
+    x0, y0, x1, y1 = placed.region
+    for axis, side in enumerate((y1 - y0, x1 - x0)):
+        pair, canvas, length = placed.paddings[axis], placed.canvas[axis], y.shape[axis - 2]
+        weights = np.zeros((side, length))
+        for pixel in range(side):
+            centre = (Fraction(2 * pixel + 1, 2 * side) * (canvas - sum(pair)) + pair[0]) * length / canvas
+            if 0 <= centre < length:
+                first, share = divmod(
+                    centre // 1 if is_nearest else min(max(centre - Fraction(1, 2), 0), length - 1), 1
+                )
+                weights[pixel, first] = 1 - share
+                weights[pixel, min(first + 1, length - 1)] += share
+        y = y @ weights.T if axis else weights @ y
+    return y
+
+
+def draw_placements(count):
+    generator = random.Random(0)
+    for index in range(count):
+        height, width, *size = (generator.randint(1, 40) for _ in range(4))
+        region = [-generator.randint(-width, 5) // 2, generator.randint(-3, height // 2), width + 2, height]
+        resize, align = generator.choice(("contain", "stretch", "cover")), generator.choice(("start", "center", "end"))
+        [placed] = padserve.letterbox(noise(height, width), size, resize=resize, align=align, regions=[region])[1]
+        yield placed, noise(*[2] * (index % 3), generator.randint(1, 50), generator.randint(1, 50), seed=index)
+
+
+def test_maps_are_sampled_at_each_pixels_centre():
+    for placed, y in draw_placements(60):
+        linear, nearest = (exact_maps(y.astype(float), placed, is_nearest) for is_nearest in (False, True))
+        for dtype, tolerance in (("f4", 1e-4), ("f8", 1e-9), ("f2", 0.07), ("u1", 0.501), ("i4", 0.501)):
+            given = y.astype(dtype, order="F")
+            result = placed.maps(given, None if dtype[0] == "f" else "linear")
+            assert (result.dtype, result.shape) == (dtype, linear.shape)
+            assert np.abs(result - linear).max() <= tolerance
+            assert np.array_equal(placed.maps(given, "nearest" if dtype[0] == "f" else None), nearest)
+        np.testing.assert_array_equal(placed.maps(y > 99), nearest > 99, strict=True)
+
+
+def test_maps_by_the_librarys_own_indexing_agree_and_pass_gradients():
+    torch = need_module("torch")
+    for (placed, y), interpolation in product(draw_placements(20), ("linear", "nearest")):
+        tensor = torch.tensor(y, dtype=torch.float32, requires_grad=True)
+        result = placed.maps(tensor, interpolation)
+        np.testing.assert_allclose(result.detach(), placed.maps(y.astype("f4"), interpolation), atol=1e-4)
+        result.sum().backward()
+        assert tensor.grad.sum().item() == pytest.approx(placed.maps(np.ones(y.shape)).sum(), rel=1e-4)
+        assert placed.maps(tensor.detach().bfloat16(), interpolation).dtype == torch.bfloat16
+    rows = torch.tensor([[100.0, 200, 300, 900, 0.5]], requires_grad=True)
+    PLACED.boxes(rows).sum().backward()
+    assert rows.grad.tolist() == [[2, 2, 2, 0, 1]]
+
+
+def test_an_infinite_logit_does_not_become_nan():
+    placed, y = padserve.letterbox(noise(2, 4), [2, 4])[1], np.array([[-np.inf, 1, 2, 3]] * 2)
+    assert np.array_equal(placed.maps(y), y)
+    assert placed.maps(y[:, :2])[0].tolist() == [-np.inf] * 3 + [1]
+
+
+@pytest.mark.parametrize(
+    ("resize", "align", "has_region"),
+    list(product(("contain", "stretch", "cover"), ("start", "center", "end"), (0, 1))),
+)
+def test_what_is_drawn_in_a_frame_comes_back(resize, align, has_region):
+    """A box, a point and a mask, each in a channel of its own. The canvas magnifies, so no pixel is lost."""
+    generator = random.Random(f"{resize} {align} {has_region}")
+    for _ in range(15):
+        height, width, size = (
+            generator.randint(30, 60),
+            generator.randint(30, 60),
+            [generator.randint(160, 240) for _ in "yx"],
+        )
+        region = (
+            [generator.randint(-9, 9) + edge for edge in (0, 0, width, height)] if has_region else [0, 0, width, height]
+        )
+        fields = {"resize": resize, "align": align, "regions": [region] if has_region else None}
+
+        def letterboxed(picture, size=size, fields=fields, **more):
+            canvas, placed = padserve.letterbox(picture, size, **fields, **more)
+            return (canvas[0], placed[0]) if has_region else (canvas, placed)
+
+        frame = np.zeros((height, width, 3), np.uint8)
+        placed = letterboxed(frame)[1]
+        seen = placed.boxes([0, 0, size[1], size[0]]).clip(region[:2] * 2, region[2:] * 2)
+        (left, top), (right, bottom) = np.ceil(seen[:2]).astype(int) + 1, seen[2:].astype(int) - 1
+        (x0, x1), (y0, y1) = (
+            sorted(generator.sample(range(left, right), 2)),
+            sorted(generator.sample(range(top, bottom), 2)),
+        )
+        frame[y0:y1, x0:x1, 0], frame[y0, x1, 1] = 255, 255
+        frame[top:bottom, left:right, 2] = noise(bottom - top, right - left) % 5
+
+        canvas = letterboxed(frame)[0]
+        ys, xs = np.nonzero(canvas[..., 0] > 127)
+        found = placed.boxes([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1, 0.9])
+        np.testing.assert_allclose(found, [x0, y0, x1, y1, 0.9], atol=0.3)
+        centre = [np.average(index + 0.5, weights=canvas[..., 1]) for index in np.indices(size)[::-1]]
+        np.testing.assert_allclose(placed.points(centre), [x1 + 0.5, y0 + 0.5], atol=0.1)
+        mask = placed.maps(letterboxed(frame, interpolation="nearest")[0][..., 2])
+        assert np.array_equal(
+            mask, np.pad(frame[..., 2], 9)[9 + region[1] : 9 + region[3], 9 + region[0] : 9 + region[2]]
+        )
+
+
+def test_pickles_and_replies_of_every_release():
+    older = {"source_shape": [720, 1280], "scale": [0.5, 0.5], "paddings": [[140, 140], [0, 0]]}
+    for placed in (pickle.loads(RELEASED_PICKLE), Placement.from_json(older)):
+        assert (placed, hash(placed), placed.region) == (PLACED, hash(PLACED), [0, 0, 1280, 720])
+        assert placed.points([1, 141]).tolist() == [2, 2]
+    for placed, _ in draw_placements(30):
+        assert pickle.loads(pickle.dumps(placed)) == placed == Placement.from_json(placed.to_json())
+    assert "region=" in repr(placed)
+
+
+@pytest.mark.parametrize(
+    ("call", "field"),
+    [
+        (lambda: PLACED.boxes([1, 2, 3]), "rows"),
+        (lambda: PLACED.boxes([[1, 2, 3, 4], [5]]), "rows"),
+        (lambda: PLACED.boxes([1, 2, 3, 4], "ltrb"), "format"),
+        (lambda: PLACED.points(3), "rows"),
+        (lambda: PLACED.points(["a", "b"]), "rows"),
+        (lambda: PLACED.points([True, False]), "rows"),
+        (lambda: PLACED.maps([1, 2]), "y"),
+        (lambda: PLACED.maps(np.zeros((3, 0))), "y"),
+        (lambda: PLACED.maps(np.zeros((3, 3), complex)), "y"),
+        (lambda: PLACED.maps([[1]], "cubic"), "interpolation"),
+    ],
+)
+def test_refusals(call, field):
+    with pytest.raises(padserve.InvalidRequest) as caught:
+        call()
+    assert caught.value.field == field
