@@ -22,7 +22,7 @@ with instrumented("padserve", "tomllib"):
     from padserve.errors import InvalidRequest, MalformedBody, TooLarge
     from padserve.models.inspection import inspect_model
     from padserve.models.onnx import pads as onnx_pads
-    from padserve.repository.folder import parse_toml
+    from padserve.repository.files import parse_toml
 
 from tests.models import onnx_cases, tflite_cases
 

@@ -43,6 +43,13 @@ def mlserver(models: Path) -> ModelServer:
     return ModelServer(command, port, grpc_port, env=env, ready_path="/v2/models/minilm/ready")
 
 
+def kserve(program: Path) -> ModelServer:
+    """`program` starts KServe's own server with its models. That listens on every address."""
+    port, grpc_port = free_port(), free_port()
+    command = [ROOT / ".venv-kserve/bin/python", program, "--http_port", port, "--grpc_port", grpc_port]
+    return ModelServer(command, port, grpc_port, ready_path="/v2/health/ready")
+
+
 @contextmanager
 def gateway(
     url: str, *flags: object, prefix: Sequence[object] = (), python: str = sys.executable, **models: str

@@ -1,11 +1,12 @@
-"""No client ever gets another's rows, whatever the other clients and the upstream do."""
+"""No client ever gets another's rows, whatever the other clients, the replicas and the operator do."""
 
 import itertools
 import random
+import signal
 import threading
 import time
 from collections import Counter, deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import grpc
 import httpx
@@ -13,7 +14,7 @@ import msgpack
 import numpy as np
 
 import padserve
-from tests.gateway.models import CRASHING, REFUSED, TEXT, assert_same, file, mock_models, text, text_alone
+from tests.gateway.models import CRASHING, REFUSED, TEXT, assert_same, file, mock_models, text
 from tests.support import wire
 from tests.support.grpc_calls import GrpcServer, outputs_of, request_of
 from tests.support.server import tensor_of, wait_until
@@ -30,43 +31,47 @@ class Doors:
         self.server, self.client = server, padserve.Client(server.url, retries=0, timeout=60)
         self.http = httpx.Client(base_url=server.url, timeout=60, trust_env=False)
 
-    def v1_msgpack(self, ids):
+    def v1_msgpack(self, inputs, version):
         try:
-            return self.client.infer("text", {"ids": ids})
+            return self.client.infer("text", inputs)
         except padserve.PadError as error:
             return error.code if isinstance(error, padserve.Unreachable) else error.status
 
-    def v1_json(self, ids):
-        reply = self.http.post("/v1/infer/text", json={"inputs": {"ids": {"dtype": "int64", "data": ids.tolist()}}})
+    def v1_json(self, inputs, version):
+        tensors = {name: {"dtype": "int64", "data": array.tolist()} for name, array in inputs.items()}
+        reply = self.http.post("/v1/infer/text", json={"inputs": tensors})
         outputs = reply.json().get("outputs", {}).items()
         return {name: np.array(t["data"], t["dtype"]).reshape(t["shape"]) for name, t in outputs} or reply.status_code
 
-    def v2_binary(self, ids, binary=True):
-        body, headers = pack({"ids": ids}, "inputs", binary, parameters={"binary_data_output": binary})
-        reply = self.http.post("/v2/models/text/infer", content=body, headers=headers)
+    def v2_binary(self, inputs, version, binary=True):
+        body, headers = pack(inputs, "inputs", binary, parameters={"binary_data_output": binary})
+        path = f"/v2/models/text/versions/{version}/infer" if version else "/v2/models/text/infer"
+        reply = self.http.post(path, content=body, headers=headers)
         return unpack(reply.content, reply.headers, "outputs")[0] if reply.is_success else reply.status_code
 
-    def v2_json(self, ids):
-        return self.v2_binary(ids, binary=False)
+    def v2_json(self, inputs, version):
+        return self.v2_binary(inputs, version, binary=False)
 
-    def grpc_raw(self, ids, typed=False):
+    def grpc_raw(self, inputs, version, typed=False):
         try:
-            return outputs_of(self.server.stub.ModelInfer(request_of("text", {"ids": ids}, typed), timeout=60))
+            request = request_of("text", inputs, typed, model_version=version)
+            return outputs_of(self.server.stub.ModelInfer(request, timeout=60))
         except grpc.RpcError as error:
             is_padserves = "upstream" in error.details() or "full" in error.details()
             return STATUSES[error.code().name] if is_padserves else error.details()
 
-    def grpc_typed(self, ids):
-        return self.grpc_raw(ids, typed=True)
+    def grpc_typed(self, inputs, version):
+        return self.grpc_raw(inputs, version, typed=True)
 
-    def hang_up(self, ids):
+    def hang_up(self, inputs, version):
+        body = msgpack.packb({"inputs": {name: tensor_of(array) for name, array in inputs.items()}})
         with wire.Connection(self.server) as connection:
-            connection.send(wire.request(msgpack.packb({"inputs": {"ids": tensor_of(ids)}}), path="/v1/infer/text"))
-            time.sleep(ids.size % 20 / 1000)
+            connection.send(wire.request(body, path="/v1/infer/text"))
+            time.sleep(inputs["ids"].size % 20 / 1000)
 
-    def grpc_cancel(self, ids):
-        call = self.server.stub.ModelInfer.future(request_of("text", {"ids": ids}))
-        time.sleep(ids.size % 20 / 1000)
+    def grpc_cancel(self, inputs, version):
+        call = self.server.stub.ModelInfer.future(request_of("text", inputs))
+        time.sleep(inputs["ids"].size % 20 / 1000)
         call.cancel()
 
 
@@ -74,7 +79,19 @@ BINARY_DOORS = [Doors.v1_msgpack, Doors.v2_binary, Doors.grpc_raw, Doors.hang_up
 LIST_DOORS = [Doors.v1_json, Doors.v2_json, Doors.grpc_typed]
 
 
-def unreliable(mock, faults):
+def first_version(ids, mask):
+    """The second is `text`, and the default."""
+    return {name: -array for name, array in text(ids, mask).items()}
+
+
+def expected_for(inputs, version):
+    ids = inputs["ids"]
+    mask = inputs.get("mask", np.ones_like(ids))
+    outputs = (first_version if version == "1" else text)(ids, mask)
+    return outputs | {"hidden": outputs["hidden"] * (mask[..., None] > 0)}
+
+
+def unreliable(mock, faults, calls, lock):
     def restart():
         mock.stop()
         time.sleep(0.05)
@@ -92,7 +109,6 @@ def unreliable(mock, faults):
         lambda ids, mask: refuse(),
         lambda ids, mask: restart(),
     ]
-    calls, lock = itertools.count(), threading.Lock()
 
     def run(ids, mask):
         with lock:
@@ -110,13 +126,19 @@ def one_client(doors, seed):
     for _ in range(REQUESTS_EACH):
         door = rng.choice(BINARY_DOORS + LIST_DOORS)
         longest = 150_000 if door in BINARY_DOORS and rng.random() < 0.5 else 60
-        shape = rng.randint(1, 3), rng.randint(1, longest)
-        ids = np.random.default_rng(rng.getrandbits(32)).integers(1000, 2**20, shape)
+        rows = rng.randint(1, 3) if longest > 60 else rng.choice([1, 2, 3, 20])
+        inputs = {
+            "ids": np.random.default_rng(rng.getrandbits(32)).integers(1000, 2**20, (rows, rng.randint(1, longest)))
+        }
+        ids, version = inputs["ids"], "" if door in (Doors.v1_msgpack, Doors.v1_json) else rng.choice(["", "1", "2"])
+        if rng.random() < 0.3:
+            lengths = [[rng.randint(1, ids.shape[1])] for _ in ids]
+            inputs["mask"] = (np.arange(ids.shape[1]) < lengths).astype(np.int64)
         poison = rng.choices([None, REFUSED, CRASHING], [30, 1, 1])[0]
-        ids[-1, -1] = poison or ids[-1, -1]
-        answer = door(doors, ids)
+        ids[-1, 0] = poison or ids[-1, 0]
+        answer = door(doors, inputs, version)
         if isinstance(answer, dict):
-            assert_same(answer, text_alone(ids))
+            assert_same(answer, expected_for(inputs, version))
             seen[door.__name__] += 1
         elif answer is not None:
             assert answer in (502, 503, 504) or (answer, poison) == (422, REFUSED)
@@ -125,19 +147,26 @@ def one_client(doors, seed):
 
 
 def test_each_reply_is_its_clients_own_or_an_error_of_the_table(tmp_path):
-    with MockUpstream(**mock_models()) as mock:
-        mock.batches = deque(maxlen=0)
-        definition = file("text", TEXT.format(""), upstream=f"timeout = {TIMEOUT}", wait=2)
-        (tmp_path / "text.toml").write_text(definition.replace("http://127.0.0.1:1", mock.url))
+    with MockUpstream(**mock_models()) as first, MockUpstream(**mock_models()) as second:
+        for mock in (first, second):
+            mock.batches, mock.models["text"].versions = deque(maxlen=0), {"1": first_version, "2": text}
+        definition = file("text", TEXT.format("trim = true"), upstream=f"timeout = {TIMEOUT}", wait=2, audit="")
+        (tmp_path / "text.toml").write_text(definition.replace('"http://127.0.0.1:1"', str([first.url, second.url])))
         with GrpcServer("--models", tmp_path, "--max-inflight-bytes", BUDGET) as server:
-            doors, faults = Doors(server), []
+            doors, faults, calls, lock = Doors(server), [], itertools.count(), threading.Lock()
             one_client(doors, CLIENTS)
             wait_until(lambda: not server.metric("padserve_inflight_bytes"))
             idle = server.forget_peak() - server.metric("padserve_pooled_bytes")
-            mock.models["text"].run = unreliable(mock, faults)
+            for mock in (first, second):
+                mock.models["text"].versions["2"] = unreliable(mock, faults, calls, lock)
             with ThreadPoolExecutor(CLIENTS) as threads:
-                seen = sum(threads.map(one_client, [doors] * CLIENTS, range(CLIENTS)), Counter())
+                clients = [threads.submit(one_client, doors, seed) for seed in range(CLIENTS)]
+                while wait(clients, timeout=1).not_done:
+                    server.process.send_signal(signal.SIGHUP)
+            seen = sum((client.result() for client in clients), Counter())
 
+            assert "the models were read again" in server.log
+            assert "drift" not in server.log
             assert len(faults) >= 7
             assert seen.keys() >= {422, 502, 504, *(door.__name__ for door in BINARY_DOORS[:3] + LIST_DOORS)}
             assert server.peak_rss - idle <= 1.5 * BUDGET

@@ -8,7 +8,8 @@ from padserve import PadError
 from padserve.formats.descriptions import Description
 from padserve.formats.open_inference import Signature
 from padserve.gateway.agreement import Agreement
-from padserve.repository.folder import load_models, parse_toml
+from padserve.repository.files import parse_toml
+from padserve.repository.folder import load_models
 from tests.gateway.models import sentence
 
 URL = '[upstream]\nurl = "http://127.0.0.1:1"\n'

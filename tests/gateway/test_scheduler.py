@@ -131,3 +131,47 @@ def test_no_step_looks_at_every_kind():
         return Kind.hashed / count
 
     assert lookups_for_each(1000) < 1.1 * lookups_for_each(50)
+
+
+def taken_one_by_one(scheduler):
+    while batch := scheduler.take(0):
+        yield batch
+        scheduler.lane.finish(0)
+
+
+def test_priority_orders_the_line_and_none_starves():
+    last, second = Request(5, kind="none"), Request(5, kind=2, priority=2)
+    urgent = [Request(5, kind=1, priority=1) for _ in range(20)]
+    batches = list(taken_one_by_one(with_requests(scheduler_of(1, 0, 1), last, second, *urgent)))
+    assert batches == [[request] for request in (*urgent[:8], last, *urgent[8:16], second, *urgent[16:])]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), max_size=20), st.sampled_from([(), (1, 4, 8)]))
+def test_max_elements_counts_the_padded_lengths_of_both_axes(pictures, sizes):
+    class Picture(Request):
+        extents = ()
+
+    requests = [Picture(height * width) for height, width in pictures]
+    for request, extents in zip(requests, pictures, strict=True):
+        request.extents = extents
+    scheduler = with_requests(scheduler_of(8, 0, 1, sizes, max_elements=100), *requests)
+    batches = list(taken_one_by_one(scheduler))
+    for batch in batches:
+        heights, widths = zip(*(request.extents for request in batch), strict=True)
+        assert len(batch) == 1 or scheduler.limits.filled(len(batch)) * max(heights) * max(widths) <= 100
+    assert sum(map(len, batches)) == len(requests)
+
+
+@pytest.mark.parametrize(("in_turn", "held"), [(True, True), (None, False)], ids=["in turn", "independently"])
+def test_a_batch_is_held_back_only_while_it_would_wait_upstream(in_turn, held):
+    costs, now = (scheduler := scheduler_of(32, 0.002, 2)).lane.costs, 0.0
+    for size in range(100, 4100, 200):
+        first, second = costs.begin(now, size), costs.begin(now, size + 3000 * (size % 3))
+        costs.end(first, now + accelerator(size), True)
+        now += accelerator(second.elements) + (accelerator(size) if in_turn else 0)
+        costs.end(second, now, True)
+    costs.begin(now, 1000)
+    scheduler.lane.under_way = 1
+    scheduler.add(Request(5), now)
+    assert scheduler.due - now == pytest.approx(0.009 if held else 0.002)

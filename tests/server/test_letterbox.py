@@ -15,7 +15,7 @@ from PIL import Image
 
 import padserve
 from padserve.cli import main
-from padserve.repository.folder import parse_toml
+from padserve.repository.files import parse_toml
 from tests.support.needs import ROOT
 from tests.support.server import Server
 

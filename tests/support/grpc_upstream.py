@@ -16,12 +16,13 @@ def echo(inputs, request, context):
 class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
     """`model` gives the outputs as arrays, or a whole reply. `inputs` and `outputs` are (name, datatype, shape)."""
 
-    def __init__(self, model=echo, inputs=(), outputs=()):
+    def __init__(self, model=echo, inputs=(), outputs=(), tls=None):
+        self.tls = tls
         self.model, self.inputs, self.outputs = model, inputs, outputs
-        self.is_typed, self.is_ready = False, True
+        self.is_typed, self.is_ready, self.config = False, True, None
         self.requests, self.peers, self.keys, self._contexts = [], [], set(), []
         self.port = free_port()
-        self.url = f"grpc://127.0.0.1:{self.port}"
+        self.url = f"{'grpcs' if tls else 'grpc'}://127.0.0.1:{self.port}"
         self.start()
 
     @property
@@ -31,7 +32,11 @@ class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
     def start(self):
         self._server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)])
         service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(self, self._server)
-        self._server.add_insecure_port(f"127.0.0.1:{self.port}")
+        if self.tls:
+            certificate, key = (path.read_bytes() for path in self.tls)
+            self._server.add_secure_port(f"127.0.0.1:{self.port}", grpc.ssl_server_credentials([(key, certificate)]))
+        else:
+            self._server.add_insecure_port(f"127.0.0.1:{self.port}")
         self._server.start()
 
     def stop(self):
@@ -67,6 +72,27 @@ class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
         wanted = {output.name: outputs[output.name] for output in request.outputs} or outputs
         add_tensors(reply.outputs, reply.raw_output_contents, wanted, self.is_typed)
         return reply
+
+    def ServerReady(self, request, context):
+        self._note_key(context)
+        return service_pb2.ServerReadyResponse(ready=True)
+
+    def ModelConfig(self, request, context):
+        if self.config is None:
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "no config")
+        return service_pb2.ModelConfigResponse(config=self.config)
+
+    def ModelStatistics(self, request, context):
+        return service_pb2.ModelStatisticsResponse(model_stats=[{"name": request.name, "inference_count": 7}])
+
+    def RepositoryIndex(self, request, context):
+        return service_pb2.RepositoryIndexResponse(models=[{"name": "listed"}])
+
+    def ModelStreamInfer(self, requests, context):
+        """Two replies to each request."""
+        for request in requests:
+            reply = self.ModelInfer(request, context)
+            yield from [service_pb2.ModelStreamInferResponse(infer_response=reply)] * 2
 
     def _note_key(self, context):
         self.keys.add(dict(context.invocation_metadata()).get("authorization"))

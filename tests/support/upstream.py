@@ -128,7 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
         upstream, (name, version, route) = self.server.upstream, self.route()
         if route != "infer" or name not in upstream.models:
             return upstream.other(self)
-        body, model = self.rfile.read(int(self.headers["content-length"])), upstream.models[name]
+        body, model = self.read_body(), upstream.models[name]
         if HEADER_LENGTH in self.headers and not upstream.binary:
             upstream.refused_binary += 1
             return self.answer(422, {"detail": "the body is not JSON"})
@@ -145,6 +145,12 @@ class _Handler(BaseHTTPRequestHandler):
         wanted = [output["name"] for output in document.get("outputs", [])] or outputs
         arrays = {key: outputs[key] for key in wanted}
         self.answer(200, *pack(arrays, "outputs", upstream.binary, model.output_parameters, **about))
+
+    def read_body(self):
+        if "content-length" in self.headers or self.command == "GET":
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        chunks = iter(lambda: self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2], b"")
+        return b"".join(chunks)
 
     def route(self):
         """The model's name, its version, and what follows them."""
@@ -186,10 +192,17 @@ class MockUpstream:
             self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
-    def stop(self):
-        """As a crash does: requests under way lose their connections."""
+    @property
+    def connections(self):
+        return self._server.connections
+
+    def stop_listening(self):
         self._server.shutdown()
         self._server.server_close()
+
+    def stop(self):
+        """As a crash does: requests under way lose their connections."""
+        self.stop_listening()
         for connection in list(self._server.connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import StrictStr, model_validator
+from pydantic import StrictStr
 
 from padserve.core.descriptor import Descriptor, Shape
 from padserve.core.dtypes import Array
@@ -22,7 +22,7 @@ HEADER_LENGTH = b"inference-header-content-length"
 _ENCODING_PARAMETERS = frozenset({"binary_data", "binary_data_output", "binary_data_size"})
 _UNSUPPORTED = {
     "shared_memory_region": "padserve has no shared memory extension; send and receive tensors in the body",
-    "classification": "padserve has no classification extension",
+    "classification": "padserve has no classification extension, and no upstream that speaks this request's protocol",
 }
 
 
@@ -108,8 +108,18 @@ class InferRequest(Schema):
     inputs: Annotated[list[InferInput], at_most(MAX_INPUTS, "inputs")]
     outputs: Annotated[list[InferOutput], at_most(MAX_INPUTS, "outputs")] | None = None
 
-    @model_validator(mode="after")
-    def _refuse_extensions(self) -> Self:
+    @property
+    def sequence_id(self) -> Any:
+        return (self.parameters or {}).get("sequence_id")
+
+    @property
+    def can_be_batched(self) -> bool:
+        """Otherwise it should pass through to a server that has the extension that it uses."""
+        return not self.sequence_id and not any(
+            (each.parameters or {}).get("classification") for each in self.outputs or ()
+        )
+
+    def _refuse_extensions(self) -> None:
         holders: dict[str, Any] = {"": self}
         for group, tensors in (("inputs", self.inputs), ("outputs", self.outputs or [])):
             holders |= {f"{group}.{index}.": tensor for index, tensor in enumerate(tensors)}
@@ -118,13 +128,13 @@ class InferRequest(Schema):
                 if holder.parameters[key]:
                     path = f"{place}parameters.{key}"
                     raise InvalidRequest(f"{path} is refused: {_UNSUPPORTED[key]}", path)
-        return self
 
     def tensors(self, binary: memoryview, offset: int, names: Sequence[str] | None) -> dict[str, Tensor]:
         """The inputs by name. `binary` is what follows the JSON, at `offset` in the body.
 
         A model with one input takes it under any name. With None for `names`, any are taken.
         """
+        self._refuse_extensions()
         tensors = dict(zip([given.name for given in self.inputs], with_data(self.inputs, binary, offset), strict=True))
         if names is not None and len(names) == len(self.inputs) == 1:
             return {names[0]: tensors.popitem()[1]}

@@ -1,6 +1,7 @@
 """A gateway model at work: takes a request from any door, and gives it its rows of a batch's answer."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from padserve.errors import InvalidRequest, NotFound, PadError, UpstreamFailed
 from padserve.formats.descriptions import Description
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE
 from padserve.formats.open_inference import InferCall, InferResult, check_outputs
+from padserve.formats.urls import Protocol, protocol_of
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batcher import Batcher
 from padserve.gateway.forwarding import Forwarder
@@ -21,7 +23,8 @@ from padserve.gateway.rule import PLACEMENT_SUFFIX, RuleFile
 from padserve.gateway.splitting import Assembly, find_runs, split
 from padserve.gateway.trials import Sample, Trials
 from padserve.gateway.upstreams.connecting import connect_model
-from padserve.gateway.upstreams.replicas import least_busy
+from padserve.gateway.upstreams.passing import Destination
+from padserve.gateway.upstreams.replicas import Replica, least_busy
 from padserve.gateway.verifying import verify
 from padserve.gateway.versions import Versions
 from padserve.service.budget import Share
@@ -44,16 +47,14 @@ class GatewayModel(Model):
         )
         self.audit, self._batcher = forwarder.audit, Batcher(service, file.rule, self.replicas, forwarder)
         self._planners: BoundedCache[str, RequestPlanner] = BoundedCache(64)
-        self.in_progress = 0
-        """The requests that it has admitted."""
+        self._in_progress = 0
         chores = (self.replicas.keep_checking(), self._versions.keep_asking(), self._keep_up())
         self._tasks = list(map(asyncio.create_task, chores))
 
-    def admit(self, ticket: Ticket) -> None:
-        if ticket.on_close is None:
-            ticket.claim.count_in(self._share)
-            ticket.on_close = self._count
-            self.in_progress += 1
+    def admit(self, ticket: Ticket, is_counted: bool) -> None:
+        ticket.claim.count_in(self._share)
+        ticket.on_close = self._count if is_counted else self._leave
+        self._in_progress += 1
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
         agreement = self._versions.known(version) or await self._agree(version)
@@ -126,9 +127,15 @@ class GatewayModel(Model):
             raise InvalidRequest(f"a picture as the body needs a model with one input, and this has {len(names)}")
         return names[0], [1, 1] if agreement.has_column_of(names[0]) else [1]
 
-    async def upstream_version(self, version: str) -> str:
-        """What the upstream calls the version that a client names so."""
-        return (self._versions.known(version) or await self._versions.ask(version)).version
+    async def destination(self, protocol: Protocol, version: str, others: Sequence[Replica]) -> Destination | None:
+        """For a request that cannot be batched. `others` are the same servers, where they speak its protocol too."""
+        replicas = [replica for replica in self.replicas if protocol_of(replica.upstream.url) == protocol] or others
+        if not replicas:
+            return None
+        upstream_version = self._rule.upstream.version
+        if version:
+            upstream_version = (self._versions.known(version) or await self._versions.ask(version)).version
+        return Destination(replicas, self.file.upstream_model, upstream_version, self._rule.upstream.timeout)
 
     def to_json(self) -> dict[str, Any]:
         listed, agreement = self.file.to_json(), self._versions.known("") or Agreement(self.file)
@@ -138,6 +145,13 @@ class GatewayModel(Model):
     def publish_gauges(self) -> None:
         is_up = self.replicas.is_ready and not self._versions.disagrees
         self._metrics.set_gauges(is_up, len(self._batcher), self.audit.has_drifted)
+
+    async def close_when_idle(self) -> None:
+        try:
+            while self._in_progress:
+                await asyncio.sleep(UPKEEP_SECONDS)
+        finally:
+            await self.close()
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -154,8 +168,11 @@ class GatewayModel(Model):
             await asyncio.sleep(UPKEEP_SECONDS)
 
     def _count(self, status: int, seconds: float) -> None:
-        self.in_progress -= 1
+        self._in_progress -= 1
         self._metrics.count_request(status, seconds)
+
+    def _leave(self, status: int, seconds: float) -> None:
+        self._in_progress -= 1
 
     async def _agree(self, version: str) -> Agreement:
         agreement = await self._versions.ask(version)

@@ -13,14 +13,18 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from padserve.errors import InvalidRequest
+from padserve.gateway.rule import RuleFile
+from padserve.models.kinds import NamedModel
 from padserve.repository.folder import load_models
 from padserve.server.grpc.listening import check_grpc_port
 from padserve.server.http.app import PadServe, create_app
@@ -48,6 +52,7 @@ def worker_app() -> PadServe:
         protocol.service = app.service
         protocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
     _drain_on_sigterm(app.service)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.repository.reload)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
     gc.freeze()  # What is loaded by now lives for ever, and need not be scanned again.
@@ -94,6 +99,23 @@ def _drain_on_sigterm(service: Service) -> None:
     signal.signal(signal.SIGTERM, drain)
 
 
+def _pass_hangup_on(self: Multiprocess) -> None:
+    """In place of uvicorn's restart of its workers, which would refuse the requests that come meanwhile."""
+    for worker in self.processes:
+        if worker.pid:
+            with suppress(ProcessLookupError):
+                os.kill(worker.pid, signal.SIGHUP)
+
+
+def _warn_of_split_lines(settings: Settings, models: Mapping[str, NamedModel]) -> None:
+    if any(isinstance(model, RuleFile) for model in models.values()):
+        log.warning(
+            "each of the %d workers batches on its own, so batches are smaller and wait for one another upstream; "
+            "a gateway is faster with one worker until that fills a core",
+            settings.workers,
+        )
+
+
 def warn_if_exposed(settings: Settings) -> None:
     is_loopback = settings.host.lower() == "localhost"
     with suppress(ValueError):
@@ -128,14 +150,15 @@ def run(settings: Settings) -> int:
             address = {"fd": stack.enter_context(listening_at(settings.uds)).fileno()}
         if settings.workers > 1:
             if settings.models:
-                load_models(
-                    settings.models, bool(settings.upstream)
-                )  # A bad file is then reported once, and no worker starts.
+                # A bad file is then reported once, and no worker starts.
+                _warn_of_split_lines(settings, load_models(settings.models, bool(settings.upstream)))
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="padserve-")))
             settings = settings.model_copy(update={"metrics_dir": directory})
         os.environ.update(settings.as_variables())
         # uvicorn handles the signal while it serves, and raises it again once it has stopped.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there are models to read again.
+        Multiprocess.handle_hup = _pass_hangup_on  # type: ignore[method-assign]
         try:
             _serve(settings, address)
         except SystemExit as stop:

@@ -26,13 +26,14 @@ async def answer(ticket: Ticket, context: Context, decode: Callable[[], Awaitabl
     """Run the request in the ticket's body, and encode its reply. `decode` is called unless it is a repeat."""
     sources: Sequence[Memory]
     encoder: Encoder[_T]
-    if known := ticket.service.requests.recall(context, ticket.body):
+    requests = ticket.service.requests  # Should the models be loaded again meanwhile, this job goes to the old cache.
+    if known := requests.recall(context, ticket.body):
         job, encoder, data = known
         sources = [data]
     else:
         job, encoder, payloads = await decode()
         if len(payloads) == 1 and type(payload := payloads[0]) is BytesPayload:
-            ticket.service.requests.offer(context, ticket.body, payload.offset, len(payload.view), job, encoder)
+            requests.offer(context, ticket.body, payload.offset, len(payload.view), job, encoder)
             sources = [payload.view]
         else:
             sources = await _load(ticket, payloads, job.inputs)

@@ -38,6 +38,11 @@ _DECODE, _QUEUE, _KERNEL, _TOTAL, _REQUESTS = (_STAGES + index * _HISTOGRAM for 
 _PADS_BY_BACKEND: dict[str, int] = {name: _PADS + index for index, name in enumerate(REAL_BACKENDS)}
 
 
+def counted_status(status: int) -> int:
+    """An upstream's status that padserve never gives counts as the usual one of its class."""
+    return status if status in _STATUS_INDEX else {2: 200, 3: 307, 4: 400}.get(status // 100, 500)
+
+
 class Metrics:
     """Every label is one of a fixed list, so no client can add a series."""
 

@@ -24,8 +24,11 @@ class Model(ABC):
     fixed: TensorSpec = ANY_TENSOR
     """What an input must agree with, and may leave out."""
 
-    def admit(self, ticket: Ticket) -> None:  # noqa: B027
-        """A door calls this as soon as it knows that a request is for this model, before the body if it can."""
+    def admit(self, ticket: Ticket, is_counted: bool) -> None:  # noqa: B027
+        """A door calls this as soon as it knows that a request is for this model, before the body if it can.
+
+        Only a request for outputs counts in the model's own metrics.
+        """
 
     @abstractmethod
     async def describe(self, version: str) -> Description: ...

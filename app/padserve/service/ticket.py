@@ -19,7 +19,7 @@ from padserve.backends.progress import Progress
 from padserve.errors import Overloaded, PadError
 from padserve.service.budget import Claim
 from padserve.service.buffers import POOLED_FROM
-from padserve.service.metrics import CLIENT_GONE
+from padserve.service.metrics import CLIENT_GONE, counted_status
 from padserve.service.pool import Lane
 from padserve.service.service import Service
 
@@ -204,9 +204,10 @@ class Ticket:
         service, seconds = self.service, time.perf_counter() - self._opened
         self.release()
         service.in_progress -= self._is_work
-        service.metrics.count_request(route, status, self.received, sent * (status != CLIENT_GONE), seconds)
+        counted = counted_status(status)
+        service.metrics.count_request(route, counted, self.received, sent * (status != CLIENT_GONE), seconds)
         if self.on_close:
-            self.on_close(status, seconds)
+            self.on_close(counted, seconds)
         if status != 200 or service.settings.access_log:
             self._log(method, path, status, seconds)
 

@@ -78,6 +78,15 @@ def open_envelope(kind: str, view: memoryview) -> Envelope:
     return Envelope(view, head, head.inputs if kind == "InferRequest" else head.outputs, typed, raw, key)
 
 
+def model_of(view: memoryview) -> tuple[str, str]:
+    """A request's model and version, with nothing else parsed."""
+    fields = wire.fields(view, 0, len(view), _MOST_FIELDS)
+    own = [view[start:end] for number, _, start, _, end in fields if number < _ID]
+    check_head(sum(map(len, own)))
+    named = messages.read("Model", b"".join(own))
+    return named.name, named.version
+
+
 def check_head(size: int) -> None:
     if size > MAX_HEAD_BYTES:
         raise TooLarge(f"the message's names, shapes and parameters are past the limit of {MAX_HEAD_BYTES} bytes")

@@ -81,7 +81,7 @@ class GrpcUpstream(Upstream):
             write = partial(self._request, version, call, inputs)
             reply = await self._call("ModelInfer", await ticket.copy(size, write), ticket.traceparent)
         except grpc.RpcError as error:
-            if _PAST_OUR_LIMIT in (error.details() or ""):
+            if self.is_past_our_limit(error):
                 raise TooLarge(f"{REPLY} is past the limit of {self.largest_reply} bytes") from None
             raise self._failure(error) from None
         self._last_request_bytes, self._last_reply_bytes = size, len(reply)
@@ -94,6 +94,9 @@ class GrpcUpstream(Upstream):
         ticket.unreserve()
         about = reply_of(envelope.head.model_version, messages.read_parameters(envelope.head.parameters), outputs)
         return about._replace(outputs=await ticket.compute(reading, partial(_arrays, envelope, outputs)))
+
+    def is_past_our_limit(self, error: Any) -> bool:
+        return _PAST_OUR_LIMIT in (error.details() or "")
 
     def keep_connections(self, may_keep: bool) -> None:
         if not may_keep:

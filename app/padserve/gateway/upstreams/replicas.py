@@ -22,6 +22,8 @@ class Replica:
         self.upstream, self.lane, self._group = upstream, Lane(concurrency), group
         self.trouble: str | None = "it has not been asked yet"
         """Why it is not ready."""
+        self.passing = 0
+        """The requests under way that pass through to it."""
         self._turn: AbstractAsyncContextManager[None] = asyncio.Semaphore(concurrency)
 
     @property

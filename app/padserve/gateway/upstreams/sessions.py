@@ -2,15 +2,17 @@
 
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from padserve.errors import UpstreamFailed
 from padserve.gateway.upstreams.base import UndeliveredError
 
 PIECE_BYTES = 1 << 18
+_AUTOMATIC_HEADERS = ("accept", "content-type", "user-agent")
 _KEEP_ALIVE_SECONDS = 2
 """Shorter than servers keep an idle connection, so that a batch is never sent into one that is closing."""
 
@@ -37,6 +39,12 @@ class Sessions:
             raise UndeliveredError(f"the upstream cannot be reached: {error.os_error}") from None
         except (aiohttp.ClientError, OSError) as error:
             raise UpstreamFailed(f"the connection to the upstream broke: {type(error).__name__}") from None
+
+    def request_verbatim(
+        self, method: str, url: str, **options: Any
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """With the URL as it is spelt, and no header but those given and the key."""
+        return self.request(method, URL(url, encoded=True), skip_auto_headers=_AUTOMATIC_HEADERS, **options)
 
     async def close(self) -> None:
         await self._keeping.close()

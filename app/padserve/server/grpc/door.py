@@ -10,13 +10,14 @@ import grpc
 from padserve.errors import MalformedBody, PadError
 from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
 from padserve.repository.served import Repository
+from padserve.server.grpc.call import Call
 from padserve.server.grpc.departure import Departure
 from padserve.server.grpc.intake import Intake, NoMessageError
 from padserve.server.grpc.listening import ROUTES, cannot_listen
 from padserve.server.grpc.methods import METHODS, Method
-from padserve.server.grpc.statuses import send_refusal
+from padserve.server.grpc.statuses import UpstreamStatusError, send_refusal
 from padserve.service.metrics import CLIENT_GONE
-from padserve.service.ticket import NO_BODY, Ticket, forget_frames
+from padserve.service.ticket import NO_BODY, forget_frames
 
 _SPARE_BYTES = 4 << 20
 """A message this little past the limit is read, so that its refusal has a sentence and is counted."""
@@ -29,7 +30,9 @@ class Door:
         self._repository, self._service, self._intake = repository, repository.service, Intake(repository.service)
         # As a stream's, the handler runs before its message is read, and so can refuse it or let it wait.
         handlers = {
-            name: grpc.stream_unary_rpc_method_handler(partial(self._serve, ROUTES[name], method))
+            name: (grpc.stream_stream_rpc_method_handler if method.is_stream else grpc.stream_unary_rpc_method_handler)(
+                partial(self._serve, name, method)
+            )
             for name, method in METHODS.items()
         }
         self._server = grpc.aio.server(
@@ -76,42 +79,45 @@ class Door:
         await self._departure.stop(_STOP_SECONDS)
         self._leaving.cancel()
 
-    async def _serve(self, route: str, method: Method, _: object, context: Any) -> bytes:
+    async def _serve(self, name: str, method: Method, _: object, context: Any) -> bytes | None:
         """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
-        headers, service = dict(context.invocation_metadata()), self._service
-        ticket = Ticket(service, headers.get("x-request-id", "").encode(), headers.get("traceparent", "").encode())
-        status, reply = CLIENT_GONE, b""
+        call, service, route = Call(self._repository, name, context), self._service, ROUTES[name]
+        status, size = CLIENT_GONE, 0
         self._departure.calls += 1
 
         def close(task: asyncio.Task[Any]) -> None:
-            ticket.close(route, CLIENT_GONE if task.cancelling() else status, len(reply), "POST", route)
+            call.close(route, CLIENT_GONE if task.cancelling() else status, size, "POST", route)
 
         asyncio.current_task().add_done_callback(close)  # type: ignore[union-attr]
         try:
             if service.has_key and not method.is_open:
-                service.check_key(headers.get("authorization", "").encode())
+                service.check_key(call.headers.get("authorization", "").encode())
             if method.is_work:
-                ticket.admit_work()
+                call.admit_work()
             if method.has_request:
-                await self._intake.read(ticket, context)
-            reply, status = await method.handle(ticket, self._repository), 200
-            ticket.keep_only(2 * len(reply))  # gRPC sends from a copy.
-            self._intake.make_room(len(reply))
-            context.set_trailing_metadata((("x-request-id", ticket.request_id.decode()),))
+                await self._intake.read(call, context)
+            reply = await method.handle(call)
+            status, size = 200, len(reply or b"")
+            call.keep_only(2 * size)  # gRPC sends from a copy.
+            self._intake.make_room(size)
+            context.set_trailing_metadata([("x-request-id", call.request_id.decode()), *call.trailers])
         except NoMessageError:
             error: PadError = MalformedBody("the call ended without a message")
+        except UpstreamStatusError as passed:
+            forget_frames(error := passed)
+            status = passed.counted_status
         except asyncio.CancelledError as cancelled:
             forget_frames(cancelled)
             raise
         except Exception as caught:
-            error = ticket.refuse(caught)
+            error = call.refuse(caught)
             status = error.status
         else:
             return reply
         finally:
-            ticket.body = NO_BODY
-        await send_refusal(context, ticket, error, self._departure.trailers_of_a_refusal())
-        return b""
+            call.body = NO_BODY
+        await send_refusal(context, call, error, [*call.trailers, *self._departure.trailers_of_a_refusal()])
+        return None if method.is_stream else b""
 
 
 def _is_not_a_client_leaving(record: logging.LogRecord) -> bool:

@@ -10,11 +10,15 @@ from padserve.loading import load
 from padserve.repository.served import Repository
 from padserve.service.settings import Settings
 
+CHANGE_THE_SERVER = (
+    *("RepositoryModelLoad", "RepositoryModelUnload", "TraceSetting", "LogSettings"),
+    *(f"{kind}SharedMemory{step}" for kind in ("System", "Cuda") for step in ("Status", "Register", "Unregister")),
+)
 ROUTES = {
     method: f"/inference.GRPCInferenceService/{method}"
     for method in (
-        *("ServerLive", "ServerReady", "ServerMetadata"),
-        *("ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer"),
+        *("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex", "ModelStatistics"),
+        *("ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer", "ModelStreamInfer", *CHANGE_THE_SERVER),
     )
 }
 """Each method's path, which is also its label in the metrics."""

@@ -1,4 +1,4 @@
-"""The service's methods. Each takes a ticket whose body is the request, and gives the reply's bytes."""
+"""The service's methods. Each takes a call whose body is the request, and gives the reply's bytes."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -7,50 +7,61 @@ from padserve import __version__
 from padserve.formats.grpc import messages
 from padserve.formats.grpc.configs import write_config
 from padserve.formats.grpc.envelope import check_head
-from padserve.repository.served import Repository
+from padserve.server.grpc.call import Call
+from padserve.server.grpc.listening import CHANGE_THE_SERVER
 from padserve.server.grpc.model_infer import infer
+from padserve.server.grpc.passing import pass_through
+from padserve.server.grpc.statuses import UnimplementedError
+from padserve.server.grpc.streams import stream_infer
 from padserve.service.model import Model
-from padserve.service.ticket import Ticket
 
 
 class Method(NamedTuple):
-    handle: Callable[[Ticket, Repository], Awaitable[bytes]]
+    handle: Callable[[Call], Awaitable[bytes | None]]
     has_request: bool = True
-    """Without one the message is never read, so the method never waits."""
+    """Without one no message is read for it, so it never waits."""
     is_open: bool = False
     """Needs no key."""
     is_work: bool = False
     """A drain refuses it, or waits for it."""
+    is_stream: bool = False
 
 
-def _named(ticket: Ticket, repository: Repository) -> tuple[Model, str]:
-    """The model, and its version."""
-    check_head(len(ticket.body))
-    asked = messages.read("Model", ticket.body)
-    return repository.find(asked.name), asked.version
+def _named(call: Call) -> tuple[Model | None, str, str]:
+    """The model if padserve has it, its name and its version."""
+    check_head(len(call.body))
+    asked = messages.read("Model", call.body)
+    return call.admit_to(asked.name), asked.name, asked.version
 
 
-async def live(ticket: Ticket, repository: Repository) -> bytes:
+def _about_a_model(answer: Callable[[Call, Model, str], Awaitable[bytes]]) -> Method:
+    async def handle(call: Call) -> bytes:
+        model, name, version = _named(call)
+        if not model and (to := await call.destination(None, name, version)):
+            return await pass_through(call, to)
+        return await answer(call, model or call.repository.find(name), version)
+
+    return Method(handle)
+
+
+async def live(call: Call) -> bytes:
     return messages.write("Answer", is_so=True)
 
 
-async def ready(ticket: Ticket, repository: Repository) -> bytes:
-    return messages.write("Answer", is_so=ticket.service.state == "ok")
+async def ready(call: Call) -> bytes:
+    return messages.write("Answer", is_so=call.service.state == "ok")
 
 
-async def server_metadata(ticket: Ticket, repository: Repository) -> bytes:
+async def server_metadata(call: Call) -> bytes:
     extensions = ["model_configuration", "parameters"]
     return messages.write("ServerMetadata", name="padserve", version=__version__, extensions=extensions)
 
 
-async def model_ready(ticket: Ticket, repository: Repository) -> bytes:
-    model, version = _named(ticket, repository)
-    is_ready = await model.is_ready(version)
-    return messages.write("Answer", is_so=is_ready and ticket.service.state == "ok")
+async def model_ready(call: Call, model: Model, version: str) -> bytes:
+    return messages.write("Answer", is_so=await model.is_ready(version) and call.service.state == "ok")
 
 
-async def model_metadata(ticket: Ticket, repository: Repository) -> bytes:
-    model, version = _named(ticket, repository)
+async def model_metadata(call: Call, model: Model, version: str) -> bytes:
     described = await model.describe(version)
     inputs, outputs = (
         [{"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape} for tensor in tensors]
@@ -60,17 +71,38 @@ async def model_metadata(ticket: Ticket, repository: Repository) -> bytes:
     return messages.write("ModelMetadata", **about, inputs=inputs, outputs=outputs)
 
 
-async def model_config(ticket: Ticket, repository: Repository) -> bytes:
-    model, version = _named(ticket, repository)
+async def model_config(call: Call, model: Model, version: str) -> bytes:
     return write_config(await model.describe(version))
+
+
+async def model_statistics(call: Call) -> bytes:
+    return await _pass_or_refuse(call, *_named(call))
+
+
+async def repository_index(call: Call) -> bytes:
+    return await _pass_or_refuse(call, None, "", "")
+
+
+async def _pass_or_refuse(call: Call, model: Model | None, name: str, version: str) -> bytes:
+    if to := await call.destination(model, name, version):
+        return await pass_through(call, to, is_renamed=model is not None)
+    raise UnimplementedError(f"padserve passes {call.method} on to a grpc:// upstream, and has none for this")
+
+
+async def refuse_change(call: Call) -> bytes:
+    raise UnimplementedError(f"padserve never passes on a call that changes the server, such as {call.method}")
 
 
 METHODS = {
     "ServerLive": Method(live, has_request=False, is_open=True),
     "ServerReady": Method(ready, has_request=False, is_open=True),
     "ServerMetadata": Method(server_metadata, has_request=False),
-    "ModelReady": Method(model_ready),
-    "ModelMetadata": Method(model_metadata),
-    "ModelConfig": Method(model_config),
+    "ModelReady": _about_a_model(model_ready),
+    "ModelMetadata": _about_a_model(model_metadata),
+    "ModelConfig": _about_a_model(model_config),
     "ModelInfer": Method(infer, is_work=True),
+    "ModelStreamInfer": Method(stream_infer, has_request=False, is_work=True, is_stream=True),
+    "ModelStatistics": Method(model_statistics),
+    "RepositoryIndex": Method(repository_index),
+    **dict.fromkeys(CHANGE_THE_SERVER, Method(refuse_change, has_request=False)),
 }

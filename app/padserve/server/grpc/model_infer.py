@@ -6,11 +6,21 @@ from functools import partial
 from padserve.core.dtypes import Array
 from padserve.formats.arrays import dtype_name, held_bytes
 from padserve.formats.grpc import contents, messages
-from padserve.formats.grpc.envelope import Envelope, describe, open_envelope, read_request, with_raw, with_typed
+from padserve.formats.grpc.envelope import (
+    Envelope,
+    describe,
+    model_of,
+    open_envelope,
+    read_request,
+    with_raw,
+    with_typed,
+)
 from padserve.formats.heads import LONGEST_HEAD
-from padserve.formats.open_inference import InferCall, InferResult
+from padserve.formats.open_inference import InferRequest, InferResult
 from padserve.formats.payloads import MAX_LIST_ELEMENTS
-from padserve.repository.served import Repository
+from padserve.formats.schemas.requests import Tensor
+from padserve.server.grpc.call import Call
+from padserve.server.grpc.passing import pass_through
 from padserve.server.known_calls import KnownCalls
 from padserve.service.model import Model
 from padserve.service.ticket import NO_BODY, Ticket
@@ -18,27 +28,32 @@ from padserve.service.ticket import NO_BODY, Ticket
 _known = KnownCalls()
 
 
-async def infer(ticket: Ticket, repository: Repository) -> bytes:
+async def infer(ticket: Call) -> bytes:
+    name, version = model_of(ticket.body)
+    model = ticket.admit_to(name, is_counted=True)
+    if not model and (to := await ticket.destination(None, name, version)):
+        return await pass_through(ticket, to)
     envelope, ticket.copies_reply = open_envelope("InferRequest", ticket.body), True
-    model = repository.find(envelope.head.model_name)
-    model.admit(ticket)
-    call, inputs = await _read(ticket, model, envelope)
-    result = await model.infer(ticket, envelope.head.model_version, call, inputs)
+    model = model or ticket.repository.find(name)
+    key, head_size = (model, envelope.key, len(ticket.body)), envelope.raw[0][0] if envelope.raw else 0
+    if envelope.raw and (known := _known.get(key)):
+        call, inputs = known[0], known[1].arrays(ticket.body, head_size)
+    else:
+        request = read_request(envelope)
+        if not request.can_be_batched and (to := await ticket.destination(model, name, version)):
+            return await pass_through(ticket, to, is_renamed=True, sequence_id=request.sequence_id)
+        tensors = await _read_tensors(ticket, model, envelope, request)
+        call, inputs = request.call(model.output_names), await model.load(ticket, tensors)
+        if envelope.raw and len(envelope.key[0]) <= LONGEST_HEAD:
+            _known.keep(key, call, tensors, inputs, head_size)
+    result = await model.infer(ticket, version, call, inputs)
     return await _reply(ticket, envelope, call.choose(result.outputs), result)
 
 
-async def _read(ticket: Ticket, model: Model, envelope: Envelope) -> tuple[InferCall, dict[str, Array]]:
-    key, head_size = (model, envelope.key, len(ticket.body)), envelope.raw[0][0] if envelope.raw else 0
-    if envelope.raw and (known := _known.get(key)):
-        return known[0], known[1].arrays(ticket.body, head_size)
-    request = read_request(envelope)
+async def _read_tensors(ticket: Call, model: Model, envelope: Envelope, request: InferRequest) -> dict[str, Tensor]:
     fill = partial(envelope.fill, request.inputs, "inputs")
     filled = fill() if envelope.raw else await ticket.decode(fill, envelope.reading_bytes(request.inputs))
-    tensors = request.model_copy(update={"inputs": filled}).tensors(NO_BODY, 0, model.input_names)
-    call, inputs = request.call(model.output_names), await model.load(ticket, tensors)
-    if envelope.raw and len(envelope.key[0]) <= LONGEST_HEAD:
-        _known.keep(key, call, tensors, inputs, head_size)
-    return call, inputs
+    return request.model_copy(update={"inputs": filled}).tensors(NO_BODY, 0, model.input_names)
 
 
 async def _reply(ticket: Ticket, envelope: Envelope, outputs: Mapping[str, Array], result: InferResult) -> bytes:

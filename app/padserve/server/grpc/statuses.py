@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from padserve.errors import PadError
+from padserve.errors import NotFound, PadError
 from padserve.gateway.upstreams.base import ModelError
 from padserve.service.ticket import Ticket
 
@@ -24,11 +24,39 @@ _LONGEST_DETAILS = 2000
 """In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
 
 
+class UnimplementedError(NotFound):
+    """A method that padserve neither answers nor passes on."""
+
+
+class UpstreamStatusError(PadError):
+    """An upstream's own refusal of a call that passed through."""
+
+    grpc_code: Any
+
+    @staticmethod
+    def of(code: Any, details: str) -> "UpstreamStatusError":
+        error = UpstreamStatusError(details)
+        error.grpc_code = code
+        return error
+
+    @property
+    def counted_status(self) -> int:
+        return next((status for status, code in reversed(CODES.items()) if code == self.grpc_code), 500)
+
+
 async def send_refusal(context: Any, ticket: Ticket, error: PadError, more: Sequence[tuple[str, str]] = ()) -> None:
     """As trailers alone, since a client does not retry a call that has had headers. The call may have ended already."""
     details = error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore")
-    trailers = (("x-request-id", ticket.request_id.decode()), ("padserve-code", error.code), *more)
-    # UNAVAILABLE would have a client send again what has just made the model fail.
-    code = _Code.INTERNAL if isinstance(error, ModelError) else CODES[error.status]
+    trailers = [("x-request-id", ticket.request_id.decode()), *more]
+    if not isinstance(error, UpstreamStatusError):
+        trailers.append(("padserve-code", error.code))
     with suppress(grpc.aio.BaseError):
-        await context.abort(code, details, trailers)
+        await context.abort(_code_of(error), details, tuple(trailers))
+
+
+def _code_of(error: PadError) -> Any:
+    if isinstance(error, UpstreamStatusError):
+        return error.grpc_code
+    if isinstance(error, ModelError):  # UNAVAILABLE would have a client send again what has just made the model fail.
+        return _Code.INTERNAL
+    return _Code.UNIMPLEMENTED if isinstance(error, UnimplementedError) else CODES[error.status]

@@ -6,11 +6,12 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from padserve import __version__
+from padserve.core.cache import BoundedCache
 from padserve.errors import NotFound
-from padserve.formats.descriptions import VERSION
 from padserve.repository.served import Repository
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
 from padserve.server.grpc.listening import grpc_door
@@ -21,11 +22,13 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
 from padserve.server.http.openapi import build_document
 from padserve.server.http.routes import ENDPOINTS
+from padserve.server.http.routes.v2 import CHANGES_THE_SERVER
 from padserve.service.metrics import UNMATCHED
 from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
 
 _PREFLIGHT = Endpoint("OPTIONS", UNMATCHED, preflight, is_open=True)
+_POSTS = [(endpoint, compile_path(endpoint.path)[0]) for endpoint in ENDPOINTS if endpoint.method == "POST"]
 
 
 class _Route:
@@ -46,12 +49,7 @@ class PadServe(FastAPI):
         routes = [*(endpoint.path for endpoint in ENDPOINTS), *(GRPC_ROUTES.values() if settings.grpc_port else ())]
         self.service = Service(settings, routes, find_devices)
         self.repository = Repository(self.service)
-        self._posts: dict[str, tuple[Endpoint, dict[str, str]]] = {
-            endpoint.path.format(name=name, version=VERSION): (endpoint, _parameters(endpoint, name))
-            for name in ("pad", *self.service.models)
-            for endpoint in ENDPOINTS
-            if endpoint.method == "POST"
-        }
+        self._posts: BoundedCache[str, tuple[Endpoint, dict[str, str]]] = BoundedCache(1024)
         for endpoint in ENDPOINTS:
             self.router.add_route(endpoint.path, _Route(self.repository, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
         for status in (404, 405):
@@ -59,9 +57,13 @@ class PadServe(FastAPI):
 
     def find_post(self, scope: Scope) -> Endpoint | None:
         """The router and the stock middleware cost more than a small pad, and would only arrive at the same call."""
-        known = self._posts.get(scope.get("path", ""))
-        if not known or scope.get("method") != "POST" or self.user_middleware or scope.get("root_path"):
+        if scope.get("method") != "POST" or self.user_middleware or scope.get("root_path"):
             return None
+        path = scope["path"]
+        if (known := self._posts.get(path)) is None:
+            if (known := _match_post(path)) is None:
+                return None
+            self._posts.remember(path, known, 2 * len(path))
         endpoint, scope["path_params"] = known
         return endpoint
 
@@ -81,6 +83,8 @@ class PadServe(FastAPI):
     async def _refuse_route(self, request: Request, error: HTTPException) -> _Route:
         async def handle(exchange: Exchange) -> Reply:
             path = request.scope["path"][:200]
+            if error.status_code == 404 and CHANGES_THE_SERVER.search(path):
+                raise NotFound(f"padserve never passes on a route that changes the server, such as {path!r}")
             if error.status_code == 404:
                 raise NotFound(f"there is no route {path!r}; /docs lists them")
             allowed = (error.headers or {})["Allow"]
@@ -90,8 +94,11 @@ class PadServe(FastAPI):
         return _Route(self.repository, Endpoint("GET", UNMATCHED, handle, is_open=True))
 
 
-def _parameters(endpoint: Endpoint, name: str) -> dict[str, str]:
-    return {"name": name, "version": VERSION} if "{version}" in endpoint.path else {"name": name}
+def _match_post(path: str) -> tuple[Endpoint, dict[str, str]] | None:
+    for endpoint, pattern in _POSTS:
+        if found := pattern.fullmatch(path):
+            return endpoint, found.groupdict()
+    return None
 
 
 def _without_final_slash(scope: Scope) -> Scope:

@@ -26,7 +26,7 @@ class ClientGoneError(Exception):
 class Channel:
     has_more = True
     """Whether some of the body may be still to come."""
-    is_gone = False
+    is_gone = has_begun_reply = False
     is_handling = False
     """While this is set, the request's task is cancelled if the client leaves."""
     task: "asyncio.Task[Any] | None" = None
@@ -37,7 +37,7 @@ class Channel:
         self._next: asyncio.Future[Message] | None = None
         """A wait for a message outlives a timeout, since under some middleware a cancelled one loses its chunk."""
         self._chunk = memoryview(b"")
-        self._is_last_chunk = self._has_begun_reply = False
+        self._is_last_chunk = False
         self._left: int | None = None
 
     def hang_up(self) -> None:
@@ -78,10 +78,17 @@ class Channel:
 
     async def write(self, status: int, headers: Headers, parts: Sequence[Part], stall_timeout: float) -> None:
         """In slices, each sent once the last has gone, so that the server holds little more than we know of."""
-        self._has_begun_reply = True
-        await self._emit({"type": "http.response.start", "status": status, "headers": headers}, stall_timeout)
+        await self.begin_stream(status, headers, stall_timeout)
         for piece in slices(parts, _WRITE_BYTES):
-            await self._emit({"type": "http.response.body", "body": bytes(piece), "more_body": True}, stall_timeout)
+            await self.write_more(bytes(piece), stall_timeout)
+
+    async def begin_stream(self, status: int, headers: Headers, stall_timeout: float) -> None:
+        """In place of `write`, for a body that follows in pieces. The headers need not say its length."""
+        self.has_begun_reply = True
+        await self._emit({"type": "http.response.start", "status": status, "headers": headers}, stall_timeout)
+
+    async def write_more(self, piece: bytes, stall_timeout: float) -> None:
+        await self._emit({"type": "http.response.body", "body": piece, "more_body": True}, stall_timeout)
 
     async def finish(self, stall_timeout: float) -> None:
         await self._emit({"type": "http.response.body"}, stall_timeout)
@@ -97,7 +104,7 @@ class Channel:
 
     async def abort(self) -> None:
         """ASGI servers close a connection whose reply is unfinished. Middleware takes no reply at all for a fault."""
-        if not self._has_begun_reply:
+        if not self.has_begun_reply:
             with suppress(ClientGoneError):
                 await self.write(CLIENT_GONE, [(b"content-length", b"0")], [], _DISCARD_PAUSE_SECONDS)
                 await self.finish(_DISCARD_PAUSE_SECONDS)

@@ -30,6 +30,7 @@ class Inlet:
 
 class DirectChannel(Channel):
     _left = None
+    _is_chunked = False
 
     def __init__(self, inlet: Inlet, cycle: RequestResponseCycle) -> None:
         self._inlet, self._cycle = inlet, cycle
@@ -120,7 +121,22 @@ class DirectChannel(Channel):
         cycle.transport.writelines(pieces)
         await self._flush(stall_timeout)
 
+    async def begin_stream(self, status: int, headers: Headers, stall_timeout: float) -> None:
+        cycle, self.has_begun_reply = self._cycle, True
+        if b"content-length" not in dict(headers):
+            self._is_chunked = cycle.scope["http_version"] != "1.0"  # An older client reads until the connection ends.
+            headers = [*headers, (b"transfer-encoding", b"chunked") if self._is_chunked else (b"connection", b"close")]
+        await self._flush(stall_timeout)
+        cycle.transport.write(self._head(status, headers))
+
+    async def write_more(self, piece: bytes, stall_timeout: float) -> None:
+        if piece and not self._cycle.transport.is_closing():
+            self._cycle.transport.writelines([b"%x\r\n" % len(piece), piece, b"\r\n"] if self._is_chunked else [piece])
+        await self._flush(stall_timeout)
+
     async def finish(self, stall_timeout: float) -> None:
+        if self._is_chunked:
+            self._cycle.transport.write(b"0\r\n\r\n")
         self._complete()
 
     async def abort(self) -> None:

@@ -6,31 +6,37 @@ from starlette.types import Scope
 
 from padserve.errors import Overloaded, Timeout
 from padserve.repository.served import Repository
-from padserve.server.http.channel import Channel, ClientGoneError, Headers
-from padserve.server.http.cors import cors_headers
+from padserve.server.http.channel import Channel, ClientGoneError
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, refusal
+from padserve.server.http.replying import reply_headers
 from padserve.server.http.upload import has_unread_body, read_body
 from padserve.service.metrics import CLIENT_GONE
 from padserve.service.ticket import NO_BODY, forget_frames
 
 
 async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, channel: Channel) -> None:
-    exchange, service = Exchange(repository, scope), repository.service
+    exchange, service = Exchange(repository, scope, channel), repository.service
     status, size = CLIENT_GONE, 0
     try:
         reply = await _handle(endpoint, exchange, channel)
-        parts, size = reply.parts, sum(map(len, reply.parts))
-        is_unread = channel.has_more and has_unread_body(exchange, channel)
-        headers = _headers(exchange, reply, size, closes=is_unread or service.is_draining)
-        if scope["method"] == "HEAD":
-            parts = []
-        if is_unread or not channel.write_now(reply.status, headers, parts, size):
-            exchange.keep_only(size)
-            await channel.write(reply.status, headers, parts, service.settings.stall_timeout)
-            if is_unread and not isinstance(exchange.error, Timeout):
-                await channel.discard()
+        if reply.streamed_bytes is not None:
+            size = reply.streamed_bytes
             await channel.finish(service.settings.stall_timeout)
+        elif channel.has_begun_reply:  # A stream broke off, which the client learns by the connection's end.
+            await channel.abort()
+        else:
+            parts, size = reply.parts, sum(map(len, reply.parts))
+            is_unread = channel.has_more and has_unread_body(exchange, channel)
+            headers = reply_headers(exchange, reply.headers, size, closes=is_unread or service.is_draining)
+            if scope["method"] == "HEAD":
+                parts = []
+            if is_unread or not channel.write_now(reply.status, headers, parts, size):
+                exchange.keep_only(size)
+                await channel.write(reply.status, headers, parts, service.settings.stall_timeout)
+                if is_unread and not isinstance(exchange.error, Timeout):
+                    await channel.discard()
+                await channel.finish(service.settings.stall_timeout)
         status = reply.status
     except ClientGoneError:
         await channel.abort()
@@ -47,12 +53,14 @@ async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> R
         channel.is_handling = True
         if exchange.service.has_key and not endpoint.is_open:
             exchange.service.check_key(exchange.headers.get(b"authorization", b""))
+        if name := exchange.scope.get("path_params", {}).get("name"):
+            exchange.model = exchange.repository.get(name)
+            if exchange.model:
+                exchange.model.admit(exchange, endpoint.is_inference)
         if endpoint.method == "POST":
-            if endpoint.infers and (model := exchange.repository.get(exchange.scope["path_params"]["name"])):
-                exchange.model = model
-                model.admit(exchange)
             exchange.admit_work()
-            await read_body(exchange, channel)
+            if exchange.model or not endpoint.may_pass:
+                await read_body(exchange, channel)
         return await endpoint.handle(exchange)
     except ClientGoneError:
         raise
@@ -69,16 +77,3 @@ async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> R
     finally:
         channel.is_handling = False
         exchange.body = NO_BODY
-
-
-def _headers(exchange: Exchange, reply: Reply, size: int, closes: bool) -> Headers:
-    headers = [*reply.headers, (b"content-length", b"%d" % size), (b"x-request-id", exchange.request_id)]
-    if exchange.stage_seconds:
-        decode, queue, kernel = exchange.stage_seconds
-        timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * queue, 1e3 * kernel)
-        headers.append((b"server-timing", timing))
-    if exchange.service.settings.cors_origin:
-        headers += cors_headers(exchange)
-    if closes:
-        headers.append((b"connection", b"close"))
-    return headers

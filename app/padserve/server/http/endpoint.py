@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from padserve.core.schema import Schema
@@ -18,10 +19,14 @@ class Endpoint:
     """Without one, the route stays out of the OpenAPI document."""
     is_open: bool = False
     """Needs no key."""
-    infers: bool = False
-    """Asks the model that its path names for outputs."""
+    may_pass: bool = False
+    """Its body is left unread, to be passed through, unless its path names a model of padserve's own."""
     request: type[Schema] | None = None
     example: Any = None
     reply: type[Schema] | None = None
     openapi: dict[str, Any] = field(default_factory=dict)
     """What the schemas cannot say."""
+
+    @cached_property
+    def is_inference(self) -> bool:
+        return "infer" in self.path.split("/")

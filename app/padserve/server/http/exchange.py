@@ -12,8 +12,9 @@ from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import media_type, negotiate
 from padserve.formats.payloads import Part
 from padserve.formats.pictures import recognise
+from padserve.gateway.upstreams.passing import Destination
 from padserve.repository.served import Repository
-from padserve.server.http.channel import Headers
+from padserve.server.http.channel import Channel, Headers
 from padserve.service.model import Model
 from padserve.service.ticket import LIGHT_BYTES, Ticket
 
@@ -24,6 +25,8 @@ class Reply(NamedTuple):
     parts: Sequence[Part]
     headers: Headers
     status: int = 200
+    streamed_bytes: int | None = None
+    """For a reply that has been sent already, all but its end."""
 
 
 def json_reply(document: Any) -> Reply:
@@ -42,10 +45,12 @@ def refusal(error: PadError) -> Reply:
 class Exchange(Ticket):
     """The service's ticket, with what HTTP adds to a request."""
 
-    __slots__ = ("headers", "model", "repository", "scope")
+    __slots__ = ("channel", "has_body", "headers", "model", "repository", "scope")
 
-    def __init__(self, repository: Repository, scope: Scope) -> None:
-        self.repository, self.scope = repository, scope
+    def __init__(self, repository: Repository, scope: Scope, channel: Channel) -> None:
+        self.repository, self.scope, self.channel = repository, scope, channel
+        self.has_body = False
+        """Whether the body has been read."""
         self.model: Model | None = None
         """The one that admitted it, and so answers it even if its file has been loaded again since."""
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -55,6 +60,11 @@ class Exchange(Ticket):
         """The one that the path names, and its version."""
         path = self.scope["path_params"]
         return self.model or self.repository.find(path["name"]), path.get("version", "")
+
+    async def destination(self) -> Destination | None:
+        """Where the request would pass through to."""
+        path = self.scope["path_params"]
+        return await self.repository.destination("http", self.model, path.get("name", ""), path.get("version", ""))
 
     @property
     def codecs(self) -> tuple[Codec, Codec, bytes]:

@@ -5,6 +5,7 @@ be slow, or has no length, it goes to a spool instead and is charged only for wh
 """
 
 import time
+from collections.abc import AsyncIterator
 from contextlib import closing
 from functools import partial
 
@@ -26,19 +27,49 @@ async def read_body(exchange: Exchange, channel: Channel) -> None:
     """Wait for admission, then read and expand the body."""
     headers, service = exchange.headers, exchange.service
     encoding = read_encoding(headers[b"content-encoding"]) if b"content-encoding" in headers else None
-    length = headers.get(b"content-length")
-    if length is None or b"transfer-encoding" in headers:
+    if (size := declared_length(exchange)) is None:
         exchange.take_body(await _read_spooled(exchange, channel, None, []))
     else:
-        if not length.isdigit() or len(length) > 30:
-            raise MalformedBody("Content-Length is not a number")
-        service.check_body(size := int(length))
         if not exchange.try_reserve_just(first := service.budget.first_claim(size)):
             await exchange.reserve(first)
         arrived = channel.take_arrived()
         exchange.take_body(await _read_sized(exchange, channel, size) if arrived is None else memoryview(arrived))
+    exchange.has_body = True
     if encoding:
         await _expand(exchange, encoding)
+
+
+def declared_length(exchange: Exchange) -> int | None:
+    length = exchange.headers.get(b"content-length")
+    if length is None or b"transfer-encoding" in exchange.headers:
+        return None
+    if not length.isdigit() or len(length) > 30:
+        raise MalformedBody("Content-Length is not a number")
+    exchange.service.check_body(size := int(length))
+    return size
+
+
+async def read_pieces(exchange: Exchange, size: int | None, piece_bytes: int) -> AsyncIterator[bytes]:
+    """In place of `read_body`, for a body that is passed on as it comes. `size` is its declared length."""
+    channel, service = exchange.channel, exchange.service
+    if (arrived := channel.take_arrived()) is not None:
+        exchange.received = len(arrived)
+        service.check_body(exchange.received)
+        yield bytes(arrived)
+        return
+    if size is not None:
+        channel.expect(size)
+    buffer = memoryview(bytearray(piece_bytes if size is None else min(size, piece_bytes)))
+    moved_at = time.monotonic()
+    while channel.has_more:
+        if count := await channel.fill(buffer, _PACE_SECONDS):
+            exchange.received += count
+            service.check_body(exchange.received)
+            yield bytes(buffer[:count])
+            moved_at = time.monotonic()
+        elif channel.has_more and time.monotonic() > moved_at + service.settings.stall_timeout:
+            raise Timeout(f"the upload made no progress for {service.settings.stall_timeout:g} s")
+    _check_length(exchange.received, size)
 
 
 def has_unread_body(exchange: Exchange, channel: Channel) -> bool:

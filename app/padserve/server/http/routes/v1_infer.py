@@ -85,7 +85,6 @@ ENDPOINTS = [
         "/v1/infer/{name}",
         infer,
         "Ask a gateway model",
-        infers=True,
         request=InputsRequest,
         example=_EXAMPLE,
         reply=OutputsReply,

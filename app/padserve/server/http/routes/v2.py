@@ -1,32 +1,54 @@
-"""/v2: the Open Inference Protocol."""
+"""/v2: the Open Inference Protocol. What padserve does not answer passes through, by these routes and no other."""
+
+import re
+from collections.abc import Awaitable, Callable
 
 from padserve import __version__
-from padserve.errors import Overloaded
+from padserve.errors import NotFound, Overloaded
 from padserve.formats.open_inference import InferRequest
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply, refusal
+from padserve.server.http.passing import pass_through
 from padserve.server.http.routes.operations import readiness
 from padserve.server.http.routes.v2_infer import infer
+
+CHANGES_THE_SERVER = re.compile(r"/v2/.*\b(load|unload|(system|cuda)sharedmemory|trace|logging)\b", re.IGNORECASE)
+"""Only for the sentence of the 404. No route here is one of them."""
 
 
 async def model_metadata(exchange: Exchange) -> Reply:
     """A model's inputs and outputs. Where any tensor will do, this says FP32 of rank 4."""
+    if not exchange.model and (to := await exchange.destination()):
+        return await pass_through(exchange, to, "")
     model, version = exchange.find_model()
     return json_reply((await model.describe(version)).metadata())
 
 
 async def model_config(exchange: Exchange) -> Reply:
     """The same in the form of Triton's model configuration, which `perf_analyzer` reads."""
+    if not exchange.model and (to := await exchange.destination()):
+        return await pass_through(exchange, to, "/config")
     model, version = exchange.find_model()
     return json_reply((await model.describe(version)).config())
 
 
 async def model_ready(exchange: Exchange) -> Reply:
     """A gateway model is ready while its upstream's is."""
+    if not exchange.model and (to := await exchange.destination()):
+        return readiness(exchange, await pass_through(exchange, to, "/ready"))
     model, version = exchange.find_model()
     if await model.is_ready(version):
         return readiness(exchange, json_reply({"name": model.name, "ready": True}))
     return refusal(Overloaded(f"the upstream of {model.name} is not ready"))
+
+
+def _passing(route: str) -> Callable[[Exchange], Awaitable[Reply]]:
+    async def handle(exchange: Exchange) -> Reply:
+        if to := await exchange.destination():
+            return await pass_through(exchange, to, route)
+        raise NotFound(f"padserve passes {route} on to a model server over HTTP, and has none for this; see --upstream")
+
+    return handle
 
 
 async def server_metadata(exchange: Exchange) -> Reply:
@@ -53,6 +75,7 @@ ENDPOINTS = [
     Endpoint("GET", "/v2", server_metadata, "Server metadata"),
     Endpoint("GET", "/v2/health/live", live, "Server liveness", is_open=True),
     Endpoint("GET", "/v2/health/ready", ready, "Server readiness", is_open=True),
+    Endpoint("POST", "/v2/repository/index", _passing("/v2/repository/index"), may_pass=True),
     *(
         endpoint
         for path in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
@@ -60,7 +83,10 @@ ENDPOINTS = [
             Endpoint("GET", path, model_metadata, "Model metadata"),
             Endpoint("GET", f"{path}/config", model_config, "Model configuration"),
             Endpoint("GET", f"{path}/ready", model_ready, "Model readiness"),
-            Endpoint("POST", f"{path}/infer", infer, "Infer", infers=True, request=InferRequest, example=_EXAMPLE),
+            Endpoint("POST", f"{path}/infer", infer, "Infer", may_pass=True, request=InferRequest, example=_EXAMPLE),
+            Endpoint("GET", f"{path}/stats", _passing("/stats")),
+            Endpoint("POST", f"{path}/generate", _passing("/generate"), may_pass=True),
+            Endpoint("POST", f"{path}/generate_stream", _passing("/generate_stream"), may_pass=True),
         )
     ),
 ]

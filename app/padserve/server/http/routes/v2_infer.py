@@ -11,6 +11,7 @@ from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResul
 from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas.requests import Tensor
 from padserve.server.http.exchange import Exchange, Reply
+from padserve.server.http.passing import pass_through
 from padserve.server.known_calls import KnownCalls
 from padserve.service.model import Model
 
@@ -21,6 +22,8 @@ async def infer(exchange: Exchange) -> Reply:
     """The model `pad` is ONNX's Pad: inputs `data`, `pads`, and optional `constant_value` and `axes`; a layer's other
     fields and `backend` as parameters. A named model takes one input, and gives `output` and `paddings`. A gateway
     model takes and gives what its metadata says."""
+    if not exchange.model and (to := await exchange.destination()):
+        return await pass_through(exchange, to, "/infer")
     model, version = exchange.find_model()
     body, header_length = exchange.body, exchange.headers.get(HEADER_LENGTH)
     head = read_head(body, header_length)
@@ -29,23 +32,20 @@ async def infer(exchange: Exchange) -> Reply:
     if known := _known.get(key):
         request_id, call, inputs = head.id, known[0], known[1].arrays(body, head.size)
     else:
-        request_id, call, tensors = await exchange.decode(partial(_read, model, body, header_length, is_raw))
+        if is_raw:  # Triton's raw request, whose body is the one input.
+            request_id, call = None, InferCall(dict.fromkeys(model.output_names or (), True))
+            tensors = {"data": Tensor.model_construct(data=BytesPayload(body))}
+        else:
+            request, offset = await exchange.decode(partial(split_body, body, header_length))
+            if not request.can_be_batched and (to := await exchange.destination()):
+                return await pass_through(exchange, to, "/infer", request.sequence_id)
+            tensors = request.tensors(body[offset:], offset, model.input_names)
+            request_id, call = request.id, request.call(model.output_names)
         inputs = await model.load(exchange, tensors)
         if is_raw or (head.size and head.id == request_id):
             _known.keep(key, call, tensors, inputs, head.size)
     result = await model.infer(exchange, version, call, inputs)
     return await _reply(exchange, model, request_id, call, result)
-
-
-def _read(
-    model: Model, body: memoryview, header_length: bytes | None, is_raw: bool
-) -> tuple[str | None, InferCall, dict[str, Tensor]]:
-    if is_raw:  # Triton's raw request, whose body is the one input.
-        data = Tensor.model_construct(data=BytesPayload(body))
-        return None, InferCall(dict.fromkeys(model.output_names or (), True)), {"data": data}
-    request, offset = split_body(body, header_length)
-    tensors = request.tensors(body[offset:], offset, model.input_names)
-    return request.id, request.call(model.output_names), tensors
 
 
 async def _reply(
