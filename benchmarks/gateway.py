@@ -8,30 +8,32 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from gateway_models import MOST_TOKENS
-from gateway_traffic import Entrant, check, compare
+from gateway_traffic import Entrant, check, compare, compare_at
 from servers import LOAD_CORE, PINNED, SERVER_CORE
 from timing import HERE, processor, show
 
-from tools.launcher import Process, free_port
+from tools.launcher import Process, Server, free_port
 from tools.upstreams import MINILM, gateway, triton
 
 OTHER_CORES = os.sched_getaffinity(0) - {SERVER_CORE, LOAD_CORE} or {LOAD_CORE}
 MODEL_FILE = (HERE / "gateway.toml").read_text()
 
 
+MAX_BATCH_SIZE = 256
+
+
 @contextmanager
 def gateways_before(
     direct: Entrant, options: Namespace, model_file: str = MODEL_FILE, prefix: Sequence[object] = PINNED
 ) -> Iterator[dict[str, Entrant]]:
-    """One with the default [batch], and one for each of `--max-sizes`."""
-    tables = {"gateway": ""} | {f"gateway, max_size {n}": f"\n[batch]\nmax_size = {n}\n" for n in options.max_sizes}
+    """With no [batch] table: this one, one for each of `--workers`, and that of `--against`."""
+    start = partial(gateway, direct.server.url, **{direct.model: model_file})
+    starts = {"gateway": partial(start, prefix=prefix)}
+    starts |= {f"gateway, {count} workers": partial(start, "--workers", count) for count in options.workers}
+    if options.against:
+        starts["other gateway"] = partial(start, prefix=prefix, python=options.against)
     with ExitStack() as stack:
-        start = partial(gateway, direct.server.url, prefix=prefix)
-        servers = {label: start(**{direct.model: model_file + table}) for label, table in tables.items()}
-        if options.against:
-            servers["other gateway"] = start(python=options.against, **{direct.model: model_file})
-        yield {label: direct._replace(server=stack.enter_context(server)) for label, server in servers.items()}
+        yield {label: direct._replace(server=stack.enter_context(start())) for label, start in starts.items()}
 
 
 def report(title: str, entrants: dict[str, Entrant], clients: int, options: Namespace, tolerance: float = 0) -> None:
@@ -39,15 +41,30 @@ def report(title: str, entrants: dict[str, Entrant], clients: int, options: Name
     show(f"{title}, {clients} at a time", compare(entrants, clients, options.seconds, options.rounds))
 
 
-def small_server(model: str) -> Process:
+def small_server(model: str, max_batch_size: int = MAX_BATCH_SIZE) -> Process:
     port, pinned = free_port(), ("taskset", "-c", ",".join(map(str, OTHER_CORES)))
-    return Process([*pinned, sys.executable, HERE / "gateway_upstream.py", model, port], port, ready_path="/v2")
+    command = [*pinned, sys.executable, HERE / "gateway_upstream.py", model, port, "--max-batch-size", max_batch_size]
+    return Process(command, port, ready_path="/v2")
 
 
-def mock(model: str, crowds: Sequence[int], options: Namespace) -> None:
-    with small_server(model) as server, gateways_before(direct := Entrant(server, "model"), options) as gateways:
-        for clients in crowds:
-            report(f"The {model} upstream", {"direct": direct, **gateways}, clients, options)
+def instant(options: Namespace) -> None:
+    for limit, title in ((MAX_BATCH_SIZE, f"a max_batch_size of {MAX_BATCH_SIZE}"), (0, "no max_batch_size")):
+        with small_server("instant", limit) as server, gateways_before(Entrant(server, "model"), options) as gateways:
+            report(f"An instant upstream with {title}", dict(reversed(gateways.items())), 128, options)
+
+
+def passing(options: Namespace) -> None:
+    with small_server("instant") as server, Server("--upstream", server.url, prefix=PINNED) as padserve:
+        entrants = {"direct": Entrant(server, "model"), "through padserve": Entrant(padserve, "model")}
+        report("A model that passes through", entrants, 1, options)
+
+
+def replicas(options: Namespace) -> None:
+    with small_server("simulated") as first, small_server("simulated") as second:
+        start = partial(gateway, prefix=PINNED, model=MODEL_FILE)
+        with start(first.url) as one, start([first.url, second.url]) as two:
+            entrants = {"one replica": Entrant(one, "model"), "two replicas": Entrant(two, "model")}
+            report("Simulated accelerators", entrants, 512, options)
 
 
 def minilm(options: Namespace) -> None:
@@ -59,20 +76,24 @@ def minilm(options: Namespace) -> None:
         report("MiniLM on one core behind Triton", {"direct": direct, **gateways}, 32, options, tolerance=1e-5)
 
 
-def bert(model: str, options: Namespace) -> None:
+def accelerator(model: str, options: Namespace) -> None:
     with small_server(model) as server, gateways_before(direct := Entrant(server, "model"), options) as gateways:
-        batcher = Entrant(server, "batcher", width=MOST_TOKENS)
-        entrants = {"direct": direct, f"batcher, padded to {MOST_TOKENS}": batcher, **gateways}
-        # In float16, an activation of about 1 moves by a hundredth with the kernel that its shape selects.
-        report(f"{model} in PyTorch", entrants, 256, options, tolerance=0.05)
+        print(f"{model}: {server.http.get('/ceiling').json()['rate']:,.0f} requests/s in sorted batches, with no wire")
+        batchers = {f"its batcher, {rows} rows": Entrant(server, f"sorted-{rows}") for rows in options.batcher_rows}
+        for clients in options.clients:
+            # In float16, an activation of about 1 moves by a hundredth with the kernel that its shape selects.
+            entrants = ({"direct": direct} if options.direct else {}) | batchers | gateways
+            report(model, entrants, clients, options, tolerance=0.05)
+        lightly_loaded = dict([next(iter(batchers.items()))]) | gateways
+        show(f"{model}, 500 requests a second", compare_at(lightly_loaded, 500, options.seconds, options.rounds))
 
 
 UPSTREAMS = {
-    "instant": partial(mock, "instant", [128, 1]),
-    "simulated": partial(mock, "simulated", [128]),
+    "instant": instant,
+    "passing": passing,
+    "replicas": replicas,
     "minilm": minilm,
-    "bert": partial(bert, "bert"),
-    "tiny-bert": partial(bert, "tiny-bert"),
+    **{model: partial(accelerator, model) for model in ("simulated", "bert", "tiny-bert")},
 }
 
 
@@ -82,10 +103,13 @@ def main() -> None:
         "--upstreams",
         nargs="+",
         choices=UPSTREAMS,
-        default=["instant", "simulated", "minilm"],
+        default=["instant", "passing", "replicas", "simulated", "minilm"],
         help="bert needs PyTorch, transformers and a CUDA device; tiny-bert tries the same steps on the CPU",
     )
-    parser.add_argument("--max-sizes", nargs="+", type=int, default=[], help="more gateways, with these for max_size")
+    parser.add_argument("--workers", nargs="+", type=int, default=[], help="more gateways, with so many processes")
+    parser.add_argument("--clients", nargs="+", type=int, default=[256], help="of an accelerator")
+    parser.add_argument("--batcher-rows", nargs="+", type=int, default=[32, 64, 96, 128], help="of its own batcher")
+    parser.add_argument("--direct", action=argparse.BooleanOptionalAction, default=True, help="call it unbatched too")
     parser.add_argument("--against", metavar="PYTHON", help="also the gateway that this Python has installed")
     parser.add_argument("--seconds", type=float, default=3, help="of each round")
     parser.add_argument("--rounds", type=int, default=5, help="after one to warm up")

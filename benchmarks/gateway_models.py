@@ -8,9 +8,17 @@ import numpy as np
 
 Tensors = dict[str, np.ndarray]
 Model = Callable[..., Tensors]
-BATCHER_ROWS, MOST_TOKENS = 128, 512
+MOST_TOKENS = 512
+_MEAN_TOKENS, _SIGMA = 52, 0.8
 _WIDTH = 384
 _CALL_SECONDS, _ELEMENT_SECONDS = 8e-3, 2e-6
+
+
+def sentences() -> list[np.ndarray]:
+    """Their lengths are log-normal."""
+    rng = np.random.default_rng(0)
+    lengths = rng.lognormal(np.log(_MEAN_TOKENS) - _SIGMA**2 / 2, _SIGMA, 8192).round().clip(1, MOST_TOKENS).astype(int)
+    return [rng.integers(1000, 30_000, (1, length)) for length in lengths]
 
 
 def instant(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
@@ -32,12 +40,11 @@ def bert(device: str, dtype: str, **sizes: int) -> Model:
     from transformers import BertConfig, BertModel
 
     torch.manual_seed(0)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It makes a plan for each new shape.
     network = BertModel(BertConfig(**sizes), add_pooling_layer=False).to(device, getattr(torch, dtype)).eval()
 
     @torch.inference_mode()
     def run(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
-        # cuDNN's attention makes a plan for each new shape, so only the batcher's full batch is offered it.
-        torch.backends.cuda.enable_cudnn_sdp(input_ids.shape == (BATCHER_ROWS, MOST_TOKENS))
         ids, mask = torch.from_numpy(input_ids).to(device), torch.from_numpy(attention_mask).to(device)
         hidden = network(input_ids=ids, attention_mask=mask).last_hidden_state
         return {"embedding": hidden[:, 0].float().cpu().numpy(), "scores": hidden[..., 0].float().cpu().numpy()}

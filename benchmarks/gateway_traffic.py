@@ -6,16 +6,13 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
-from gateway_models import MOST_TOKENS, Tensors
+from gateway_models import Tensors, sentences
 from gateway_wire import HEADER_LENGTH, pack, unpack
-from wire_load import Request, generate
+from wire_load import Request, generate, generate_at
 
 from tools.launcher import Process, Server
 
-_MEAN, _SIGMA = 52, 0.8
-_rng = np.random.default_rng(0)
-_LENGTHS = _rng.lognormal(np.log(_MEAN) - _SIGMA**2 / 2, _SIGMA, 8192).round().clip(1, MOST_TOKENS).astype(int)
-SENTENCES = [_rng.integers(1000, 30_000, (1, length)) for length in _LENGTHS]
+SENTENCES = sentences()
 Row = dict[str, Any]
 
 
@@ -74,6 +71,17 @@ def compare(entrants: dict[str, Entrant], clients: int, seconds: float, rounds: 
     return [{"clients call": label, "ratio": row["requests/s"] / first, **row} for label, row in medians.items()]
 
 
+def compare_at(entrants: dict[str, Entrant], rate: float, seconds: float, rounds: int) -> list[Row]:
+    """Requests come at random times, `rate` a second, whether or not the earlier ones have been answered."""
+    requests = {label: entrant.requests() for label, entrant in entrants.items()}
+    latencies: dict[str, list[list[float]]] = {label: [] for label in entrants}
+    for _ in range(1 + rounds):
+        for label, entrant in entrants.items():
+            latencies[label].append(generate_at(entrant.server.port, cycle(requests[label]), rate, seconds))
+    percentiles = {label: 1e3 * np.percentile(np.concatenate(each[1:]), [50, 99]) for label, each in latencies.items()}
+    return [{"clients call": label, "p50 ms": p50, "p99 ms": p99} for label, (p50, p99) in percentiles.items()]
+
+
 def _measure(server: Process, stream: Iterator[Request], clients: int, seconds: float) -> Row:
     before = _counters(server)
     load = generate(server.port, [stream] * clients, seconds)
@@ -82,6 +90,7 @@ def _measure(server: Process, stream: Iterator[Request], clients: int, seconds: 
     row = {"requests/s": latencies.size / load.seconds, "p50 ms": p50, "p99 ms": p99}
     if isinstance(server, Server):
         cpu, batches, rows, padding = _counters(server) - before
+        batches = batches or np.nan
         row |= {"rows a batch": rows / batches, "padding": padding / batches, "gateway busy": cpu / load.seconds}
     return row
 

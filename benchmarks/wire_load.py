@@ -1,5 +1,6 @@
 """A closed-loop load generator for loopback: keep-alive connections, each with one request under way."""
 
+import random
 import re
 import select
 import socket
@@ -93,3 +94,26 @@ def generate(port: int, streams: Sequence[Iterator[Request]], seconds: float) ->
                         active.pop(number).socket.close()
     elapsed = time.perf_counter() - start
     return Load([connection.latencies for connection in connections], elapsed, (time.process_time() - cpu) / elapsed)
+
+
+def generate_at(port: int, requests: Iterator[Request], rate: float, seconds: float) -> list[float]:
+    """The latencies of small requests that come as a Poisson process, each on a connection that is idle then."""
+    scratch, chance = bytearray(1 << 20), random.Random(0)
+    with select.epoll() as poll:
+        connections = [_Connection(port, requests, poll) for _ in range(256)]
+        by_number, idle = {each.socket.fileno(): each for each in connections}, list(connections)
+        due, latencies = time.perf_counter(), []
+        end = due + seconds
+        while due < end or len(idle) < len(connections):
+            if idle and time.perf_counter() >= due < end:
+                idle.pop().begin()
+                due += chance.expovariate(rate)
+            # Unlike epoll's own wait, this one is finer than a millisecond.
+            select.select([poll], [], [], max(due - time.perf_counter(), 0) if due < end and idle else 1)
+            for number, _ in poll.poll(0):
+                if (connection := by_number[number]).receive(scratch):
+                    latencies.append(time.perf_counter() - connection.start)
+                    idle.append(connection)
+    for connection in connections:
+        connection.socket.close()
+    return latencies

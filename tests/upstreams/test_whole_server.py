@@ -60,7 +60,14 @@ def program(door, server, kind):
             given.set_data_from_numpy(x, **encoding)
         outputs = [library.InferRequestedOutput(name, **encoding, **options) for name in names]
         with library.InferenceServerClient(address) as client:
-            result = client.infer(model, inputs, version, outputs, "mine", headers={"content-type": "application/json"} if is_rest and kind == "mlserver" else None)
+            result = client.infer(
+                model,
+                inputs,
+                version,
+                outputs,
+                "mine",
+                headers={"content-type": "application/json"} if is_rest and kind == "mlserver" else None,
+            )
         return [result.as_numpy(name).tolist() for name in names]
 
     def scale(rows, length, version=""):

@@ -1,6 +1,8 @@
 """HTTP requests to one server."""
 
+import math
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -15,6 +17,8 @@ PIECE_BYTES = 1 << 18
 _AUTOMATIC_HEADERS = ("accept", "content-type", "user-agent")
 _KEEP_ALIVE_SECONDS = 2
 """Shorter than servers keep an idle connection, so that a batch is never sent into one that is closing."""
+_CRASH_SECONDS = 0.5
+"""After a 500, MLServer closes the connection without having said so. None is reused until that has been noticed."""
 
 
 class Sessions:
@@ -23,15 +27,19 @@ class Sessions:
         self._keeping = _session(aiohttp.TCPConnector(limit=0, ssl=trusted, keepalive_timeout=_KEEP_ALIVE_SECONDS), key)
         self._closing = _session(aiohttp.TCPConnector(limit=0, ssl=trusted, force_close=True), key)
         self.keeps_connections = True
+        self._last_crash = -math.inf
 
     @asynccontextmanager
     async def request(
         self, method: str, url: Any, is_check: bool = False, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A check has a connection of its own, since a server that is stopping still answers on those that it has."""
-        session = self._keeping if self.keeps_connections and not is_check else self._closing
+        may_reuse = self.keeps_connections and not is_check and time.monotonic() > self._last_crash + _CRASH_SECONDS
+        session = self._keeping if may_reuse else self._closing
         try:
             async with session.request(method, url, allow_redirects=False, **options) as response:
+                if response.status == 500:
+                    self._last_crash = time.monotonic()
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             raise UndeliveredError(f"the upstream's certificate is refused: {error.certificate_error}") from None
