@@ -14,7 +14,18 @@ from typing import Any
 import numpy as np
 import torch
 from peers import PEERS, prepare_process
-from timing import HERE, Workload, geometric_mean, load_workloads, numpy_pad, processor, race, random_tensor, show
+from timing import (
+    HERE,
+    Workload,
+    copies,
+    geometric_mean,
+    load_workloads,
+    numpy_pad,
+    processor,
+    race,
+    random_tensor,
+    show,
+)
 from variants import VARIANTS
 
 import padserve
@@ -34,15 +45,6 @@ def checked(call: Callable[[], Any], out: np.ndarray, expected: np.ndarray) -> C
     call()
     assert np.array_equal(out, expected), "padserve gave wrong bytes"
     return call
-
-
-def copies(out: np.ndarray) -> dict[str, Callable[[], Any]]:
-    """libc's copy can be ten times slower at an unlucky distance between its buffers, so the best of three counts."""
-    target, memory, calls = out.reshape(-1).view(np.uint8).data, np.ones(out.nbytes + 8192, np.uint8), {}
-    for distance in (0, 1024, 2560):
-        start = (out.ctypes.data + distance - memory.ctypes.data) % 4096
-        calls[f"copy {distance}"] = partial(target.__setitem__, slice(None), memory.data[start : start + out.nbytes])
-    return calls
 
 
 def against_peers(workload: Workload) -> Row:

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from cpu import checked, configure, copies
+from cpu import checked, configure
 from peers import prepare_process
-from timing import Workload, geometric_mean, numpy_pad, processor, race, random_tensor, show
+from timing import Workload, copies, geometric_mean, numpy_pad, processor, race, random_tensor, show
 
 import padserve
 
@@ -20,6 +20,7 @@ VIEWS = {
     "Fortran [300, 400]": ((300, 400), None),
     "Fortran [1500, 2100]": ((1500, 2100), None),
     "Fortran [1024, 1024]": ((1024, 1024), None),
+    "Fortran [2048, 2048]": ((2048, 2048), None),
     "Fortran [480, 640, 3]": ((480, 640, 3), None),
     "Fortran [100000, 3]": ((100_000, 3), None),
     "Fortran [64, 64, 7, 7]": ((64, 64, 7, 7), None),

@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,15 @@ def random_tensor(workload: Workload) -> np.ndarray:
 def numpy_pad(tensor: np.ndarray, workload: Workload) -> np.ndarray:
     value = {"constant_values": workload["pad_value"]} if workload["mode"] == "constant" else {}
     return np.pad(tensor, workload["paddings"], workload["mode"], **value)
+
+
+def copies(out: np.ndarray) -> dict[str, Callable[[], Any]]:
+    """libc's copy can be ten times slower at an unlucky distance between its buffers, so the best of three counts."""
+    target, memory, calls = out.reshape(-1).view(np.uint8).data, np.ones(out.nbytes + 8192, np.uint8), {}
+    for distance in (0, 1024, 2560):
+        start = (out.ctypes.data + distance - memory.ctypes.data) % 4096
+        calls[f"copy {distance}"] = partial(target.__setitem__, slice(None), memory.data[start : start + out.nbytes])
+    return calls
 
 
 def race(calls: dict[str, Callable[[], Any]], rounds: int = 7, seconds: float = 0.01) -> dict[str, float]:

@@ -1,6 +1,8 @@
 /* The inner loops (see walk.h). They work in whole vectors, so each may read and write up to one vector past its
  * last block. Output is made in order, so what they spill is overwritten; walk.h keeps them from the buffers' ends. */
 
+enum { SHORT_GAP = 512 }; /* a longer one pays for a call that aligns its stores */
+
 INLINE void run_shuffle(const pad_shuffle *shuffle, const uint8_t *from, uint8_t *to) {
     store(to + shuffle->to, shuffle_vector(from + shuffle->from[0], from + shuffle->from[1], shuffle));
 }
@@ -26,6 +28,13 @@ INLINE void constant_rows(const pad_program *program, const uint8_t *from, int64
         }
         return;
     }
+    if (gap <= SHORT_GAP && program->uniform) {
+        const vector value = load(program->pattern);
+        for (; count > 1; count--, from += stride, to += body + gap) {
+            copy_body(to, from, body, vectors);
+            for (int64_t at = 0; at < gap; at += PAD_VECTOR) store(to + body + at, value);
+        }
+    }
     for (; count; count--, from += stride, to += body + gap) {
         copy_body(to, from, body, vectors);
         fill(program, to + body, count > 1 ? gap : gap - head);
@@ -44,10 +53,18 @@ INLINE void copied_rows(const pad_program *program, const uint8_t *from, int64_t
             shuffle_lane(to + tail.to, from + tail.from[0], tail.pick);
         }
     }
+    const pad_shuffle *const tails = row.shuffles + row.head_count, *const end = row.shuffles + row.count;
+    const pad_shuffle first = row.shuffles[0], last = row.shuffles[pad_max(row.count - 1, 0)]; /* kept in registers */
     for (; count; count--, from += stride, to += step) {
-        for (int index = 0; index < row.head_count; index++) run_shuffle(&row.shuffles[index], from, to);
+        if (row.head_count) {
+            run_shuffle(&first, from, to);
+            for (const pad_shuffle *next = row.shuffles + 1; next < tails; next++) run_shuffle(next, from, to);
+        }
         copy_body(to + row.head, from + row.skipped, row.body, vectors);
-        for (int index = row.head_count; index < row.count; index++) run_shuffle(&row.shuffles[index], from, to);
+        if (tails < end) {
+            for (const pad_shuffle *next = tails; next < end - 1; next++) run_shuffle(next, from, to);
+            run_shuffle(&last, from, to);
+        }
     }
 }
 

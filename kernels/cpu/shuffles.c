@@ -6,6 +6,7 @@ enum {
     TINY_ROW = 64,      /* rows up to here are best made from a table */
     SHORT_ROW = 128,    /* and up to here, as part of a small plane */
     BORDER_BYTES = 512, /* wider borders are worth a loop of their own */
+    SHORT_BODY = 320,   /* in longer rows, one store more or less does not show */
     FEWEST_ROWS = 4,    /* that win back the shuffles of their borders */
     SPARSEST = 6,       /* with fewer bytes than this for each shuffle, plain copies do as well */
 };
@@ -56,9 +57,23 @@ static void plan_wide_borders(pad_row *row, int unit) {
         }
 }
 
+/* Stores bound the speed of short rows. So the borders' shuffles take as much of the body as fills their vectors, and
+ * no store is partly wasted but the row's last. A wrapped border lies too far from the body's end for that. */
+static void widen_borders(pad_program *program) {
+    pad_row *row = &program->row;
+    if (PAD_LANE % program->unit || row->body > SHORT_BODY || program->mode == PAD_WRAP) return;
+    const int64_t to_head = -row->head & (PAD_VECTOR - 1), to_tail = row->tail ? (row->body - to_head) % PAD_VECTOR : 0;
+    if (row->body <= to_head + pad_max(to_tail, 0)) return;
+    row->head += to_head;
+    row->skipped += to_head;
+    row->tail += to_tail;
+    row->body -= to_head + to_tail;
+}
+
 void pad_plan_row_borders(pad_program *program) {
     pad_row *row = &program->row;
     plan_wide_borders(row, (int)pad_min(program->unit, PAD_LANE));
+    widen_borders(program);
     const int depth = program->levels - 1;
     const int64_t size = program->level[depth].size;
     if (!row->body || row->head > BORDER_BYTES || row->tail > BORDER_BYTES || row->reach > INT32_MAX / 2 ||

@@ -9,7 +9,7 @@
 #include "rows.h"
 #include "shuffles.h"
 
-enum { FEW = 8 };
+enum { FEW = 8, NEAR = 1 << 17 /* a block of this size is still in the cache when it is finished */ };
 
 KERNEL void indices(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end);
 
@@ -84,6 +84,34 @@ KERNEL void spread(const pad_walk *w, int depth, const uint8_t *from, uint8_t *t
     fill(program, to + (done - first) * step, (end - done) * step);
 }
 
+/* Whether a block of `depth` is best made by the next function. */
+INLINE bool copies_own_borders(const pad_program *program, int depth) {
+    const pad_level *level = &program->level[depth];
+    const int64_t after = level->size - level->before - level->kept;
+    if (program->mode == PAD_CONSTANT || depth + 1 == program->levels || pad_is_plain(level)) return false;
+    if (level->step < PAD_VECTOR || level->size * level->step > NEAR) return false;
+    return pad_min(level->before, after) >= 0 && pad_max(level->before, after) < level->kept;
+}
+
+/* The borders are copied from the output, since a finished row is quicker to copy than to make. */
+KERNEL void body_then_borders(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to) {
+    const pad_level *level = &w->program->level[depth];
+    const pad_mode mode = w->program->mode;
+    const int64_t step = level->step, head = level->before * step, body = level->kept * step;
+    const int64_t tail = level->size * step - head - body, skipped = mode == PAD_REFLECT ? step : 0;
+    uint8_t *const start = to + head, *const end = start + body;
+    blocks(w, depth + 1, from, level->stride, start, level->kept);
+    if (mode == PAD_WRAP) {
+        copy(end, start, tail);
+        copy(to, end - head, head);
+        return;
+    }
+    for (int64_t at = 0; at < tail; at += step)
+        copy_vectors(end + at, end - step - (mode == PAD_EDGE ? 0 : skipped + at), step);
+    for (int64_t at = 0; at < head; at += step)
+        copy_vectors(start - step - at, start + (mode == PAD_EDGE ? 0 : skipped + at), step);
+}
+
 /* Output indices [first, end) of one block of `depth`. `to` is where `first` goes. */
 KERNEL void indices(const pad_walk *w, int depth, const uint8_t *from, uint8_t *to, int64_t first, int64_t end) {
     const pad_program *program = w->program;
@@ -92,6 +120,10 @@ KERNEL void indices(const pad_walk *w, int depth, const uint8_t *from, uint8_t *
     const int64_t position = first - level->before;
     if (level->gap) {
         spread(w, depth, from, to, first, end);
+        return;
+    }
+    if (count == level->size && copies_own_borders(program, depth)) {
+        body_then_borders(w, depth, from, to);
         return;
     }
     if (program->mode <= PAD_EDGE || (position >= 0 && position + count <= kept)) {
