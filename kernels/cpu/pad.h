@@ -94,7 +94,7 @@ typedef struct {
 } pad_transpose;
 
 /* Unit c of the row at to[r] is unit r of the column at from[c]. Rows shorter than a line follow one another, and only
- * the first is listed. */
+ * the first is listed. Otherwise a line's worth is listed, with the first in place of any that are missing. */
 typedef struct {
     int64_t unit, rows, columns;
     uint8_t *const *to;

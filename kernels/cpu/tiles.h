@@ -8,7 +8,7 @@
  * `unit` and `count` are constants at each call, so that the loops unroll and the arrays become registers. */
 #include "ends.h"
 
-enum { BYTES = sizeof(vector), LANES = BYTES / PAD_LANE, COLUMNS_AHEAD = 64 };
+enum { BYTES = sizeof(vector), LANES = BYTES / PAD_LANE, STRIP = 8 };
 
 /* Weaves `count` vectors, a power of two, into one sequence that has a unit of each in turn. */
 INLINE void weave(vector *vectors, const int count, const int unit) {
@@ -29,57 +29,50 @@ INLINE void weave_columns(vector *vectors, const uint8_t *const *columns, int64_
     weave(vectors, count, unit);
 }
 
-/* A vector of each column becomes a vector of each row: first within the lanes, then among them. */
-INLINE void square(uint8_t *const *rows, int64_t to, const uint8_t *const *columns, int64_t from, int64_t count,
-                   const int unit) {
+/* A vector of each column becomes a vector of each row: first within the lanes, then among them. The first row is
+ * stored last, since it stands in for those that a short tile lacks. */
+INLINE void square(uint8_t *const *rows, int64_t to, const uint8_t *const *columns, int64_t from, const int unit) {
     const int side = PAD_LANE / unit;
     vector groups[LANES][PAD_LANE];
 #pragma GCC unroll 4
     for (int group = 0; group < LANES; group++) weave_columns(groups[group], columns + group * side, from, side, unit);
 #pragma GCC unroll 16
-    for (int index = 0; index < side; index++) {
+    for (int index = side - 1; index >= 0; index--) {
         vector lanes[LANES];
 #pragma GCC unroll 4
         for (int group = 0; group < LANES; group++) lanes[group] = groups[group][index];
         weave(lanes, LANES, PAD_LANE);
 #pragma GCC unroll 4
-        for (int group = 0; group < LANES; group++)
-            if (group * side + index < count) store(rows[group * side + index] + to, lanes[group]);
+        for (int group = LANES - 1; group >= 0; group--) store(rows[group * side + index] + to, lanes[group]);
     }
 }
 
-/* The last square of each direction overlaps the one before it. Processors do not foresee reads across columns. */
+/* Asks for the lines that a square will need, since processors do not foresee accesses across rows or columns. */
+INLINE void read_ahead(const pad_tile tile, int64_t row, int64_t column, const int unit) {
+    const int side = BYTES / unit;
+    if (column + side > tile.columns) return;
+#pragma GCC unroll 16
+    for (int index = 0; index < side; index++) {
+        if (row * unit % PAD_LINE == 0) prefetch(tile.from[column + index], row * unit + PAD_LINE - 1);
+        if (column * unit % PAD_LINE == 0) prefetch(tile.to[row + index], column * unit + PAD_LINE - 1);
+    }
+}
+
+/* A strip of a few columns is read to its end before the next. Columns that lie a power of two apart fall into few
+ * cache sets, and more would push one another out. The last square of each direction overlaps the one before. */
 INLINE void squares(const pad_tile tile, const int unit) {
-    const int64_t side = BYTES / unit;
-    for (int64_t next_row = 0; next_row < tile.rows; next_row += side) {
-        const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
-        for (int64_t next = 0; next < tile.columns; next += side) {
-            const int64_t column = pad_min(next, tile.columns - side);
-            if (tile.reads_ahead && column + COLUMNS_AHEAD + side <= tile.columns)
-#pragma GCC unroll 8
-                for (int index = 0; index < side; index++)
-                    prefetch(tile.from[column + COLUMNS_AHEAD + index], row * unit + BYTES - 1);
-            square(tile.to + row, column * unit, tile.from + column, row * unit, tile.rows, unit);
-        }
-    }
-}
-
-/* Columns that lie a multiple of a kilobyte apart fall into few cache sets, and would push one another out before their
- * next line is read. So each is read to its end, a square's width at a time. */
-INLINE void squares_by_columns(const pad_tile tile, const int unit) {
-    const int64_t side = BYTES / unit;
-    for (int64_t next = 0; next < tile.columns; next += side) {
-        const int64_t column = pad_min(next, tile.columns - side);
+    const int64_t side = BYTES / unit, strip = pad_max(side, STRIP), ahead = pad_max(PAD_LINE / unit, 2 * STRIP);
+    for (int64_t first = 0; first < tile.columns; first += strip) {
         for (int64_t next_row = 0; next_row < tile.rows; next_row += side) {
             const int64_t row = pad_max(pad_min(next_row, tile.rows - side), 0);
-            square(tile.to + row, column * unit, tile.from + column, row * unit, tile.rows, unit);
+#pragma GCC unroll 4
+            for (int64_t at = 0; at < strip; at += side) {
+                const int64_t column = pad_min(first + at, tile.columns - side);
+                if (tile.reads_ahead) read_ahead(tile, row, column + ahead, unit);
+                square(tile.to + row, column * unit, tile.from + column, row * unit, unit);
+            }
         }
     }
-}
-
-INLINE bool columns_share_sets(const pad_tile tile) {
-    const uint8_t *const *middle = tile.from + tile.columns / 2;
-    return ((uintptr_t)middle[0] - (uintptr_t)middle[-1]) % 1024 == 0;
 }
 
 /* A vector of each of `count` columns, stored by lanes. Each lane has whole rows, and `pick` closes their gaps. */
@@ -127,8 +120,7 @@ INLINE void tiny_rows(const pad_tile tile, const int count, const int unit) {
 }
 
 INLINE void transpose_units(const pad_tile tile, const int unit) {
-    if (unit > 1 && tile.columns * unit >= PAD_LINE && columns_share_sets(tile)) squares_by_columns(tile, unit);
-    else if (tile.columns * unit >= PAD_LINE) squares(tile, unit);
+    if (tile.columns * unit >= PAD_LINE) squares(tile, unit);
     else if (tile.columns * unit >= PAD_LANE) narrow_rows(tile, unit);
     else if (unit < 2 && tile.columns > 8) tiny_rows(tile, 16, unit);
     else if (unit < 4 && tile.columns > 4) tiny_rows(tile, 8, unit);

@@ -8,6 +8,7 @@
 enum {
     TILE_RUN = 2048,     /* bytes of each column in a tile */
     SHORT_RUN = 512,     /* the same where threads share the tiles; and a run that needs no further level */
+    TILE_ROWS = 512,     /* each is a page and a line to keep at hand until the next strip of columns */
     TILE_COLUMNS = 2048, /* the last tile of each direction takes up to a line more */
     FAR = 6 << 20,       /* in smaller outputs, reading ahead costs more than it saves */
     FEWEST_ROWS = 8,     /* with fewer, in less than half a line, single moves do as well */
@@ -142,11 +143,12 @@ static void write_tile(const job *j, int64_t index) {
         }
     }
     const uint8_t *columns[TILE_COLUMNS + PAD_LINE];
-    uint8_t *rows[TILE_RUN + PAD_LINE], spare[2 * PAD_LINE];
+    uint8_t *rows[TILE_ROWS + PAD_LINE], spare[2 * PAD_LINE];
     pad_tile tile = {unit, j->tile_rows, TILE_COLUMNS, rows, columns, program->output_bytes > FAR};
     if (row_piece == j->row_pieces - 1) tile.rows = j->rows - row;
     if (index % j->column_pieces == j->column_pieces - 1) tile.columns = j->columns - column;
     list_rows(program, to, row, j->columns * unit < PAD_LINE ? 1 : tile.rows, rows);
+    for (int64_t missing = tile.rows; missing < PAD_LINE / unit; missing++) rows[missing] = rows[0];
     list_columns(j, plan->split, from, column, column + tile.columns, columns);
     if (plan->run < PAD_LINE) guard_columns(j, columns, tile.columns, spare);
     j->isa->transpose(&tile);
@@ -193,7 +195,7 @@ void pad_run_transposed(const pad_program *program, const pad_isa *isa, const ui
     const int64_t unit = program->unit;
     job j = {program, isa, input, output, .rows = plan->run / unit};
     j.columns = program->level[plan->split - 1].step / unit;
-    j.tile_rows = (threads > 1 ? SHORT_RUN : TILE_RUN) / unit;
+    j.tile_rows = pad_min((threads > 1 ? SHORT_RUN : TILE_RUN) / unit, TILE_ROWS);
     j.row_pieces = count_pieces(j.rows, j.tile_rows, unit);
     j.column_pieces = count_pieces(j.columns, TILE_COLUMNS, unit);
     j.tiles = j.row_pieces * j.column_pieces;
