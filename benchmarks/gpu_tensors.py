@@ -6,6 +6,7 @@ Times are by the wall clock, for calls made back to back, so a library's own ove
 import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,32 @@ def small_pads() -> Iterator[Row]:
         yield {"workload": workload.name, **times, "time over eager": times["padserve"] / times["eager"]}
 
 
+def new_shapes() -> Iterator[Row]:
+    """Each tensor is padded to a multiple of 32. No cache is large enough to see a shape again."""
+    sides = np.random.default_rng(0).permutation(list(product(range(33, 161), repeat=2))).tolist()
+    memory = torch.rand(3 * 160 * 160, device="cuda")
+    take = cycle([memory[: 3 * height * width].view(1, 3, height, width) for height, width in sides]).__next__
+
+    def amounts(x: Tensor) -> tuple[int, ...]:
+        height, width = x.shape[-2:]
+        return 0, -width % 32, 0, -height % 32
+
+    for mode in ("constant", "reflect"):
+        ways = {
+            "eager": lambda x, mode=mode: pad(x, amounts(x), mode),
+            "fit": lambda x, mode=mode: padserve.torch.pad(x, fit={"multiple": 32}, axes=[-2, -1], mode=mode),
+            "amounts": lambda x, mode=mode: padserve.torch.pad(x, amounts(x), dialect="torch", mode=mode),
+        }
+        for x in [take() for _ in range(100)]:
+            check(all(torch.equal(way(x), ways["eager"](x)) for way in ways.values()), f"{list(x.shape)}")
+        times = microseconds({name: lambda way=way: way(take()) for name, way in ways.items()}, in_flight=500)
+        yield {
+            "mode": mode,
+            **times,
+            **{f"{name}, x eager": times["eager"] / times[name] for name in ("fit", "amounts")},
+        }
+
+
 def collates() -> Iterator[Row]:
     for name, ragged in RAGGED.items():
         items = ragged_items(*ragged, "cuda")
@@ -114,7 +141,13 @@ def letterboxes() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    tables = {"small": small_pads, "collate": collates, "letterbox": letterboxes, "large": large_pads}
+    tables = {
+        "small": small_pads,
+        "new": new_shapes,
+        "collate": collates,
+        "letterbox": letterboxes,
+        "large": large_pads,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables, help="default: all")
     chosen = parser.parse_args().tables

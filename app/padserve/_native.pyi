@@ -1,6 +1,7 @@
 """The C kernels, built from kernels/cpu."""
 
-from typing import Any
+from array import array
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,15 @@ from padserve.core.plan import Axis
 
 def instruction_sets() -> tuple[str, ...]:
     """Those that this processor has, best first."""
+
+def plain_axes(
+    axis: type[Axis], shape: tuple[int, ...], pairs: Any, copies: bool, is_limited: bool, /
+) -> tuple[tuple[Axis, ...], list[tuple[int, int]], tuple[int, ...]] | None:
+    """Each axis's plan, its amounts and its length in the output. None unless each axis has a pair of plain numbers
+    that no dialect would refuse or take for a crop.
+
+    `copies` says that the border copies the content, and `is_limited` that the dialect limits its width then.
+    """
 
 def item_shapes(items: tuple[Any, ...], /) -> tuple[Array, list[int], list[int]] | None:
     """The fields of `core.batch.Shapes`, or None unless they are all arrays of one dtype and rank."""
@@ -42,6 +52,9 @@ def cuda_address(tensor: Any, /) -> int:
 def cuda_addresses(tensors: tuple[Any, ...], /) -> Array | None:
     """The same for several, or None unless all are on a CUDA device and C-contiguous."""
 
+def cuda_launch(driver: bytes, kernel: int, stream: int, work_items: int, count: int, words: array[int], /) -> int:
+    """For `Device.launch`. Returns the driver's status."""
+
 def run_batch(
     width: int,
     mode: int,
@@ -72,6 +85,56 @@ class PadKernel:
         /,
     ) -> PadKernel: ...
     def __call__(self, source: Memory, out: Memory, /) -> None: ...
+
+class Geometry:
+    """All that the GPU kernel needs to know of a `Plan` or a `BatchPlan`, whose fields it takes."""
+
+    mode: int
+    rank: int
+    """How many axes are left after merging."""
+    cell: int
+    """Bytes that move as one."""
+    unit: int
+    """The widest scalar load that never straddles two cells."""
+    plane_bytes: int
+    planes: int
+    """Above 1 where each channel is a plane with a fill of its own."""
+    output_bytes: int
+    """Of one item."""
+    largest_offset: int
+    straight_start: int
+    straight_stop: int
+    """The indices of the outermost axis that step through the input one by one."""
+
+    def __new__(
+        cls,
+        width: int,
+        mode: int,
+        fill: bytes,
+        axes: tuple[Axis, ...] | Array,
+        channel_axis: int,
+        gaps: tuple[int, ...] = ...,
+        /,
+    ) -> Self: ...
+    def plans(self, bits: int, /) -> Array:
+        """A row for each item: the struct `Plan` of locate.cl, for offsets of so many bits."""
+    def cuda_argument(
+        self,
+        bits: int,
+        capacity: int,
+        addresses: int | Array,
+        first: int,
+        out: int,
+        fill: bytes,
+        staged_fill: int,
+        grid: bytes,
+        /,
+    ) -> bytes:
+        """A spare word, then the struct `Launch` of pad.cu. The addresses are those of the items from `first` on."""
+    def _items(self) -> Array:
+        """A row for each item: the struct `Item` of pad.cu, from its second field on."""
+    def _sizes(self) -> list[int]:
+        """Of the output's axes, innermost first."""
 
 class LetterboxKernel:
     """One compiled `LetterboxPlan`. It takes the plan's fields from `source` on, an instruction set, and threads."""

@@ -5,7 +5,7 @@
 //   STAGED  1 where the fill is too long for the argument, and lies in device memory
 #undef global
 
-// What differs between the items of a batch. backends/cuda/pad_launches.py writes these two, field by field.
+// What differs between the items of a batch. kernels/cpu/python/structs.c writes these two, field by field.
 struct Item {
     ulong address;
     offset bytes, origin;

@@ -14,7 +14,7 @@ typedef uint8 offset8;
 
 enum { CONSTANT, EDGE, REFLECT, SYMMETRIC, WRAP };
 
-// geometry.py writes these three, field by field.
+// kernels/cpu/python/structs.c writes these three, field by field.
 typedef struct {
     offset value, multiplier, first_shift, second_shift;
 } Divisor;

@@ -1,7 +1,6 @@
 """Layers planned once and run many times, after Arm Compute Library's graph API."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Never, overload
 
@@ -61,11 +60,13 @@ class PadLayer(Layer):
 class ConfiguredGraph(Runner):
     """Call it as `run(x)` or `run(x, out=y)`, from any number of threads."""
 
-    def __init__(self, pipeline: Pipeline, options: BackendOptions, specialise: bool) -> None:
+    cuda_kernel: Callable[[Any, int, int], None] | None = None
+
+    def __init__(self, pipeline: Pipeline, options: BackendOptions, specialise: bool, on_host: bool = True) -> None:
         self._pipeline, self._options = pipeline, options
         self._kernels = Kernels(pipeline.plans, specialise)
         self.output: Descriptor = pipeline.steps[-1].output
-        if options.backend != "cuda":
+        if on_host and options.backend != "cuda":
             element = DTYPES[self.output.dtype].numpy
             nbytes = element.itemsize * prod(self.output.shape)
             kernel = local_registry().run(options.backend, nbytes, self._kernels.on, options.threads)
@@ -111,10 +112,10 @@ class ConfiguredGraph(Runner):
     def plans(self) -> Sequence[Plan]:
         return self._pipeline.plans
 
-    @cached_property
-    def on_cuda(self) -> Callable[[Any, int, int], None]:
+    def prepare_cuda(self) -> Callable[[Any, int, int], None]:
         """The CUDA backend's kernel, which takes a stream and two addresses."""
-        return self._kernels.on_device(cuda_for(self._options).prepare)  # type: ignore[no-any-return]
+        self.cuda_kernel = kernel = cuda_for(self._options).prepare(self._pipeline.plans)
+        return kernel  # type: ignore[no-any-return]
 
     def run(self, tensor: Any, out: Any = None) -> Any:
         """Takes whatever the compiled `__call__` does not: lists, strided or device arrays, and other backends."""

@@ -57,7 +57,7 @@ def parse_pad(fields: dict[str, Any]) -> _Request:
 _LAYER = ("paddings", "fit", "axes", "dialect", "mode", "pad_value", "real_pad_value", "channel_values", "channel_axis")
 PAD_KEYWORDS = (*_LAYER, "layers", "quantization", "dtype", "backend", "threads")
 _requests = KeywordCache(PAD_KEYWORDS, parse_pad)
-_configured: BoundedCache[tuple[bytes | None, tuple[int, ...], Any], ConfiguredGraph] = BoundedCache(256)
+_configured: BoundedCache[tuple[bytes | None, tuple[int, ...], Any, bool], ConfiguredGraph] = BoundedCache(256)
 _sightings = Sightings()
 _PLAIN_AMOUNTS = frozenset({int, list, tuple, np.ndarray})
 
@@ -129,25 +129,32 @@ def pad(
     """
     layer = (paddings, fit, axes, dialect, mode, pad_value, real_pad_value, channel_values, channel_axis)
     array: Any = tensor
-    if (type(array) is not np.ndarray or dtype is not None) and adapter_of(array) is HOST:
+    on_host = type(array) is np.ndarray or adapter_of(array) is HOST
+    if on_host and (type(array) is not np.ndarray or dtype is not None):
         array = to_array(array, dtype)
-    run = configured((*layer, layers, quantization, dtype, backend, threads), unknown, array.shape, array.dtype, dtype)
+    keywords = (*layer, layers, quantization, dtype, backend, threads)
+    run = configured(keywords, unknown, array.shape, array.dtype, dtype, on_host)
     result: Any = run(array, out)
     return (result, run.paddings) if return_paddings else result
 
 
 def configured(
-    keywords: tuple[Any, ...], unknown: Mapping[str, Any], shape: tuple[int, ...], element: Any, named: Any
+    keywords: tuple[Any, ...],
+    unknown: Mapping[str, Any],
+    shape: tuple[int, ...],
+    element: Any,
+    named: Any,
+    on_host: bool = True,
 ) -> ConfiguredGraph:
     """For the values of `PAD_KEYWORDS`, in order. `named` is the `dtype` among them."""
-    key = (None if unknown else spelling(keywords), shape, element)
+    key = (None if unknown else spelling(keywords), shape, element, on_host)
     if run := _configured.get(key):
         return run
     # The planner checks the amounts, so the rest is validated once for any amounts.
     paddings = keywords[0] if type(keywords[0]) in _PLAIN_AMOUNTS else None
     _, planner, options, quantization = _requests(keywords if paddings is None else (0, *keywords[1:]), unknown)
     source = describe(element if named is None else named, shape, quantization)
-    run = ConfiguredGraph(planner.plan(source, paddings), options, False)
+    run = ConfiguredGraph(planner.plan(source, paddings), options, False, on_host)
     return _configured.remember(key, run) if key[0] and _sightings.is_repeat(key) else run
 
 

@@ -94,10 +94,16 @@ class Dialect:
     """By mode, the widest border, relative to the axis's length."""
     widest_follows_crop: bool = False
 
-    @property
-    def is_pair_for_each_axis(self) -> bool:
-        """Whether a `[before, after]` for each axis, outermost first, means just that."""
-        return self.arrange in (_broadcast, _pairs)
+    def unchecked_pairs(self, paddings: Any, count: int) -> Any:
+        """Of amounts that have not been read. The result counts only if it is a pair of numbers for each axis."""
+        is_sequence = type(paddings) is list or type(paddings) is tuple
+        if self.is_flat:
+            return self.arrange(list(paddings), count) if is_sequence else None
+        if self.arrange is _broadcast and type(paddings) is int:
+            return [(paddings, paddings)] * count
+        if self.arrange is _broadcast and is_sequence and paddings and type(paddings[0]) is int:
+            return [paddings] * count
+        return paddings if self.arrange in (_broadcast, _pairs) else None
 
     def arranged(self, paddings: Paddings, count: int) -> list[Pair]:
         pairs = self.arrange(paddings, count)

@@ -67,23 +67,25 @@ class Fit(Schema):
     def kept_side(self) -> str:
         return self.crop if isinstance(self.crop, str) else self.align
 
-    def demands(self, count: int, axes_given: bool) -> "Demands":
-        """For this many axes."""
-        self.check_count(count, axes_given)
+    def demands(self, axes: Sequence[int], axes_given: bool) -> "Demands":
+        self.check_count(len(axes), axes_given)
         sizes = (self.shape, self.min_shape, self.multiple, self.remainder, self.max_shape)
-        wanted, least, multiples, remainders, caps = [_entries(demand, count) for demand in sizes]
-        for index, remainder in remainders.items():
+        wanted, least, multiples, remainders, caps = [_entries(demand, axes) for demand in sizes]
+        for axis, remainder in remainders.items():
             # One number passes over the axes that have no multiple.
-            if remainder >= multiples.get(index, 1 if isinstance(self.remainder, list) else remainder + 1):
+            if remainder >= multiples.get(axis, 1 if isinstance(self.remainder, list) else remainder + 1):
                 raise InvalidRequest(
-                    f"fit.remainder {remainder} must be less than its multiple, {multiples.get(index, 1)}",
+                    f"fit.remainder {remainder} must be less than its multiple, {multiples.get(axis, 1)}",
                     "fit.remainder",
                 )
-        steps = [(index, multiple, remainders.get(index, 0)) for index, multiple in multiples.items()]
-        return Demands(self, list(wanted.items()), list(least.items()), steps, list(caps.items()))
+        steps = [(axis, multiple, remainders.get(axis, 0)) for axis, multiple in multiples.items()]
+        limits = list(wanted.items()), list(least.items()), steps, list(caps.items())
+        return Demands(self, axes, self.square, self.buckets, *limits)
 
     def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
-        return self.demands(len(axes), axes_given).targets(shape, axes)
+        """The output's length on each of `axes`."""
+        targets = self.demands(axes, axes_given).targets(shape)
+        return [targets[axis] for axis in axes]
 
     def pair(self, length: int, target: int) -> Pair:
         room = target - length
@@ -109,45 +111,64 @@ class Fit(Schema):
 
 
 class Demands(NamedTuple):
-    """What a fit asks of each of some axes, by the axis's place among them."""
+    """What a fit asks of some axes. Each entry of a list begins with its axis."""
 
     fit: Fit
+    axes: Sequence[int]
+    is_square: bool
+    buckets: list[int] | None
     wanted: list[tuple[int, int]]
     least: list[tuple[int, int]]
     steps: list[tuple[int, int, int]]
     """With the multiple and the remainder."""
     caps: list[tuple[int, int]]
 
-    def targets(self, shape: Sequence[int], axes: Sequence[int]) -> list[int]:
-        """The output's length on each of `axes`. It is `OPEN` where it depends on a length that is."""
-        fit, wanted, least, steps, caps = self
-        targets = [shape[axis] for axis in axes]
-        for index, length in wanted:
-            targets[index] = length
-        for index, length in least:
-            targets[index] = OPEN if targets[index] == OPEN else max(targets[index], length)
-        if fit.square and targets:
-            targets = [OPEN if OPEN in targets else max(targets)] * len(targets)
-        for index, multiple, remainder in steps:
-            if targets[index] != OPEN:
-                targets[index] += (remainder - targets[index]) % multiple
-        if buckets := fit.buckets:
-            targets = [n if n == OPEN else buckets[min(bisect_left(buckets, n), len(buckets) - 1)] for n in targets]
-        for index, cap in caps:
-            targets[index] = min(targets[index], cap)
-        for index, axis in enumerate(axes):
-            if OPEN < targets[index] < shape[axis] and not fit.crop:
+    def targets(self, shape: Sequence[int]) -> list[int]:
+        """The output's shape. A length is `OPEN` where it depends on one that is."""
+        fit, axes, is_square, buckets, wanted, least, steps, caps = self
+        targets = list(shape)
+        for axis, length in wanted:
+            targets[axis] = length
+        for axis, length in least:
+            targets[axis] = OPEN if targets[axis] == OPEN else max(targets[axis], length)
+        if is_square and axes:
+            sides = [targets[axis] for axis in axes]
+            side = OPEN if OPEN in sides else max(sides)
+            for axis in axes:
+                targets[axis] = side
+        for axis, multiple, remainder in steps:
+            if targets[axis] != OPEN:
+                targets[axis] += (remainder - targets[axis]) % multiple
+        if buckets:
+            for axis in axes:
+                if targets[axis] != OPEN:
+                    targets[axis] = buckets[min(bisect_left(buckets, targets[axis]), len(buckets) - 1)]
+        for axis, cap in caps:
+            targets[axis] = min(targets[axis], cap)
+        for axis in axes:
+            if OPEN < targets[axis] < shape[axis] and not fit.crop:
                 raise InvalidRequest(
-                    f"axis {axis} has length {shape[axis]}, past its target of {targets[index]}; "
-                    "set fit.crop to cut it",
+                    f"axis {axis} has length {shape[axis]}, past its target of {targets[axis]}; set fit.crop to cut it",
                     "fit",
                 )
         return targets
 
+    def pairs(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[Pair]]:
+        """The amounts of every axis. They come after the shape, in which a length that is `OPEN`, or whose target is,
+        has become its target."""
+        targets, pairs = self.targets(shape), [(0, 0)] * len(shape)
+        if OPEN in shape:
+            shape = tuple(
+                target if OPEN in (length, target) else length for length, target in zip(shape, targets, strict=True)
+            )
+        for axis in self.axes:
+            pairs[axis] = self.fit.pair(shape[axis], targets[axis])
+        return shape, pairs
 
-def _entries(demand: Demand | None, count: int) -> dict[int, int]:
-    """Each place at which something is demanded, and what."""
+
+def _entries(demand: Demand | None, axes: Sequence[int]) -> dict[int, int]:
+    """Each axis of which something is demanded, and what."""
     if demand is None:
         return {}
-    each = demand if isinstance(demand, list) else [demand] * count
-    return {index: entry for index, entry in enumerate(each) if entry is not None and entry != -1}
+    each = demand if isinstance(demand, list) else [demand] * len(axes)
+    return {axis: entry for axis, entry in zip(axes, each, strict=True) if entry is not None and entry != -1}

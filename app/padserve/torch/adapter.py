@@ -29,7 +29,7 @@ from padserve.errors import InvalidRequest
 from padserve.torch.gradients import batch_adjoint, differentiable, tiles_adjoint, tracks_gradients
 
 _TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
-_ELEMENTS = {dtype: DTYPES[name] for name, dtype in _TORCH_DTYPES.items()}
+NUMPY_DTYPES = {dtype: DTYPES[name].numpy for name, dtype in _TORCH_DTYPES.items()}
 
 
 class TensorAdapter(CudaAdapter):
@@ -134,7 +134,7 @@ class TensorAdapter(CudaAdapter):
     def allocate(self, like: Any, shape: Sequence[int], dtype: Any) -> Tensor:
         if isinstance(like, Tensor):
             return like.new_empty(size=shape, dtype=dtype)
-        return _share(np.empty(shape, _ELEMENTS[dtype].numpy))
+        return _share(np.empty(shape, NUMPY_DTYPES[dtype]))
 
     def run_pad(self, kernels: Kernels, source: Any, target: Any, options: BackendOptions) -> None:
         if target.is_cpu:
@@ -201,8 +201,8 @@ def _views(tensors: Arrays) -> tuple[Array, ...]:
     """Of readable CPU tensors. Unlike `Tensor.numpy`, it takes every dtype, and leaves the tensors resizable."""
     if isinstance(tensors[0], np.ndarray):
         return tensors
-    element = _ELEMENTS.get(tensors[0].dtype) or find_dtype(tensors[0].dtype)
-    views = host_views(tensors, element.numpy) or host_views(tuple(map(_unwrapped, tensors)), element.numpy)
+    dtype = NUMPY_DTYPES.get(tensors[0].dtype) or find_dtype(tensors[0].dtype).numpy
+    views = host_views(tensors, dtype) or host_views(tuple(map(_unwrapped, tensors)), dtype)
     if views is None:
         raise _no_memory(tensors[0])
     return views
@@ -239,7 +239,7 @@ def _stream(device: int, handle: int) -> Any:
 
 def _allocate_bytes(device: int, size: int) -> tuple[Tensor, int]:
     memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", device))
-    return memory, memory.data_ptr()
+    return memory, _unwrapped(memory).data_ptr()
 
 
 TENSORS = TensorAdapter()

@@ -43,7 +43,7 @@ from padserve.api.types import (
 from padserve.core.dtypes import Array
 from padserve.core.frames import Planes
 from padserve.core.placement import Placement
-from padserve.torch.adapter import SHARED_TENSORS, TENSORS, TensorAdapter
+from padserve.torch.adapter import NUMPY_DTYPES, SHARED_TENSORS, TENSORS, TensorAdapter
 from padserve.torch.gradients import adjoint_of, differentiable, is_functionalized, is_transformed
 from padserve.torch.operators import pad_in_graph
 
@@ -138,7 +138,8 @@ def pad(
     # Whatever records a graph must see an operator, and not only an empty tensor that a kernel then fills.
     if is_dynamo_compiling() or _dispatch_modes() or _is_tracing():
         return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)
-    run = configured(keywords, unknown, tensor.shape, tensor.dtype, dtype)
+    is_cpu, element = tensor.is_cpu, tensor.dtype
+    run = configured(keywords, unknown, tensor.shape, NUMPY_DTYPES.get(element, element), dtype, is_cpu)
     result = None
     if (tensor.requires_grad and is_grad_enabled() and not tensor.is_meta) or forward_ad._current_level >= 0:
         result = TENSORS.deliver(_pad_with_gradient(run, TENSORS.readable(tensor, "tensor")), out)
@@ -148,11 +149,12 @@ def pad(
         result = TENSORS.deliver(_pad_with_gradient(run, TENSORS.readable(tensor, "tensor")), out)
     elif out is None and not (tensor.is_neg() or tensor.is_conj()):
         # The usual call, of a dense tensor in C order. Calls into torch are most of its time, so it makes the fewest.
-        if tensor.is_cpu:
+        if is_cpu:
             result = run.pad_tensor(tensor)
         elif address := cuda_address(tensor):
             result = tensor.new_empty(size=run.output.shape)
-            run.on_cuda(TENSORS.stream(tensor), address, result.data_ptr())
+            kernel = run.cuda_kernel or run.prepare_cuda()
+            kernel(TENSORS.stream(tensor), address, result.data_ptr())
     if result is None:
         if tensor.is_meta:
             return _pad_as_operator(tensor, keywords, unknown, out, return_paddings)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from padserve.core.plan import Axis, BatchPlan, Mode, Plan
 
 Adjoint = Callable[[Tensor], Sequence[Tensor]]
 """From the output's gradient to each input's."""
-_requires_grad = attrgetter("requires_grad")
 is_transformed = torch._C._are_functorch_transforms_active
 """Whether the call is under a transform of `torch.func`, whose tensors wrap those that have the memory."""
 
@@ -58,7 +56,7 @@ def tracks_gradients(tensors: Sequence[Tensor]) -> bool:
         return True
     if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
         return False
-    return (torch.is_grad_enabled() and any(map(_requires_grad, tensors))) or forward_ad._current_level >= 0
+    return (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)) or forward_ad._current_level >= 0
 
 
 def differentiable(compute: Callable[..., Tensor], adjoint: Adjoint, tensors: Sequence[Tensor]) -> Tensor:

@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-static PyObject *to_list(const int64_t *numbers, Py_ssize_t count) {
+PyObject *to_list(const int64_t *numbers, Py_ssize_t count) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t index = 0; list && index < count; index++) {
         PyObject *number = PyLong_FromLongLong(numbers[index]);
@@ -156,6 +156,14 @@ static void pad_all(batch *b) {
     if (state) PyEval_RestoreThread(state);
 }
 
+int check_table(PyArrayObject *table) {
+    if (PyArray_TYPE(table) != NPY_INT64 || !PyArray_ISCARRAY_RO(table) || PyArray_NDIM(table) != 3)
+        return refuse("the table of axes must be int64, of rank 3, and in C order");
+    if (PyArray_DIM(table, 0) != AXIS_FIELDS || !PyArray_DIM(table, 1) || PyArray_DIM(table, 2) > PAD_MAX_RANK)
+        return refuse("the table of axes has the wrong shape");
+    return 0;
+}
+
 PyObject *run_batch(PyObject *module, PyObject *args) {
     (void)module;
     Py_ssize_t width;
@@ -170,8 +178,7 @@ PyObject *run_batch(PyObject *module, PyObject *args) {
         !(b.isa = find_isa(isa)) || read_style(&b.style, width, mode, fill, channel_axis))
         return NULL;
     b.count = PyTuple_GET_SIZE(items);
-    if (!b.count || PyArray_TYPE(table) != NPY_INT64 || !PyArray_ISCARRAY_RO(table) || PyArray_NDIM(table) != 3 ||
-        PyArray_DIM(table, 0) != 5 || PyArray_DIM(table, 1) != b.count || PyArray_DIM(table, 2) > PAD_MAX_RANK) {
+    if (check_table(table) || PyArray_DIM(table, 1) != b.count) {
         refuse("the table of axes does not match the items");
         return NULL;
     }

@@ -2,7 +2,7 @@
 #include "binding.h"
 
 /* The fields of core.plan.Axis, in order. */
-enum { LENGTH, START, KEPT, BEFORE, SIZE, AXIS_FIELDS };
+enum { LENGTH, START, KEPT, BEFORE, SIZE };
 
 void run_program(const Kernel *kernel, const pad_program *program, const uint8_t *input, uint8_t *output) {
     PyThreadState *state = program->output_bytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
@@ -25,7 +25,7 @@ static int read_axis(PyObject *fields, pad_axis *axis) {
 }
 
 /* `gaps` is empty, or has a number for each axis. */
-static int read_axes(pad_plan *plan, PyObject *axes, PyObject *gaps) {
+int read_axes(pad_plan *plan, PyObject *axes, PyObject *gaps) {
     const Py_ssize_t rank = PyTuple_GET_SIZE(axes);
     const bool has_gaps = PyTuple_GET_SIZE(gaps) > 0;
     if (rank > PAD_MAX_RANK) return refuse("the plan has too many axes");

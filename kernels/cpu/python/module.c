@@ -120,10 +120,12 @@ static PyMethodDef functions[] = {
     {"sample_maps", sample_maps, METH_VARARGS, NULL},
     {"any_overlaps", any_overlaps, METH_VARARGS, NULL},
     {"map_pages", map_pages, METH_VARARGS, NULL},
+    {"plain_axes", plain_axes, METH_VARARGS, NULL},
     {"item_shapes", item_shapes, METH_VARARGS, NULL},
     {"plain_spelling", plain_spelling, METH_O, NULL},
     {"host_views", host_views, METH_VARARGS, NULL},
     {"cuda_address", cuda_address, METH_O, NULL},
+    {"cuda_launch", cuda_launch, METH_VARARGS, NULL},
     {"cuda_addresses", cuda_addresses, METH_VARARGS, NULL},
     {"tensor_shapes", tensor_shapes, METH_VARARGS, NULL},
     {"read_lists", read_lists, METH_VARARGS, NULL},
@@ -138,7 +140,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "padserve._nat
 PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
-    PyTypeObject *types[] = {&KernelType, &LetterboxKernelType, &RunnerType, NULL};
+    PyTypeObject *types[] = {&GeometryType, &KernelType, &LetterboxKernelType, &RunnerType, NULL};
     for (PyTypeObject **type = types; module && *type; type++)
         if (PyModule_AddType(module, *type)) Py_CLEAR(module);
     return module;

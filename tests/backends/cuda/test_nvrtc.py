@@ -1,19 +1,37 @@
 """NVRTC compiles the source that the backend gives it. That needs no GPU."""
 
+import ctypes
+import subprocess
+import sys
+from functools import partial
+from importlib import metadata
+
 import pytest
 
 from padserve.backends.gpu.tables import kernel_source
-from padserve.errors import BackendFailed
+from padserve.errors import BackendFailed, BackendUnavailable
 from tests.backends.cuda import test_kernels as kernels
 from tests.backends.opencl.cases import KINDS
-from tests.support.needs import need_module
+from tests.support.needs import missing, need_module
 
 need_module("cuda.bindings")
 driver = need_module("padserve.backends.cuda.driver")
+nvrtc = need_module("padserve.backends.cuda.nvrtc")
 
 
-@pytest.mark.parametrize("architecture", [75, 90, 120])
-def test_every_file_and_branch_compiles(host, emulated, monkeypatch, architecture):
+def nvrtc_of(major):
+    package = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}[major]
+    try:
+        return next(file.locate() for file in metadata.files(package) if file.name == f"libnvrtc.so.{major}")
+    except metadata.PackageNotFoundError:
+        missing(f"{package} is not installed")
+
+
+# 12.1 is the oldest, with Volta and Jetson Orin.
+@pytest.mark.parametrize(("major", "architecture"), [(12, 70), (12, 87), (13, 75), (13, 90), (13, 120)])
+def test_every_file_and_branch_compiles(host, emulated, monkeypatch, major, architecture):
+    nvrtc.library()  # Loaded first, so that the other tests keep it.
+    monkeypatch.setattr(nvrtc, "library", partial(ctypes.CDLL, nvrtc_of(major)))
     codes, build = [], emulated.build
 
     def build_both(source):
@@ -37,3 +55,22 @@ def test_a_failure_says_why():
         driver.compile_source(kernel_source(["cuda/store.cu"]), 90)
     with pytest.raises(BackendFailed, match=r"sm_11: .*gpu-architecture"):
         driver.compile_source(kernel_source(["cuda/store.cu"], CAPACITY=1), 11)
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_the_compiler_that_a_library_has_loaded_is_used(major):
+    script = f"""
+import ctypes
+ctypes.CDLL("{nvrtc_of(major)}")
+from padserve.backends.cuda import nvrtc
+major, minor = ctypes.c_int(), ctypes.c_int()
+nvrtc.library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+print(major.value)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == major
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    with pytest.raises(BackendUnavailable, match=r"padserve\[cuda\]"):
+        nvrtc.library.__wrapped__()

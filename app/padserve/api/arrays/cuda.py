@@ -17,7 +17,7 @@ from padserve.loading import load
 
 @cache
 def load_cuda() -> Any:
-    """The module `padserve.backends.cuda`. Raises `BackendUnavailable` where its extra is not installed."""
+    """The module `padserve.backends.cuda`."""
     return load("padserve.backends.cuda")
 
 

@@ -1,85 +1,73 @@
-"""NVRTC and the driver, through NVIDIA's own bindings."""
+"""The driver, called directly: NVIDIA's bindings for Python each serve one major version of CUDA."""
 
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
+from ctypes import CDLL, byref, c_char_p, c_int, c_void_p, cast
+from functools import cache
 from typing import Any
 
+from padserve._native import cuda_launch
+from padserve.backends.cuda.nvrtc import compile_source
 from padserve.errors import BackendFailed, BackendUnavailable
 
-_ADVICE = "install the extra padserve[cuda]"
-
-try:
-    from cuda.bindings import driver, nvrtc
-except ImportError as error:
-    raise BackendUnavailable(f"backend cuda is unavailable: {error}; {_ADVICE}", "backend") from error
-
-_GROUP_SIZE = 128
-_LONGEST_LOG = 2000
+ATTRIBUTES = {"COMPUTE_CAPABILITY_MAJOR": 75, "COMPUTE_CAPABILITY_MINOR": 76, "MULTIPROCESSOR_COUNT": 16}
+_OLDEST_DRIVER, _OLDEST_ARCHITECTURE = 12010, 70
+"""Older ones allow a kernel only 4 KB of arguments."""
+_FOR_A_LAUNCH = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
 
 
-def compile_source(source: str, architecture: int) -> bytes:
-    """Machine code for a compute capability, such as 90. It needs no GPU and no driver."""
+@cache
+def library() -> CDLL:
     try:
-        program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"padserve.cu", 0, [], []))
-    except RuntimeError as error:
-        raise BackendUnavailable(f"NVRTC does not load: {error}; {_ADVICE}", "backend") from error
-    try:
-        options = [b"--gpu-architecture=sm_%d" % architecture, b"--device-as-default-execution-space", b"-w"]
-        if status := nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-            _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            reason = log[:-1].decode(errors="replace").strip()[:_LONGEST_LOG] or status.name
-            raise BackendFailed(f"the kernel does not compile for sm_{architecture}: {reason}")
-        code = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-        _checked(nvrtc.nvrtcGetCUBIN(program, code))
-        return bytes(code)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        return CDLL("libcuda.so.1")
+    except OSError as error:
+        raise BackendUnavailable(f"backend cuda finds no driver: {error}", "backend") from error
 
 
 class Device:
     """A GPU and its primary context, which is the one that PyTorch and CuPy use. Any thread may call it."""
 
     def __init__(self, index: int) -> None:
-        _checked(driver.cuInit(0))
-        device, names = _checked(driver.cuDeviceGet(index)), driver.CUdevice_attribute
+        driver = library()
+        _check(driver.cuInit(0))
+        version, device = _result(c_int(), driver.cuDriverGetVersion), _result(c_int(), driver.cuDeviceGet, index)
         major, minor, self.processors = (
-            _checked(driver.cuDeviceGetAttribute(getattr(names, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+            _result(c_int(), driver.cuDeviceGetAttribute, attribute, device) for attribute in ATTRIBUTES.values()
         )
         self._architecture = 10 * major + minor
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
-        self._context_id = int(self._context)
+        if version < _OLDEST_DRIVER or self._architecture < _OLDEST_ARCHITECTURE:
+            raise BackendUnavailable(
+                "backend cuda needs the driver of CUDA 12.1 and compute capability 7.0, or later ones, but this is "
+                f"{version // 1000}.{version % 1000 // 10} and {major}.{minor}",
+                "backend",
+            )
+        self._context = _result(c_void_p(), driver.cuDevicePrimaryCtxRetain, device)
+        addresses = [cast(getattr(driver, name), c_void_p).value or 0 for name in _FOR_A_LAUNCH]
+        self._for_a_launch = array("Q", [*addresses, self._context]).tobytes()
 
     def build(self, source: str) -> Any:
         """The source's kernel `run`. It is never unloaded, since a CUDA graph may hold it."""
-        code = compile_source(source, self._architecture)
-        with self._as_current():
-            return _checked(driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(code)), b"run"))
+        driver, code = library(), compile_source(source, self._architecture)
+        _check(driver.cuCtxPushCurrent_v2(c_void_p(self._context)))
+        try:
+            module = _result(c_void_p(), driver.cuModuleLoadData, code)
+            return _result(c_void_p(), driver.cuModuleGetFunction, c_void_p(module), b"run")
+        finally:
+            driver.cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def launch(self, kernel: Any, stream: int, work_items: int, count: int, words: "array[int]") -> None:
         """The kernel's one argument is `words` from the second on. The first is room for the driver's pointer to it."""
-        pointer = words.buffer_info()[0]
-        words[0] = pointer + 8
-        arguments = (kernel, -(-work_items // _GROUP_SIZE), count, 1, _GROUP_SIZE, 1, 1, 0, stream, pointer, 0)
-        if int(driver.cuCtxGetCurrent()[1]) == self._context_id:
-            _checked(driver.cuLaunchKernel(*arguments))
-        else:
-            with self._as_current():
-                _checked(driver.cuLaunchKernel(*arguments))
-
-    @contextmanager
-    def _as_current(self) -> Iterator[None]:
-        _checked(driver.cuCtxPushCurrent(self._context))
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+        if status := cuda_launch(self._for_a_launch, kernel, stream, work_items, count, words):
+            _check(status)
 
 
-def _checked(results: tuple[Any, ...]) -> Any:
-    """The bindings return a status, and then the call's result if it has one."""
-    if results[0]:
-        raise BackendFailed(f"CUDA failed: {results[0].name}")
-    return results[-1]
+def _result(room: c_int | c_void_p, function: Any, *arguments: Any) -> int:
+    """The driver returns a status, and writes a call's result to its first argument."""
+    _check(function(byref(room), *arguments))
+    return room.value or 0
+
+
+def _check(status: int) -> None:
+    if status:
+        name = c_char_p()
+        library().cuGetErrorName(status, byref(name))
+        raise BackendFailed(f"CUDA failed: {name.value.decode() if name.value else status}")

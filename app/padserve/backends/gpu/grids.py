@@ -35,7 +35,11 @@ def make_grid(bits: int, source: Extent, out: Extent, source_step: int = 0, out_
         *(source.offset, source.span.start, len(source.span), source_step),
         *(out.offset, out.span.start, len(out.span), out_step),
     )
-    return Grid(argument, max(-(-out_step // VECTOR), _LOOSE_BYTES))
+    return Grid(argument, work_items_for(out_step))
+
+
+def work_items_for(out_step: int) -> int:
+    return max(-(-out_step // VECTOR), _LOOSE_BYTES)
 
 
 def repeats_for(unit: int) -> int:
@@ -53,7 +57,7 @@ def grids_for(
 ) -> tuple[Grid, ...]:
     """The pattern repeats between the borders of the outermost axis, so that part gets a launch of its own."""
     outermost, span = geometry.levels[0], out.span
-    rows, stride = outermost.straight, outermost.out_stride
+    rows, stride = range(geometry.straight_start, geometry.straight_stop), outermost.out_stride
     inside = range(max(span.start, rows.start * stride), min(span.stop, rows.stop * stride))
     wanted = max(-(-len(inside) // repeats), least_step)
     pattern = math.lcm(stride, geometry.plane_bytes * geometry.planes)

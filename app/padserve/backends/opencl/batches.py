@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from padserve.backends.gpu.geometry import ORIGIN, Geometry, table_of
+from padserve.backends.gpu.geometry import ORIGIN, Geometry
 from padserve.backends.gpu.grids import Extent, make_grid
 from padserve.backends.opencl.lanes import Lane, Lanes
 from padserve.backends.opencl.launch import upload_table
@@ -15,8 +15,7 @@ def pad_in_groups(
     programs: Programs, lanes: Lanes, geometry: Geometry, fill: bytes, items: Sequence[Memory], out: Array
 ) -> None:
     """Each item must fit a lane alone."""
-    plans, slot = table_of(geometry.fields(32), len(items), 32), geometry.output_bytes
-    sizes = table_of([geometry.input_bytes], len(items), 32)[:, 0].tolist()
+    plans, sizes, slot = geometry.plans(32), geometry.input_sizes, geometry.output_bytes
 
     def start_group(lane: Lane, group: range) -> None:
         pinned, used = lane.pinned(), 0
@@ -27,7 +26,7 @@ def pad_in_groups(
                 pinned[start:used] = as_bytes(items[index])
             plans[index, ORIGIN] += start
         lane.start_upload(used)
-        table = upload_table(programs.context, plans[group.start : group.stop], 32, fill)
+        table = upload_table(programs.context, plans[group.start : group.stop], fill)
         grid = make_grid(32, Extent(range(used)), Extent(range(slot)))
         programs.general(32).launch(lane.queue, (lane.scratch(0), lane.scratch(1), table), *grid, len(group))
         lane.start_download(1, out[group.start * slot : group.stop * slot])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyopencl as cl
 
 from padserve.backends.gpu.geometry import VECTOR, geometry_of
@@ -34,7 +33,7 @@ class Launcher:
         self.geometry = geometry_of(plan)
         self._programs = programs
         self._bits = programs.offset_bits(self.geometry)
-        self._table = upload_table(programs.context, [self.geometry.fields(self._bits)], self._bits, fill_table(plan))
+        self._table = upload_table(programs.context, self.geometry.plans(self._bits), fill_table(plan))
         self._specialised = programs.specialise(self.geometry) if specialise else None
         self._least_step = least_step(programs.device.max_compute_units)
 
@@ -55,8 +54,8 @@ class Launcher:
         return self._programs.general(self._bits)
 
 
-def upload_table(context: cl.Context, plans: Sequence[Sequence[int]] | Array, bits: int, fill: bytes) -> cl.Buffer:
+def upload_table(context: cl.Context, plans: Array, fill: bytes) -> cl.Buffer:
     """The kernel's `plans`: the structs, then the `fill_table`, aligned."""
-    structs = np.array(plans, f"u{bits // 8}").tobytes()
+    structs = plans.tobytes()
     table = structs + bytes(-len(structs) % VECTOR) + fill
     return cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=table)

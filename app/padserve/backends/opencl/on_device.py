@@ -10,7 +10,7 @@ import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from padserve.backends.base import Kernels
-from padserve.backends.gpu.geometry import ORIGIN, batch_geometry, table_of
+from padserve.backends.gpu.geometry import ORIGIN, batch_geometry
 from padserve.backends.gpu.grids import Extent, make_grid
 from padserve.backends.gpu.tables import fill_table, plans_that_run
 from padserve.backends.opencl.faults import check_fits
@@ -49,14 +49,14 @@ def pad_batch(queue: cl.CommandQueue, batch: BatchPlan, items: Sequence[DeviceAr
         return
     programs, geometry, fill = _programs_for(queue.context, queue.device), batch_geometry(batch), fill_table(batch)
     ends = [item.offset + item.nbytes for item in items]
-    bits = programs.offset_bits(geometry._replace(input_bytes=max(ends), output_bytes=out.offset + out.nbytes))
-    plans, slot = table_of(geometry.fields(bits), len(items), bits), geometry.output_bytes
+    bits = programs.offset_bits(geometry, max(*ends, out.offset + out.nbytes))
+    plans, slot = geometry.plans(bits), geometry.output_bytes
     plans[:, ORIGIN] += np.array([item.offset for item in items], plans.dtype)
     events = list(out.events)
     for _, indices in groupby(range(len(items)), lambda index: id(items[index].base_data)):
         group = list(indices)
         first, stop = group[0], group[-1] + 1
-        table = upload_table(queue.context, plans[first:stop], bits, fill)
+        table = upload_table(queue.context, plans[first:stop], fill)
         grid = make_grid(bits, Extent(range(max(ends[first:stop]))), Extent(range(slot), out.offset + first * slot))
         buffers: Any = (items[first].base_data or table, out.base_data, table)
         events += {event for item in items[first:stop] for event in item.events}

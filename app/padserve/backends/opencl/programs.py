@@ -65,8 +65,8 @@ class Program(Build):
         definitions = {"WIDE": str(int(bits == 64)), "UNIT": str(self.unit)}
         if geometry:
             suffix = "UL" if bits == 64 else "U"
-            definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.fields(bits))
-            definitions["RANK"] = str(len(geometry.levels))
+            definitions["PLAN"] = ",".join(f"{field}{suffix}" for field in geometry.plans(bits)[0].tolist())
+            definitions["RANK"] = str(geometry.rank)
         source = kernel_source(["opencl/locate.cl", "opencl/pad.cl"], **definitions)
         super().__init__(context, device, "pad", source)
         self._warm_up(cl.CommandQueue(context, device), bits)
@@ -90,17 +90,18 @@ class Programs:
         self._letterboxes: dict[int, Build] = {}
         self._general_lock = threading.Lock()
         self._lock = threading.Lock()
-        self._specialised: OrderedDict[Geometry, Program] = OrderedDict()
-        self._calls: OrderedDict[Geometry, int] = OrderedDict()
+        self._specialised: OrderedDict[bytes, Program] = OrderedDict()
+        self._calls: OrderedDict[bytes, int] = OrderedDict()
         self._latest_build: Future[Program] | None = None
         self._builder = ThreadPoolExecutor(1, "padserve-opencl-build")
 
-    def offset_bits(self, geometry: Geometry) -> int:
-        if geometry.largest_offset < NARROW_LIMIT:
+    def offset_bits(self, geometry: Geometry, buffer_bytes: int = 0) -> int:
+        largest_offset = max(geometry.largest_offset, buffer_bytes)
+        if largest_offset < NARROW_LIMIT:
             return 32
         if self.device.profile != "FULL_PROFILE" and "cles_khr_int64" not in self.device.extensions:
             raise TooLarge(
-                f"this pad needs offsets up to {geometry.largest_offset}, but {self.device.name.strip()} has no "
+                f"this pad needs offsets up to {largest_offset}, but {self.device.name.strip()} has no "
                 f"64-bit integers and stops at {NARROW_LIMIT}"
             )
         return 64
@@ -120,12 +121,12 @@ class Programs:
 
     def specialise(self, geometry: Geometry) -> Program:
         """Waits for the build, if there is none yet."""
-        program = self._specialised.get(geometry)
+        program = self._specialised.get(geometry.key)
         if program is None:
             program = Program(self.context, self.device, self.offset_bits(geometry), geometry)
             with self._lock:
-                self._specialised[geometry] = program
-                self._calls.pop(geometry, None)
+                self._specialised[geometry.key] = program
+                self._calls.pop(geometry.key, None)
                 if len(self._specialised) > _KEPT_BUILDS:
                     self._specialised.popitem(last=False)
         return program
@@ -133,12 +134,12 @@ class Programs:
     def specialised_if_ready(self, geometry: Geometry) -> Program | None:
         """Never waits. A shape that is asked for again and again gets built in the background."""
         with self._lock:
-            if geometry in self._specialised:
-                self._specialised.move_to_end(geometry)
-                return self._specialised[geometry]
+            if geometry.key in self._specialised:
+                self._specialised.move_to_end(geometry.key)
+                return self._specialised[geometry.key]
             # One build at a time, because the interpreter waits for it at exit. If it fails, nothing changes.
             if self._background and (self._latest_build is None or self._latest_build.done()):
-                self._calls[geometry] = calls = self._calls.pop(geometry, 0) + 1
+                self._calls[geometry.key] = calls = self._calls.pop(geometry.key, 0) + 1
                 if len(self._calls) > _COUNTED_SHAPES:
                     self._calls.popitem(last=False)
                 if calls == _CALLS_BEFORE_BUILD:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from padserve.backends.gpu.geometry import Geometry, Level
-from padserve.core.plan import Mode, mirror_of
+from padserve.core.plan import MODES, Mode, mirror_of
 
 Slab = tuple[range, ...]
 """The bytes of the input, then of each plan's output. Each range is all that the next one reads."""
@@ -37,7 +37,7 @@ def _bytes_read(geometry: Geometry, out: range) -> range:
     low = high = geometry.origin
     for level in geometry.levels:
         (first_index, first), (last_index, last) = divmod(first, level.out_stride), divmod(last, level.out_stride)
-        positions = _positions_read(geometry.mode, level, first_index, last_index)
+        positions = _positions_read(MODES[geometry.mode], level, first_index, last_index)
         if not positions:
             return range(0)
         low += positions[0] * level.source_stride

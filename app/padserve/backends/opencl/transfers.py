@@ -26,7 +26,7 @@ class StagedTransfer:
     def __init__(self, chain: Sequence[Launcher], lanes: Lanes) -> None:
         self._chain, self._lanes = chain, lanes
         geometries = [launcher.geometry for launcher in chain]
-        share = max(geometries[0].input_bytes, geometries[-1].output_bytes) // _WANTED_SLABS
+        share = max(geometries[0].input_sizes[0], geometries[-1].output_bytes) // _WANTED_SLABS
         self._slabs = cut_slabs(geometries, min(max(share, _LEAST_SLAB_BYTES), lanes.capacity))
 
     def __call__(self, source: Array, out: Array) -> None:
