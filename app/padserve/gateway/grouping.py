@@ -13,6 +13,8 @@ from padserve.core.dtypes import Array
 
 _OLDEST_FAVOUR = 0.05
 """The oldest request's batch goes first unless a row costs this much more in it than in the best."""
+_LATER_WASTE = 1.25
+"""How many times as much a row is expected to waste in a later batch as in the best one now."""
 _WIDTHS_TRIED = 16
 _FIRST_OVERHEAD_ROWS = 2
 """Until there are timings, a call is taken to cost this many rows. That is cheap if wrong, and gives varied batches."""
@@ -107,14 +109,13 @@ def _least_wasteful(
     waste = (overhead + elements - content_before[1:, None] + content_before[starts]) / taken
     waste[((taken > limits.max_size) | (elements > memory_elements)) & (ends - starts > 1)] = math.inf
 
-    place = ordered.index(oldest)
-    with_oldest = np.where(starts[place:] <= place, waste[place:], math.inf)
-    least = waste.min()
-    if is_overdue or with_oldest.min() - least <= _OLDEST_FAVOUR * (least + mean_length):
-        last, width = divmod(int(with_oldest.argmin()), waste.shape[1])
-        last += place
-    else:
-        last, width = divmod(int(waste.argmin()), waste.shape[1])
+    last, width = divmod(int(waste.argmin()), waste.shape[1])
+    least, place = waste[last, width], ordered.index(oldest)
+    # The oldest may be far longer than the rest. Then a row joins it only if it would waste more in a later batch.
+    excess = np.where(starts[place:] <= place, (waste[place:] - _LATER_WASTE * least) * taken[place:], math.inf)
+    later, its_width = divmod(int(excess.argmin()), waste.shape[1])
+    if is_overdue or waste[place + later, its_width] - least <= _OLDEST_FAVOUR * (least + mean_length):
+        last, width = place + later, its_width
     return ordered[starts[last, width] : last + 1]
 
 
