@@ -174,4 +174,6 @@ def test_a_batch_is_held_back_only_while_it_would_wait_upstream(in_turn, held):
     costs.begin(now, 1000)
     scheduler.lane.under_way = 1
     scheduler.add(Request(5), now)
-    assert scheduler.due - now == pytest.approx(0.009 if held else 0.002)
+    assert scheduler.due - now == pytest.approx(0.008 if held else 0.002)
+    assert [scheduler.add(Request(5), now) for _ in range(16)] == [False] * 15 + [True]
+    assert scheduler.due - now == pytest.approx(0.002), "a long line is not held back"

@@ -13,8 +13,10 @@ from padserve.gateway.grouping import Limits, Sized, choose_batch
 _OVERTAKING_BATCHES = 8
 """Once this many batches, of any kind, have taken later requests, the oldest request is in the next one."""
 _MOST_WEIGHED = 512
-_LEAD_SECONDS = 0.001
-"""About how long a batch takes to reach the model."""
+_LEAD_SECONDS = 0.002
+"""About how long a batch takes to reach the model, and its answer to come back."""
+_MOST_HELD = 16
+"""With more requests waiting, a model left idle by a wrong forecast costs more than a later, fuller batch saves."""
 _Request = TypeVar("_Request", bound=Sized)
 
 
@@ -83,7 +85,7 @@ class Scheduler(Generic[_Request]):
             level.full_kinds[request.kind] = None
             self._full_lines += 1
             return True
-        return len(self._came) == 1
+        return len(self._came) in (1, _MOST_HELD + 1)
 
     def remove(self, request: _Request) -> None:
         """Does nothing if it is not waiting."""
@@ -149,7 +151,7 @@ class Scheduler(Generic[_Request]):
         lane = self.lane
         if not lane.under_way:
             return came + self.max_wait
-        if (busy_until := lane.costs.busy_until) is not None:
+        if len(self._came) <= _MOST_HELD and (busy_until := lane.costs.busy_until) is not None:
             # Sent sooner, the batch would only wait there, and grow no more.
             return max(came + self.max_wait, busy_until - _LEAD_SECONDS)
         return max(came, lane.room_since) + self.max_wait  # The clients that were just answered may ask again.
