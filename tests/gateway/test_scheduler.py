@@ -56,6 +56,13 @@ def test_it_groups_as_the_costs_suggest(overhead, lengths):
     assert [request.length for request in scheduler.take(0)] == lengths
 
 
+@pytest.mark.parametrize(("under_way", "taken"), [(0, 41), (1, 40)], ids=["idle", "busy"])
+def test_a_long_request_is_left_for_a_later_batch_only_where_one_will_come(under_way, taken):
+    scheduler = with_requests(scheduler_of(64, 0, 2), *[Request(50) for _ in range(40)], Request(500))
+    scheduler.lane.costs.overhead, scheduler.lane.under_way = 30_000, under_way
+    assert len(scheduler.take(0)) == taken
+
+
 @pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
 def test_the_costs_are_learnt(in_turn):
     simulate(scheduler := scheduler_of(32, 0.002, 2), accelerator, 128, 2000, in_turn)

@@ -68,15 +68,21 @@ class Limits(NamedTuple):
 
 
 def choose_batch(
-    waiting: Sequence[_Request], limits: Limits, overhead: float | None, memory_elements: float, is_overdue: bool
+    waiting: Sequence[_Request],
+    limits: Limits,
+    overhead: float | None,
+    memory_elements: float,
+    is_overdue: bool,
+    is_busy: bool,
 ) -> list[_Request]:
     """Shortest first. `waiting` begins with the oldest, which is in the batch if it is overdue.
 
     A call costs as much as `overhead` elements do. A batch of several requests has at most `memory_elements`.
+    The model `is_busy` if it has another batch.
     """
     ordered = sorted(waiting, key=attrgetter("length"))
     if len(ordered) > 1:
-        ordered = _least_wasteful(ordered, waiting[0], limits, overhead, memory_elements, is_overdue)
+        ordered = _least_wasteful(ordered, waiting[0], limits, overhead, memory_elements, is_overdue, is_busy)
     return ordered if limits.max_elements is None else _within_max_elements(ordered, waiting[0], limits)
 
 
@@ -87,6 +93,7 @@ def _least_wasteful(
     overhead: float | None,
     memory_elements: float,
     is_overdue: bool,
+    is_busy: bool,
 ) -> list[_Request]:
     """Of the runs of neighbours in order of length, the one whose call and padding cost least for each row."""
     row_counts, row_lengths = [request.rows for request in ordered], [request.length for request in ordered]
@@ -95,8 +102,9 @@ def _least_wasteful(
     if (all_rows := sum(row_counts)) <= limits.max_size:
         all_elements = limits.filled(all_rows) * row_lengths[-1]
         padding = all_elements - sum(map(int.__mul__, row_counts, row_lengths))
-        if padding < overhead and all_elements <= memory_elements:
-            return ordered  # A second batch would cost more than all the padding does.
+        # Those left out would need a call of their own. On a busy model there is a next call anyway, to share in.
+        if padding < overhead / (len(ordered) if is_busy else 1) and all_elements <= memory_elements:
+            return ordered
 
     rows, lengths = np.array([[0, *row_counts], [0, *row_lengths]], float)
     rows_before, content_before = rows.cumsum(), (rows * lengths).cumsum()

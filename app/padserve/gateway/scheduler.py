@@ -130,7 +130,8 @@ class Scheduler(Generic[_Request]):
         may_wait = level.full_kinds and not is_overdue and now < self._end_of_wait(self._came[oldest])
         line = self._lines[next(iter(level.full_kinds)) if may_wait else oldest.kind]
         weighed = list(islice(line.requests, 1 if self.isolates else max(_MOST_WEIGHED, self.limits.max_size)))
-        batch = choose_batch(weighed, self.limits, self.lane.costs.overhead, self.memory_elements, is_overdue)
+        overhead, is_busy = self.lane.costs.overhead, self.lane.under_way > 0
+        batch = choose_batch(weighed, self.limits, overhead, self.memory_elements, is_overdue, is_busy)
         heapq.heappushpop(level.overtakers, max(map(level.serials.__getitem__, batch)))
         for request in batch:
             self.remove(request)
