@@ -60,11 +60,17 @@ def passing(options: Namespace) -> None:
 
 
 def replicas(options: Namespace) -> None:
-    with small_server("simulated") as first, small_server("simulated") as second:
-        start = partial(gateway, prefix=PINNED, model=MODEL_FILE)
-        with start(first.url) as one, start([first.url, second.url]) as two:
+    """Two of the faster kind can do more than the gateway's one core, so the slower kind shows how work is shared."""
+    start = partial(gateway, prefix=PINNED, model=MODEL_FILE)
+    for model, title in (("simulated", "Simulated accelerators"), ("slow", "The same at a quarter of the speed")):
+        with (
+            small_server(model) as first,
+            small_server(model) as second,
+            start(first.url) as one,
+            start([first.url, second.url]) as two,
+        ):
             entrants = {"one replica": Entrant(one, "model"), "two replicas": Entrant(two, "model")}
-            report("Simulated accelerators", entrants, 512, options)
+            report(title, entrants, 512, options)
 
 
 def minilm(options: Namespace) -> None:

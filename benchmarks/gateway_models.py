@@ -27,8 +27,8 @@ def instant(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
     return {"embedding": sums.repeat(_WIDTH, axis=1), "scores": input_ids.astype(np.float32)}
 
 
-def simulated(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
-    end = time.perf_counter() + _CALL_SECONDS + _ELEMENT_SECONDS * input_ids.size
+def simulated(input_ids: np.ndarray, attention_mask: np.ndarray, slowness: float = 1) -> Tensors:
+    end = time.perf_counter() + slowness * (_CALL_SECONDS + _ELEMENT_SECONDS * input_ids.size)
     outputs = instant(input_ids, attention_mask)
     time.sleep(max(0, end - time.perf_counter()))
     return outputs
@@ -55,6 +55,7 @@ def bert(device: str, dtype: str, **sizes: int) -> Model:
 MODELS: dict[str, Callable[[], Model]] = {
     "instant": lambda: instant,
     "simulated": lambda: simulated,
+    "slow": lambda: partial(simulated, slowness=4),
     "bert": partial(bert, "cuda", "float16"),
     "tiny-bert": partial(
         bert, "cpu", "float32", hidden_size=16, num_hidden_layers=1, num_attention_heads=1, intermediate_size=16
