@@ -10,6 +10,7 @@ from padserve.cli.devices import devices
 from padserve.cli.inspect import inspect
 from padserve.cli.letterbox import letterbox
 from padserve.cli.pad import pad
+from padserve.cli.probe import probe
 from padserve.cli.serve import serve
 from padserve.cli.verify import verify
 from padserve.errors import PadError
@@ -33,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, pad, letterbox, inspect, verify, devices, bench],
+    commands=[serve, pad, letterbox, inspect, probe, verify, devices, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="padserve", message="%(prog)s %(version)s")
