@@ -35,7 +35,7 @@ test-pipeline:
 	$(MAKE) VENV=$(VENV)-pipeline $(VENV)-pipeline/.group-test $(VENV)-pipeline/.group-pipeline
 	$(VENV)-pipeline/bin/pytest -m pipeline tests/examples
 
-test-upstreams: $(VENV)/.group-test $(VENV)/.group-demo .venv-triton/.installed .venv-mlserver/.installed .venv-kserve/.installed
+test-upstreams: $(VENV)/.group-test $(VENV)/.group-demo $(foreach server,triton transformers mlserver kserve,.venv-$(server)/.installed)
 	$(BIN)/pytest -m upstreams tests/upstreams $(ARGS)
 
 demo-gateway: $(VENV)/.group-demo .venv-triton/.installed

@@ -21,11 +21,13 @@ class ModelServer(Process):
         super().__init__(command, port, **options)
 
 
-def triton(*more_models: Path, prefix: Sequence[object] = (), with_example: bool = True) -> ModelServer:
+def triton(
+    *more_models: Path, prefix: Sequence[object] = (), with_example: bool = True, venv: str = ".venv-triton"
+) -> ModelServer:
     """It serves the example's MiniLM, and the model repositories in `more_models`."""
     port, grpc_port = free_port(), free_port()
     command = [
-        *(*prefix, ROOT / ".venv-triton/bin/python", EXAMPLE / "run_triton.py", "--allow-metrics=false"),
+        *(*prefix, ROOT / venv / "bin/python", EXAMPLE / "run_triton.py", "--allow-metrics=false"),
         *("--http-address=127.0.0.1", f"--http-port={port}", "--grpc-address=127.0.0.1", f"--grpc-port={grpc_port}"),
         *(f"--model-repository={folder}" for folder in [EXAMPLE / "triton"] * with_example + list(more_models)),
     ]
