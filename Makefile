@@ -7,7 +7,7 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-http bench-overload load clean
-.PHONY: test-installs test-torch bench-torch demo-gateway test-upstreams bench-gateway
+.PHONY: test-installs test-image test-torch bench-torch demo-gateway test-upstreams bench-gateway
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -23,6 +23,9 @@ test-torch: $(VENV)/.group-test $(VENV)/.group-torch
 
 test-installs: $(VENV)/.group-test
 	$(BIN)/pytest -m installs tests/test_installs.py
+
+test-image: $(VENV)/.group-test
+	$(BIN)/pytest -m image tests/deploy/test_image.py
 
 test-neon: $(VENV)/.group-test
 	@$(BIN)/python -m tests.kernels.neon

@@ -67,6 +67,7 @@ services:
   gateway:
     <<: *replica
     profiles: [gateway]
+    command: [serve, --upstream, "http://triton:8001", --watch-models]
     ports: ["127.0.0.1:8002:8000"]
     volumes:
       - ./deploy/gateway/models:/opt/padserve/models:ro

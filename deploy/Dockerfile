@@ -4,7 +4,7 @@
 
 FROM debian:bookworm-slim AS base
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends python3 \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 \
     && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build
@@ -14,8 +14,8 @@ WORKDIR /source
 COPY pyproject.toml CMakeLists.txt constraints.txt README.md LICENSE ./
 COPY kernels kernels
 COPY app app
-# Empty for an image that reads no ONNX files.
-ARG EXTRAS=[onnx]
+# Empty for a smaller image, which speaks no gRPC and reads no ONNX files.
+ARG EXTRAS=[grpc,onnx]
 RUN python3 -m venv /opt/padserve \
     && /opt/padserve/bin/pip install --no-cache-dir --constraint constraints.txt ".$EXTRAS"
 
@@ -56,7 +56,7 @@ ENTRYPOINT ["/opt/padserve/bin/locust", "--locustfile", "/load/locustfile.py"]
 # For the gateway examples: MiniLM behind Triton, on one CPU core. It downloads the model when it starts.
 FROM base AS triton
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libpython3.11 python3-venv \
+    && apt-get install --yes --no-install-recommends libpython3.11 python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin triton
 COPY pyproject.toml ./

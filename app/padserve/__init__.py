@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from padserve.core.frames import Planes
     from padserve.core.placement import Placement
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AsyncClient",
     "BackendFailed",

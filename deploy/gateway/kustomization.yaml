@@ -4,14 +4,15 @@ kind: Kustomization
 resources:
   - ../kubernetes
   - triton.yaml
-# Its name has a hash of the files, so a changed model restarts the pods.
 configMapGenerator:
   - name: padserve-models
     files: [models/minilm.toml]
+    # Under one name, a changed file reaches the running pods, which load it.
+    options: {disableNameSuffixHash: true}
 patches:
   - path: mount-models.yaml
 # Build deploy/Dockerfile with --target triton, push it, and name it here.
 images:
   - name: triton
     newName: registry.example.com/minilm-triton
-    newTag: 0.2.0
+    newTag: 0.3.0

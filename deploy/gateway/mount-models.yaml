@@ -7,6 +7,7 @@ spec:
     spec:
       containers:
         - name: padserve
+          args: [serve, --upstream, "http://triton:8001", --watch-models]
           volumeMounts:
             - name: models
               mountPath: /opt/padserve/models

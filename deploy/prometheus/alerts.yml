@@ -21,3 +21,14 @@ groups:
         for: 1m
         annotations:
           summary: "{{ $labels.instance }} gets no answer from the upstream of {{ $labels.model }}."
+      - alert: PadserveDrift
+        expr: padserve_gateway_drift == 1
+        annotations:
+          summary: "Batching changes the answers of {{ $labels.model }} on {{ $labels.instance }}. Run padserve probe on it."
+      - alert: PadserveModelErrors
+        expr: >
+          sum by (model) (rate(padserve_gateway_requests_total{status=~"5.."}[5m]))
+          / sum by (model) (rate(padserve_gateway_requests_total[5m])) > 0.05
+        for: 5m
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.model }} fail."

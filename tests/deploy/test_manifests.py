@@ -1,6 +1,8 @@
 """The deployment files and their manual agree with the server."""
 
 import re
+import shutil
+import subprocess
 import tomllib
 from urllib.parse import urlsplit
 
@@ -79,6 +81,11 @@ def test_alerts_use_metrics_that_exist():
     assert found(r"padserve_[a-z_]+", [ROOT / "deploy/prometheus/alerts.yml"]) <= metric_names()
 
 
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+def test_alerts_fire_when_they_should():
+    subprocess.run(["promtool", "test", "rules", ROOT / "tests/deploy/alert_cases.yml"], check=True)
+
+
 def test_a_pod_has_the_memory_and_the_time_that_the_server_needs(pod):
     [container] = pod["containers"]
     variables = {entry["name"]: entry.get("value") for entry in container["env"]}
@@ -153,9 +160,14 @@ def test_the_route_that_kserve_derives_from_the_services_name_is_served(server):
 
 def test_the_gateways_model_is_the_examples_at_the_model_servers_address():
     shipped, example = (tomllib.loads(text_of(f"{top}/gateway/models/minilm.toml")) for top in ("deploy", "examples"))
-    assert list(load_models(ROOT / "deploy/gateway/models")) == ["minilm"]
+    assert list(load_models(ROOT / "deploy/gateway/models", has_upstream=True)) == ["minilm"]
     assert shipped | {"upstream": None} == example | {"upstream": None}
-    url, (deployment, service) = urlsplit(shipped["upstream"]["url"]), documents("deploy/gateway/triton.yaml")
+    [container] = documents("deploy/gateway/mount-models.yaml")[0]["spec"]["template"]["spec"]["containers"]
+    command, *flags = documents("docker-compose.yml")[0]["services"]["gateway"]["command"]
+    assert container["args"] == [command, *flags]
+    given = serve.make_context(command, flags).params
+    assert given["watch_models"]
+    [url], (deployment, service) = map(urlsplit, given["upstream"]), documents("deploy/gateway/triton.yaml")
     template, [port] = deployment["spec"]["template"], service["spec"]["ports"]
     assert (url.hostname, url.port) == (service["metadata"]["name"], port["port"])
     assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
@@ -169,6 +181,7 @@ def test_the_gateways_models_are_mounted_where_the_image_looks():
     compose = documents("docker-compose.yml")[0]["services"]["gateway"]
     assert compose["volumes"] == [f"./deploy/gateway/models:{folder}:ro"]
     [generated] = documents("deploy/gateway/kustomization.yaml")[0]["configMapGenerator"]
+    assert generated["options"] == {"disableNameSuffixHash": True}, "or a changed file would restart the pods"
     assert {ROOT / "deploy/gateway" / name for name in generated["files"]} == set(ROOT.glob("deploy/gateway/models/*"))
     patch = documents("deploy/gateway/mount-models.yaml")[0]["spec"]["template"]["spec"]
     [volume], [mount] = patch["volumes"], patch["containers"][0]["volumeMounts"]
