@@ -51,13 +51,17 @@ def encoder(input_ids, attention_mask):
     return {"last_hidden_state": np.stack([input_ids * attention_mask] * 2, -1).astype("f4")}
 
 
+TOKENS = ("INT64", [-1, -1])
+ENCODER = Model(encoder, {"input_ids": TOKENS, "attention_mask": TOKENS}, {"last_hidden_state": ("FP32", [-1, -1, 2])})
+
+
 class Shell:
     """A reader's terminal, in a folder with the files that the manual speaks of."""
 
     def __init__(self, folder, url, stack):
         self.folder, self.url, self.stack = folder, url, stack
         detector = Model(lambda images: {"mean": images.mean((1, 2, 3))})
-        self.upstream = stack.enter_context(MockUpstream(minilm=Model(encoder), yolo=detector))
+        self.upstream = stack.enter_context(MockUpstream(minilm=ENCODER, yolo=detector))
         (folder / "models").mkdir()
         (folder / "examples").symlink_to(ROOT / "examples")
         (folder / "photo.jpg").write_bytes(sample("JPEG RGB"))
@@ -70,6 +74,7 @@ class Shell:
         (self.folder / re.match(r"# (models/\w+\.toml)\n", text)[1]).write_text(text.replace(TRITON, self.upstream.url))
 
     def run(self, command):
+        command = command.replace(TRITON, self.upstream.url)
         words = shlex.split(command, comments=True)
         if words[0] in NOT_RUN:
             return check_names(words)
