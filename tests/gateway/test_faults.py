@@ -205,10 +205,12 @@ def test_a_certificate_that_is_not_trusted(tmp_path):
 
 def test_a_client_that_leaves_is_dropped_from_its_batch(gateway, client, upstream):
     with wire.Connection(gateway) as leaver:
-        leaver.send(wire.request(msgpack.packb({"inputs": {"ids": tensor_of(sentence(4))}}), path="/v1/infer/text"))
+        leaver.send(wire.request(msgpack.packb({"inputs": {"ids": tensor_of(sentence(4))}}), path="/v1/infer/crowd"))
         wait_until(lambda: gateway.metric("padserve_gateway_waiting_requests"))
-    assert_same(client.infer("text", {"ids": sentence(3)}), text_alone(sentence(3)))
-    assert [len(batch.inputs["ids"]) for batch in upstream.batches] == [1]
+    wait_until(lambda: not gateway.metric("padserve_gateway_waiting_requests"))
+    full = sentence(3, rows=32)
+    assert_same(client.infer("crowd", {"ids": full}), text_alone(full))
+    assert [len(batch.inputs["ids"]) for batch in upstream.batches] == [32]
 
 
 def test_it_starts_and_stays_ready_while_the_upstream_is_down():

@@ -1,0 +1,20 @@
+"""Files with every key of a released format, whose number ends their name. Never edit them: add the next format's."""
+
+import json
+from pathlib import Path
+
+from padserve.repository.folder import load_models
+
+FOLDER = Path(__file__).parent / "released"
+
+
+def test_they_open_whole(monkeypatch):
+    """listed.json is what 0.2.0 made of them."""
+    monkeypatch.setenv("RELEASED_KEY", "secret")
+    models, listed = load_models(FOLDER), json.loads((FOLDER / "listed.json").read_text())
+    assert models.keys() == listed.keys()
+    for name, then in listed.items():
+        now = models[name].to_json()
+        assert {key: now[key] for key in then} == then
+    upstream = models["gateway-2"].rule.upstream
+    assert (upstream.url, upstream.api_key) == (("https://models.example:8443/team",), "secret")
