@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import padserve
+from padserve.gateway.audit import Audit
 from padserve.gateway.difference import compare
+from padserve.repository.files import parse_toml
+from padserve.service.service import Service
+from padserve.service.settings import Settings
 from tests.gateway.models import at_once, file
 from tests.gateway.wrong_files import MODELS, RIGHT, WRONG_IN_COMPANY, sample_for
 from tests.support.server import wait_until
@@ -127,6 +131,16 @@ def test_no_client_waits_for_an_audit(gateway, upstream):
             send_pair(client, "slow", "encoder")
     release.set()
     assert audits(gateway, "slow") == [3, 0, 0]
+
+
+def test_an_audit_is_put_off_while_the_server_is_half_full():
+    service = Service(Settings(max_inflight_bytes=1 << 20), [])
+    audit = Audit(service, parse_toml("m", FILES["rare"].encode()), None)
+    service.budget.held = 600_000
+    for _ in range(8):
+        assert audit.is_due()
+        audit.begin(None, None, None, None, held=10)
+    assert (service.budget.held, audit.is_due()) == (600_000, True)
 
 
 def test_a_step_of_a_sequence_is_never_repeated(gateway, client, upstream):

@@ -1,7 +1,10 @@
 """What the upstream is sent, and what each client gets back."""
 
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import padserve
 from tests.gateway.models import assert_same, at_once, audio, sentence, text_alone
@@ -63,6 +66,12 @@ def test_two_ragged_axes_are_cut_in_proportion(client, upstream):
     for x, outputs in zip(pictures, ask_all(client, "upscale", [{"x": x} for x in pictures]), strict=True):
         assert_same(outputs, {"y": x.repeat(2, 2).repeat(2, 3), "seen": np.array([x[0, 0].size])})
     assert [batch.inputs["mask"].shape for batch in upstream.batches] == [(3, 8, 8)]
+
+
+def test_a_clients_own_mask_of_two_axes_is_placed_as_its_input(client, upstream):
+    mask = np.array([[[1, 0, 1, 1, 0, 1], [0, 1, 1, 0, 0, 1]]])
+    client.infer("upscale", {"x": noise(3, 2, 6)[None], "mask": mask})
+    np.testing.assert_array_equal(upstream.batches[0].inputs["mask"], np.pad(mask, [(0, 0), (1, 1), (1, 1)]))
 
 
 @pytest.mark.parametrize(
@@ -129,6 +138,20 @@ def test_an_output_is_cut_to_a_letterboxed_picture(client):
         np.testing.assert_array_equal(
             outputs["images_out"], padserve.letterbox([frame], **BOX)[0][content], strict=True
         )
+
+
+def test_a_request_of_several_pictures_keeps_what_any_of_them_covers(client):
+    files = [io.BytesIO(), io.BytesIO()]
+    for file, height in zip(files, (8, 16), strict=True):
+        Image.fromarray(noise(height, 32, 3)).save(file, "PNG")
+    outputs = client.infer("segment", {"images": np.array([file.getvalue() for file in files], object)})
+    assert outputs["images_out"].shape == (2, 3, 16, 32)
+
+
+def test_a_length_that_is_no_whole_number_is_refused(client, upstream):
+    upstream.models["audio"].run = lambda wave, samples: audio(wave, samples) | {"frame_count": samples / 4}
+    with pytest.raises(padserve.UpstreamFailed, match="frame_count is no length"):
+        client.infer("audio", {"wave": np.ones((1, 12), "f4"), "samples": np.array([[6]], "i4")})
 
 
 def test_a_request_of_several_rows_keeps_what_its_longest_has(client):

@@ -235,6 +235,19 @@ def test_it_starts_and_stays_ready_while_the_upstream_is_down():
             assert state() == [200, 200, 503, 200, 0]
 
 
+def test_an_upstream_that_failed_is_asked_for_its_metadata_again():
+    with MockUpstream(**mock_models()) as mock, start_gateway(mock.url, text=FILES["text"]) as server:
+        with padserve.Client(server.url) as client:
+            client.infer("text", {"ids": sentence(3)})
+            mock.models["text"].run = answering(502, {})
+            with pytest.raises(UpstreamFailed):
+                client.infer("text", {"ids": sentence(3)})
+            mock.models["text"] = mock_models()["text"]
+            mock.models["text"].inputs["mask"] = ("UINT8", [-1, -1])
+            client.infer("text", {"ids": sentence(3)})
+        assert mock.batches[-1].inputs["mask"].dtype == np.uint8
+
+
 def test_a_drain_finishes_what_it_has_taken():
     gate = threading.Event()
     with MockUpstream(**mock_models()) as mock:

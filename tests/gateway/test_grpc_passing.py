@@ -31,6 +31,7 @@ def trio(tmp_path_factory):
         upstream.config = CONFIG | {"instance_group": [{"count": 3}]}
         (folder / "rest.toml").write_text('upstream.model = "theirs"')
         (folder / "grpc.toml").write_text(f'[upstream]\nurl = "{upstream.url}"\nmodel = "theirs"')
+        (folder / "far.toml").write_text('upstream = { url = "http://127.0.0.1:1", model = "theirs" }')
         flags = ["--upstream", rest.url, "--upstream", upstream.url, "--upstream-api-key", "theirs"]
         with GrpcServer("--models", folder, *flags) as server:
             yield server, upstream
@@ -76,6 +77,12 @@ def test_a_request_that_cannot_be_batched_goes_under_the_upstreams_name(door, up
     outputs = [{"name": "x_out", "parameters": {"classification": {"int64_param": 2}}}]
     door.stub.ModelInfer(request_of(model, X, outputs=outputs))
     assert upstream.requests == [request_of("theirs", X, outputs=outputs)]
+
+
+def test_it_never_goes_to_another_server_that_has_a_model_of_that_name(door, upstream):
+    outputs = [{"name": "x_out", "parameters": {"classification": {"int64_param": 2}}}]
+    assert "classification is refused" in refusal_of(door.stub.ModelInfer, request_of("far", X, outputs=outputs))[1]
+    assert upstream.requests == []
 
 
 def test_it_is_refused_by_name_where_the_upstream_speaks_another_protocol(tmp_path):

@@ -26,11 +26,13 @@ FILES = {
     "trim left": file("echo", IDS + LEFT + "trim = true\n" + CUT),
     "trim frames": file("pool", IDS + "trim = true\n[outputs.y]\nunpad = 'ids'\nstride = 2"),
     "trim doubled": file("double", IDS + "trim = true\n[outputs.y]\nunpad = 'ids'"),
+    "trim halved": file("pool", IDS + "trim = true\n[outputs.y]\nunpad = 'ids'"),
     "encoder": file("encoder", IDS + 'trim = true\n[outputs.tokens]\nunpad = "ids"', "max_size = 3", wait=1),
     "speech": file("speech", X.format(axes=1, fit="", formula="stride = 320\noffset = -80")),
     "backwards": file("backwards", X.format(axes=1, fit=LEFT, formula="stride = 4\noffset = 3")),
     "picture": file("picture", X.format(axes=[1, 2], fit="", formula="factor = [3, 1]\nstride = [1, 2]")),
     "wrong": file("speech", X.format(axes=1, fit="", formula="stride = 320")),
+    "short": file("speech", X.format(axes=1, fit="", formula="stride = 640")),
 }
 MODELS = {
     "echo": Model(echo),
@@ -134,6 +136,11 @@ def test_a_trimmed_output_is_as_long_as_the_clients_length_makes_it(client, mode
     ]
 
 
+def test_a_trimmed_output_in_proportion_rounds_up_as_unpad_does(client):
+    answer = client.infer("trim halved", {"ids": [[1, 2, 3, 4, 5, 6, 7]], "mask": [[1, 1, 1, 1, 0, 0, 0]]})
+    assert answer["y"].tolist() == [[2, 4, 0, 0]]
+
+
 def test_an_output_that_the_file_does_not_cut_cannot_be_joined(client):
     with pytest.raises(UpstreamFailed, match="does not say how to cut"):
         client.infer("trim left", {"ids": sentence(300, rows=9), "mask": np.tri(9, 300, 0, "i8")[:, ::-1]})
@@ -168,6 +175,9 @@ def test_a_formula_gives_each_what_it_gets_alone(client, upstream, model, shapes
     assert len(upstream.batches) < len(xs)
 
 
-def test_a_formula_that_is_not_true_of_the_batch_names_the_file_and_the_key(client):
-    with pytest.raises(UpstreamFailed, match=r"wrong\.toml: by outputs\.y\.stride, a length of 16000 gives 50"):
-        client.infer("wrong", {"x": np.ones((1, 16_000))})
+@pytest.mark.parametrize(("model", "frames"), [("wrong", 50), ("short", 25)])
+def test_a_formula_that_is_not_true_of_the_batch_names_the_file_and_the_key(client, model, frames):
+    with pytest.raises(
+        UpstreamFailed, match=rf"{model}\.toml: by outputs\.y\.stride, a length of 16000 gives {frames}"
+    ):
+        client.infer(model, {"x": np.ones((1, 16_000))})
