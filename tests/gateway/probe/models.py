@@ -176,6 +176,11 @@ def optional_positions(ids, mask=None, positions=None):
     return {"logits": decode(ids, np.ones_like(ids) if mask is None else mask, positions % 512)[:, -1]}
 
 
+@model({"a": ragged(fit=LEFT | LIMITED, mask="b")}, a=IDS, b=IDS)
+def own_positions(ids, mask):
+    return {"logits": decode(ids, mask, np.maximum(mask.cumsum(1) - 1, 0))[:, -1]}
+
+
 # Several dimensions.
 @model(
     {"a": ragged(fit=LIMITED, mask="d"), "c": ragged(fit=LIMITED, mask="b")},
@@ -215,6 +220,13 @@ def time_last(mel, lengths):
     return {"y": x[:, ::4] - mean(x, np.arange(x.shape[1]) < lengths[:, None])[:, None]}
 
 
+@model({"a": ragged([2, 3], mask="b")}, a=("FP32", [-1, 3, -1, -1]), b=("BOOL", [-1, -1, -1]))
+def coarse_mask(pixels, mask):
+    """On small pictures, it takes a mask of another size."""
+    seen = mask[:, None, ::32, ::32]
+    return {"y": (pixels[..., ::32, ::32] * seen).sum((2, 3)) / seen.sum((2, 3))}
+
+
 @model({"x": ragged(mask="mask")}, x=("FP32", [-1, -1, -1]), mask=IDS)
 def any_features(x, mask):
     assert x.shape[:2] == mask.shape
@@ -231,6 +243,12 @@ def speech(wave):
 def long_speech(wave):
     assert wave.shape[1] >= 3000, "too short"
     return {"y": frames(wave, 3000, 500)}
+
+
+@model({"a": ragged(mask="b")}, {"y": {"unpad": "a", "offset": -80, "stride": 320}}, a=WAVE, b=("INT32", [-1, -1]))
+def centred_speech(wave, mask):
+    """The one frame of its shortest clip is 0, but for rounding."""
+    return {"y": frames((wave - mean(wave, mask)[:, None]) * mask, 400, 320)}
 
 
 @model({"x": ragged(fit={"multiple": 14})}, {"y": {"unpad": "x", "offset": 6, "stride": 7}}, x=WAVE)
@@ -268,6 +286,11 @@ def unstated_rows(ids, mask):
 @model({"ids": ragged(pad_value=1)}, ids=IDS)
 def pad_id(ids):
     return pooled(ids, ids != 1)
+
+
+@model({"ids": ragged(pad_value=256)}, ids=IDS)
+def last_id(ids):
+    return {"y": mean(WORDS[:257][ids], ids != 256)}
 
 
 @model({"x": ragged(pad_value=-math.inf)}, x=("FP32", [-1, -1, 2]))
@@ -374,6 +397,12 @@ def unmasked_mean(ids, mask):
     return {"y": encode(ids, mask).mean(1)}
 
 
+@model(wave=WAVE)
+def plain_mean(wave):
+    """Padding a long row with itself all but keeps this."""
+    return {"y": wave.mean(1, keepdims=True) + np.arange(8)}
+
+
 @model(ids=IDS, mask=IDS)
 def attention_map(ids, mask):
     tokens = encode(ids, mask)
@@ -392,6 +421,7 @@ REFUSED = {
         "normalised",
         "no_positions",
         "unmasked_mean",
+        "plain_mean",
         "attention_map",
         "wrong_when_long",
     ],

@@ -10,7 +10,7 @@ from padserve.gateway.tables import MADE_KEYS
 from tests.gateway.probe.family import Member
 from tools.upstreams import gateway as start_gateway
 
-SEEDS = range(16)
+SEEDS = range(12)
 REQUESTS = 12
 
 

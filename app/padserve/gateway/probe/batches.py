@@ -1,7 +1,8 @@
 """Sends cases through a draft's batches, and measures how far their answers move."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from padserve.errors import InvalidRequest
@@ -14,6 +15,8 @@ from padserve.gateway.request import count_rows
 from padserve.gateway.trials import Tensors
 from padserve.gateway.upstreams.base import RefusalError
 
+_DUST = 1e-5
+
 
 class Finding(NamedTuple):
     """The worst of a trial."""
@@ -21,12 +24,19 @@ class Finding(NamedTuple):
     difference: float = 0.0
     where: str = ""
     case: Case | None = None
+    again: "Callable[[], Finding] | None" = None
+    """Repeats the trial."""
 
     def __str__(self) -> str:
         return f"{self.difference:.3g} ({self.where})" if self.difference else "0"
 
 
-def finding_of(case: Case, differences: dict[str, Difference]) -> Finding:
+def finding_of(subject: Subject, case: Case, differences: dict[str, Difference]) -> Finding:
+    """An answer that is 0 but for rounding, such as the mean of a centred signal, is held to its usual size."""
+    for name, each in differences.items():
+        usual = subject.usual_magnitude(name)
+        if 0 < each.absolute < _DUST * usual and each.absolute / each.relative < 100 * _DUST * usual:
+            differences[name] = each._replace(relative=each.absolute / usual)
     output, found = worst(differences)
     return Finding(found.relative, f"{output} is {found.mismatch}" if found.mismatch else f"in {output}", case)
 
@@ -48,10 +58,10 @@ def measure(subject: Subject, draft: Draft, cases: Sequence[Case], left_out: Col
             least = _longest(draft, requests) if len(places) == 1 else None
             outcomes = subject.batch_of(draft.inputs, draft.outputs, [requests[place] for place in places], least)
             for place, outcome in zip(places, outcomes, strict=True):
-                findings.append(finding_of(cases[place], outcome.differences_from(cases[place].answer)))
+                findings.append(finding_of(subject, cases[place], outcome.differences_from(cases[place].answer)))
     except (RefusalError, CutError, InvalidRequest) as error:
         return Finding(math.inf, error.message.partition("\n")[0], cases[0])
-    return worst_of(*findings)
+    return worst_of(*findings)._replace(again=partial(measure, subject, draft, cases, left_out))
 
 
 def _batches(subject: Subject, draft: Draft, requests: Sequence[Tensors]) -> Iterator[list[int]]:

@@ -3,20 +3,21 @@
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.gateway.probe.content import finite_values
 from padserve.gateway.probe.recipe import NONE, Content, Dimension, Lengths, Recipe
 from padserve.gateway.probe.subject import ProbeError, Subject
-from padserve.gateway.probe.values import STYLES, Style
+from padserve.gateway.probe.values import STYLES, Style, finite_values
+from padserve.gateway.request import count_rows
 from padserve.gateway.trials import Tensors
 
 CASES_IN_A_BATCH = 4
-_ROWS_OF_A_NARROW_ANSWER = 3
+_ROWS_OF_A_NARROW_ANSWER, _FEW_ELEMENTS = 3, 1 << 13
+_CROWD_ROWS, _CROWD_ELEMENTS = 16, 1 << 19
 
 
 class Case(NamedTuple):
@@ -82,14 +83,28 @@ class Cases:
         return taken
 
     def spread(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
-        """For a batch: lengths from very short to a few times the usual, new ones where there are any."""
-        shares = {each: self.recipe.rng.permutation(CASES_IN_A_BATCH) for each in dimensions}
+        """For a batch: lengths from very short to a few times the usual, new ones where there are any.
+
+        The other dimensions have one length for the whole batch.
+        """
+        rng = self.recipe.rng
+        shares = {each: rng.permutation(CASES_IN_A_BATCH) for each in dimensions}
+        others = [each for each in self.recipe.dimensions if each not in dimensions]
+        alike = {each: each.near(each.usual * rng.uniform(0.5, 1.5)) for each in others}
         for place in range(CASES_IN_A_BATCH):
-            yield {each: self._fresh_length(each, shares[each][place]) for each in dimensions}
+            yield alike | {each: self._fresh_length(each, shares[each][place]) for each in dimensions}
+
+    def crowd(self, cases: Sequence[Case]) -> list[Case]:
+        """Many rows. Copies fill it up, since they cost no more direct requests."""
+        rows = max(count_rows(case.request) for case in cases)
+        elements = max(sum(array.size for array in case.request.values()) for case in cases)
+        count = min(min(self._subject.most_rows, _CROWD_ROWS) // rows, _CROWD_ELEMENTS // elements)
+        return list(islice(cycle(cases), max(count, len(cases))))
 
     def _fresh_length(self, dimension: Dimension, share: int) -> int:
         taken = dimension.taken
-        longest = max(3 * dimension.usual, taken[min(CASES_IN_A_BATCH, len(taken) - 1)])
+        times = 3 if self.recipe.elements({}) <= _FEW_ELEMENTS else 1.5
+        longest = max(times * dimension.usual, taken[min(CASES_IN_A_BATCH, len(taken) - 1)])
         within = taken[: bisect_right(taken, longest)]
         bounds = np.geomspace(1, len(within) + 1, CASES_IN_A_BATCH + 1) - 1
         start = min(math.floor(bounds[share] + 0.5), len(within) - 1)

@@ -38,13 +38,24 @@ def repeat(subject: Subject, cases: Iterable[Case | None], times: int, tolerance
     """Raises `ProbeError` if an answer changes. Smaller changes are kept as the subject's noise."""
     for case in filter(None, list(cases) * times):
         if answer := subject.ask(case.request):
-            finding = finding_of(case, compare(case.answer, answer))
+            finding = finding_of(subject, case, compare(case.answer, answer))
             if finding.difference > tolerance:
-                raise ProbeError(
-                    f"the model does not repeat its own answer: sent twice, the same request gives a difference of "
-                    f"{finding}, past the tolerance of {tolerance:g}, and no rule can come closer"
-                )
+                raise _blame_chance(finding, tolerance)
             subject.noise = max(subject.noise, finding.difference)
+
+
+def rule_out_chance(subject: Subject, failure: Finding, tolerance: float) -> None:
+    """A model that wavers only now and then may have passed `repeat`. A true failure comes again, and as large."""
+    repeat(subject, [failure.case], 3, tolerance)
+    if failure.again and abs(failure.again().difference - failure.difference) > tolerance:
+        raise _blame_chance(failure, tolerance)
+
+
+def _blame_chance(finding: Finding, tolerance: float) -> ProbeError:
+    return ProbeError(
+        f"the model does not repeat its own answer: sent twice, the same request gives a difference of {finding}, "
+        f"past the tolerance of {tolerance:g}, and no rule can come closer"
+    )
 
 
 def measure_company(subject: Subject, cases: Cases, shapes: Shapes) -> Finding:
@@ -56,7 +67,7 @@ def measure_company(subject: Subject, cases: Cases, shapes: Shapes) -> Finding:
             each: each.near(each.taken[0] + (each.usual - each.taken[0]) / 4**share) for each in recipe.dimensions
         }
         batch = cases.enough([cases.make(lengths) for _ in range(CASES_IN_A_BATCH)])
-        findings.append(measure(subject, unpadded, batch))
+        findings.append(measure(subject, unpadded, cases.crowd(batch) if share == 1 else batch))
     return worst_of(*findings)
 
 

@@ -4,12 +4,13 @@ from bisect import bisect_left
 
 import numpy as np
 
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import find_dtype
 from padserve.gateway.probe.recipe import Input, Recipe
 from padserve.gateway.probe.subject import Subject
-from padserve.gateway.probe.values import Constant, Integers, Sampled, Values, noise, positive, words
+from padserve.gateway.probe.values import Constant, Integers, Sampled, Values, finite_values, noise, positive, words
 
 _VOCABULARIES = (2, 4, 8, 20, 100, 1000, 20_000)
+_LARGEST_VOCABULARY = 1 << 19
 _LABELS = (2, 4)
 """One number a row may be a count of steps to run, so it stays small."""
 
@@ -33,15 +34,21 @@ def find_content(subject: Subject, recipe: Recipe) -> None:
             continue
         sizes = _sizes(each)
         count = bisect_left(sizes, True, key=lambda size: score(name, Constant(size - 1)) < least)
-        start = 0 if score(name, Constant(0)) >= 0 else 1
-        each.varied = Integers(start, sizes[count - 1]) if count else each.safe
+        stop = sizes[count - 1] if count else 0
+        starts = [-stop, 0] if each.dtype == np.int16 else [0]  # That dtype is likelier to hold sound than ids.
+        start = next((start for start in starts if score(name, Constant(start)) >= 0), 1)
+        each.varied = Integers(start, stop) if count else each.safe
 
 
-def finite_values(array: Array) -> Array:
-    """Flat. Anything but a float is finite."""
-    if array.dtype.hasobject or not find_dtype(array.dtype).is_float:
-        return array.ravel()
-    return array[np.isfinite(array)]
+def find_last_id(subject: Subject, recipe: Recipe, name: str) -> int | None:
+    """Of an input's vocabulary, if it has one."""
+    request, dtype = recipe.make(varied=()), recipe.inputs[name].dtype
+
+    def is_refused(value: int) -> bool:
+        return subject.ask(request | {name: np.full(request[name].shape, value, dtype)}) is None
+
+    ids = range(_LABELS[-1], min(_LARGEST_VOCABULARY, find_dtype(dtype).bounds[1]))
+    return ids.start + bisect_left(ids, True, key=is_refused) - 1 if ids and is_refused(ids[-1]) else None
 
 
 def _choices(each: Input) -> list[Values]:

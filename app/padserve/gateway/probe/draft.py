@@ -8,6 +8,7 @@ from typing import Any
 from padserve.gateway.probe.outputs import Shapes, output_tables
 from padserve.gateway.probe.recipe import Dimension, Recipe
 from padserve.gateway.probe.subject import Tables
+from padserve.gateway.probe.values import Integers
 from padserve.gateway.tables import MADE_KEYS
 
 Fill = Mapping[str, Any]
@@ -29,9 +30,10 @@ class Draft:
         """The inputs that are padded. The first with some axes leads the others, so it is one that is always sent."""
         recipe = self.recipe
 
-        def rank(name: str) -> tuple[bool, bool, bool, int]:
+        def rank(name: str) -> tuple[int, ...]:
             each = recipe.inputs[name]
-            return name in recipe.roles, each.is_optional, recipe.is_binary(name), -len(each.shape)
+            ids = each.varied.stop if isinstance(each.varied, Integers) else 0
+            return name in recipe.roles, each.is_optional, recipe.is_binary(name), -len(each.shape), -ids
 
         found = {name: recipe.ragged_axes(name, self.padded) for name in sorted(recipe.inputs, key=rank)}
         return {name: axes for name, axes in found.items() if axes}

@@ -162,6 +162,7 @@ def _other_sizes(subject: Subject, recipe: Recipe, usual: _Sizes) -> Iterator[_S
     line = deque(dict.fromkeys(usual, length) for length in COMMON_LENGTHS)
     for place, (size, slots) in enumerate(product(_OWN_SIZES, apart)):
         line.insert(2 * place, usual | dict.fromkeys(slots, size))
+    line.extend(usual | {slot: 1} for slot in usual)
     tried, quoted = [usual], {USUAL_LENGTH}
     while line:
         for number in reversed(subject.quoted_numbers[:4]):

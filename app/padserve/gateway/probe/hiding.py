@@ -3,16 +3,17 @@
 It does if, once it marks half of the content as padding, that half stops mattering and the other half still does.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import Array
 from padserve.gateway.difference import compare
-from padserve.gateway.probe.content import finite_values
 from padserve.gateway.probe.recipe import Dimension, Recipe, Role
 from padserve.gateway.probe.subject import Subject
+from padserve.gateway.probe.values import finite_values, is_float
 from padserve.gateway.trials import Tensors
 
 _Share = tuple[float, float]
@@ -57,6 +58,11 @@ class HidingTest:
             halves.append(_FIRST_WITH_A_GAP)
         return self._is_counted(whole) or any(self._hides(whole, half) for half in halves)
 
+    def hides_the_end(self) -> bool:
+        """A decoder's mask hides only the start, since the answer is read from the last token."""
+        whole = self._ask(_ALL, _ALL)
+        return whole is not None and (self._hides(whole, _FIRST) or not self._hides(whole, _LAST))
+
     def _ask(self, marked: _Share, unchanged: _Share) -> Tensors | None:
         if (marked, unchanged) not in self._answers:
             first, name, target = self._first, self._name, self._target
@@ -91,7 +97,7 @@ class HidingTest:
         return any(self._differ(before[key], after[key]) for key in keys)
 
     def _differ(self, first: Array, second: Array) -> bool:
-        if first.shape == second.shape and (first.dtype.hasobject or not find_dtype(first.dtype).is_float):
+        if first.shape == second.shape and not is_float(first.dtype):
             return bool(np.count_nonzero(first != second) >= min(_LEAST_CHANGES, first.size) > 1)
         return compare({"": first}, {"": second})[""].relative > 20 * self._still
 
@@ -99,29 +105,34 @@ class HidingTest:
         """Each output, and what of it stands for the marked half, since the rest of a ragged one may be anything."""
         parts: Tensors = {}
         for name, output in answer.items():
-            index = [slice(None)]
-            for sizes, size in zip(zip(*self._subject.row_shapes[name], strict=False), output.shape[1:], strict=False):
-                span, margin = _span(half.marked, size), size not in self._lengths.values()
-                index.append(slice(span.start + margin, span.stop - margin) if len(set(sizes)) > 1 else slice(None))
-            parts |= {f"all of {name}": output, f"half of {name}": output[*index]}
+            index = [
+                self._marked_part(half, output.shape[axis]) if len(seen) > 1 else slice(None)
+                for axis, seen in self._subject.sizes_of(name)
+            ]
+            parts |= {f"all of {name}": output, f"half of {name}": output[:, *index]}
         return parts
+
+    def _marked_part(self, half: _Half, size: int) -> slice:
+        """Of an output's axis. Where that has fewer steps than the input, the one at the mark may straddle it."""
+        span, margin = _span(half.marked, size), size not in self._lengths.values()
+        return slice(span.start + margin, None) if half is _LAST else slice(max(span.stop - margin, 0))
 
     def _is_counted(self, whole: Tensors) -> bool:
         """Some models hide nothing, and rely on a padding of 0. Their use of the count shows all the same."""
-        role, is_float = self._role, self._recipe.inputs[self._name].is_float
-        if role.marks != (1, 0) or (role.kind != "mask" and (is_float or len(self._recipe.dimensions) > 1)):
+        role, recipe = self._role, self._recipe
+        is_a_count = role.kind == "lengths" and not recipe.inputs[self._name].is_float and len(recipe.dimensions) == 1
+        if not is_a_count and (role.kind, role.marks) != ("mask", (1, 0)):
             return False
         if (halved := self._ask(_FIRST.marked, _ALL)) is None:
-            return role.kind == "lengths"  # It insists on the true length.
-        share = np.prod([self._lengths[each] // 2 / self._lengths[each] for each in role.dimensions])
+            return is_a_count  # The model insists on the true length.
+        share = math.prod(self._lengths[each] // 2 / self._lengths[each] for each in role.dimensions)
         sizes = {size for output in whole.values() for size in output.shape[1:]}
         for name, output in whole.items():
-            if output.shape != halved[name].shape or output.dtype.hasobject or not self._differ(output, halved[name]):
-                continue
-            is_a_mean = output.dtype.kind not in "iub" and np.allclose(halved[name] * share, output, rtol=2e-3, atol=0)
-            is_a_length = output.dtype.kind in "iu" and output.size == len(output) and set(output.flat) <= sizes
-            if is_a_mean or (is_a_length and role.kind == "lengths" and (halved[name] < output).all()):
-                return True
+            if output.shape == halved[name].shape and self._differ(output, halved[name]):
+                is_a_mean = is_float(output.dtype) and np.allclose(halved[name] * share, output, rtol=2e-3, atol=0)
+                is_a_size = output.dtype.kind in "iu" and output.size == len(output) and set(output.flat) <= sizes
+                if is_a_mean or (is_a_count and is_a_size and (halved[name] < output).all()):
+                    return True
         return False
 
 

@@ -11,6 +11,7 @@ from padserve.gateway.trials import Tensors
 
 _NAMES = {
     "mask": re.compile(r"mask"),
+    "types": re.compile(r"token_?type|segment"),
     "positions": re.compile(r"position|^pos(_ids)?$"),
     "lengths": re.compile(r"^(?!max|min|out).*len(gth)?s?$"),
     "fractions": re.compile(r"len(gth)?s?$|frac"),

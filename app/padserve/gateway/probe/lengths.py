@@ -10,7 +10,8 @@ from padserve.gateway.probe.subject import Subject
 _FAR, _FAR_IN_A_SIGNAL = 1100, 20_000
 """A limit is looked for up to here, while answers are small and quick."""
 _MOST_REPLY_BYTES, _MOST_SECONDS, _MOST_SECONDS_IN_A_SIGNAL = 8 << 20, 3.0, 0.25
-_USUAL_IN_A_SIGNAL = 1536
+_USUAL_IN_A_SIGNAL, _USUAL_IN_A_PICTURE = 1536, 64
+_LEAST_STEPS, _MOST_USUAL_ELEMENTS = 4, 1 << 16
 
 
 def find_lengths(subject: Subject, recipe: Recipe, dimension: Dimension, another: int) -> None:
@@ -26,10 +27,22 @@ def find_lengths(subject: Subject, recipe: Recipe, dimension: Dimension, another
         steps = f" in steps of {step}" if step > 1 else ""
         end = f"up to {longest}" if dimension.is_limited else f"to {longest} at least"
         subject.say(f"{dimension}: lengths from {shortest} {end}{steps} are taken")
-    # Long enough that half of it is still taken, and still shows in the answer.
-    roomy = max(_USUAL_IN_A_SIGNAL if recipe.is_signal(dimension) else USUAL_LENGTH, 3 * dimension.taken[0])
-    if subject.ask(recipe.make({dimension: dimension.near(roomy)}, varied=())) is not None:
-        dimension.usual = dimension.near(roomy)
+    _choose_usual(subject, recipe, dimension)
+
+
+def _choose_usual(subject: Subject, recipe: Recipe, dimension: Dimension) -> None:
+    """A short length, but long enough that half of it is still taken, and still shows in every ragged output."""
+    is_a_picture = any(len(recipe.inputs[name].shape) > 3 for name, _ in dimension.slots)
+    usual = _USUAL_IN_A_SIGNAL if recipe.is_signal(dimension) else _USUAL_IN_A_PICTURE if is_a_picture else USUAL_LENGTH
+    least = max(usual, 3 * dimension.taken[0])
+    for length in dict.fromkeys(dimension.near(least * times) for times in (1, 2, 4, 8)):
+        if (answer := subject.ask(recipe.make({dimension: length}, varied=()))) is None:
+            return
+        dimension.usual = length
+        sizes = [(output.shape[axis], seen) for name, output in answer.items() for axis, seen in subject.sizes_of(name)]
+        is_roomy = all(size >= _LEAST_STEPS or max(seen) < _LEAST_STEPS for size, seen in sizes)
+        if is_roomy or recipe.elements({}) > _MOST_USUAL_ELEMENTS:
+            return
 
 
 class _Search:

@@ -97,7 +97,7 @@ class _Rules:
         in_company = company.measure_company(subject, cases, find_shapes(cases))
         subject.say(f"beside requests of the same shape: {in_company}")
         if in_company.difference > tolerance:
-            company.repeat(subject, [in_company.case], 4, tolerance)
+            company.rule_out_chance(subject, in_company, tolerance)
             raise company.blame_company(in_company, tolerance)
         search = Search(subject, cases, tolerance, max(in_company.difference, subject.noise))
         for dimensions in choices_of_dimensions(self._recipe):
@@ -160,9 +160,9 @@ class _Rules:
             self._subject.say(f"{name} was the same for every request, so the trials say little about it")
 
     def _refusal(self, in_company: Finding) -> ProbeError:
-        """A model that wavers only now and then, or only a little, may have passed the earlier checks."""
+        """The earlier checks may have missed a cause that is near the tolerance."""
         draft, closest = min(self._failures, key=lambda attempt: attempt.finding.difference)
-        company.repeat(self._subject, [closest.case], 4, self._tolerance)
+        company.rule_out_chance(self._subject, closest, self._tolerance)
         if not draft.padded:
             return company.blame_company(closest, self._tolerance)
         if 3 * max(in_company.difference, self._subject.noise) > closest.difference:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import cycle, islice
 from typing import NamedTuple
 
 from padserve.gateway.probe.batches import Finding, measure, worst_of
@@ -14,12 +13,12 @@ from padserve.gateway.request import count_rows
 from padserve.gateway.trials import Tensors
 
 _MOST_LONG_ELEMENTS, _MOST_LONG_BYTES = 1 << 14, 8 << 20
-_CROWD_ROWS, _MOST_SAMPLES = 16, 8
+_MOST_SAMPLES = 8
 
 
 class _Batch(NamedTuple):
     title: str
-    cases: list[Case | None]
+    cases: Sequence[Case | None]
     is_as_sent: bool = False
     """Otherwise half of its clients leave the made inputs out."""
 
@@ -53,7 +52,8 @@ class Proof:
         yield _Batch("lengths far apart", self._make(spread(padded)))
         yield _Batch("lengths close together", self._make(self._close_together()))
         yield _Batch("short requests beside a long one", [self._long_one(), *self._make(self._short_ones(), rows=1)])
-        yield _Batch("a crowd", self._crowd())
+        yield _Batch("short requests together", self._make(self._fairly_short_ones()))
+        yield _Batch("a crowd", self._cases.crowd(self._cases.enough(self._make(spread(padded)))))
         if self._described():
             yield _Batch("requests with padding of their own", self._padded_by_clients(), is_as_sent=True)
         if optional := list(filter(self._may_be_left_out, self._recipe.inputs)):
@@ -85,6 +85,11 @@ class Proof:
         for place in (0, 1, 4):
             yield {each: each.taken[min(place, len(each.taken) - 1)] for each in self._draft.padded}
 
+    def _fairly_short_ones(self) -> Iterator[Lengths]:
+        """Padding that repeats the content keeps its mean, unless it stops part of the way through."""
+        for times, more in ((1, 1), (1.4, 2), (1.9, 3), (2.6, 4)):
+            yield {each: each.near(times * each.taken[0] + more) for each in self._draft.padded}
+
     def _long_one(self) -> Case | None:
         """As long as is cheap, since some models change their ways past a length."""
         row_bytes = 4 * sum(math.prod(max(shapes)) for shapes in self._subject.row_shapes.values())
@@ -94,13 +99,6 @@ class Proof:
             if (is_cheap or times == 2) and (case := self._cases.make(lengths, 1)):
                 return case
         return None
-
-    def _crowd(self) -> list[Case | None]:
-        """Copies fill it up, since they cost no more direct requests."""
-        cases = self._cases.enough(self._make(self._cases.spread(self._draft.padded)))
-        rows = max(count_rows(case.request) for case in cases)
-        count = max(min(self._subject.most_rows, _CROWD_ROWS) // rows, len(cases))
-        return list(islice(cycle(reversed(cases)), count))
 
     def _described(self) -> set[Dimension]:
         """The dimensions on which a client can say that it has padded."""
@@ -114,8 +112,10 @@ class Proof:
     def _some_content(self, lengths: Lengths) -> Content:
         content = {}
         for each in self._described():
-            least = each.taken[0] if isinstance(each.taken, range) and each.taken.step == 1 else 1
-            length, kept = lengths[each], int(self._recipe.rng.integers(least, max(lengths[each], least + 1)))
+            # A model that sizes its mask by the longest content takes a content of 1 by broadcasting, and wrongly.
+            least = max(each.taken[0] if isinstance(each.taken, range) and each.taken.step == 1 else 1, 2)
+            length = lengths[each]
+            kept = int(self._recipe.rng.integers(least, length)) if least < length else length
             content[each] = slice(length - kept, length) if each in self._draft.at_the_start else slice(0, kept)
         return content
 

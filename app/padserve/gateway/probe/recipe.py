@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from padserve.core.dtypes import Array, find_dtype
-from padserve.gateway.probe.values import Draw, Integers, Style, Values
+from padserve.core.dtypes import Array
+from padserve.gateway.probe.values import Draw, Integers, Style, Values, is_float
 from padserve.gateway.trials import Tensors
 
 _MOST_ELEMENTS, _MOST_TOKENS = 1 << 21, 4200
@@ -84,7 +84,7 @@ class Input:
 
     @property
     def is_float(self) -> bool:
-        return not self.dtype.hasobject and find_dtype(self.dtype).is_float
+        return is_float(self.dtype)
 
     @property
     def is_one_number(self) -> bool:

@@ -5,14 +5,14 @@ held to what its role means. An input that shows none stays one that clients sen
 """
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
 from padserve.core.dtypes import find_dtype
 from padserve.gateway.difference import compare, worst
 from padserve.gateway.probe.hiding import HidingTest
-from padserve.gateway.probe.hints import possible_roles
+from padserve.gateway.probe.hints import is_named_as, possible_roles
 from padserve.gateway.probe.recipe import Dimension, Recipe, Role
 from padserve.gateway.probe.subject import Subject
 from padserve.gateway.probe.values import STYLES, Integers
@@ -38,6 +38,7 @@ class Roles:
         self._go_by_hints()
         for name in self._candidates("positions"):
             self._find_positions(name)
+        self._tie_token_types()
         for name, role in self._recipe.roles.items():
             if self._recipe.inputs[name].is_optional and not self._is_the_default(name, role):
                 self._recipe.roles[name] = role._replace(can_be_made=False)
@@ -56,11 +57,11 @@ class Roles:
     def _targets(self, name: str, own: tuple[Dimension, ...]) -> list[tuple[str, _Axes]]:
         """The inputs that it may describe, with the axes in question, the likeliest first. `own` are its dimensions."""
         recipe, targets = self._recipe, []
-        is_untied = len(own) == 1 and len(own[0].slots) == 1
+        is_untied = all(len(each.slots) == 1 for each in own)
         for target in recipe.inputs:
             if target != name and target not in recipe.roles:
                 for pairs in combinations(recipe.ragged_axes(target).items(), len(own) or 1):
-                    if not own or is_untied or tuple(dimension for _, dimension in pairs) == own:
+                    if is_untied or tuple(dimension for _, dimension in pairs) == own:
                         targets.append((target, dict(pairs)))
         unhinted = [each for each in targets if not recipe.inputs[each[0]].hint]
         targets = [each for each in unhinted if not recipe.is_binary(each[0])] or unhinted or targets
@@ -85,10 +86,10 @@ class Roles:
                 role, described = Role("mask", own, marks=marks), tuple(axes.values())
                 if self._has_role("mask", described):
                     continue
-                if HidingTest(self._subject, recipe, name, role, target, axes).passes():
+                if (test := HidingTest(self._subject, recipe, name, role, target, axes)).passes():
                     if recipe.inputs[name].hint == "mask":
                         self._adopt(name, Role("mask", described, marks == _PLAIN, marks))
-                    elif not self._holds_ids(name, target):
+                    elif not test.hides_the_end() or not self._holds_ids(name, target):
                         found.setdefault(described, []).append(name)
                     break
         for described, names in found.items():
@@ -109,7 +110,7 @@ class Roles:
         varied = self._recipe.inputs[name].varied
         if not isinstance(varied, Integers) or varied.stop < 4:
             return False
-        if self._is_a_vocabulary(target) and not self._is_a_vocabulary(name):
+        if (self._recipe.inputs[target].is_float or self._is_a_vocabulary(target)) and not self._is_a_vocabulary(name):
             return False
         step = 37 if varied.stop > 3 * 37 else 1
         request = self._recipe.make(varied=[target])
@@ -156,8 +157,17 @@ class Roles:
             if self._has_role("positions", tuple(axes.values())) or not self._takes(name, role):
                 return
             is_the_default = each.is_optional and self._is_the_default(name, role) and self._matters(name)
-            if is_the_default or each.hint == "positions" or (is_left_out and "type" not in name):
+            if is_the_default or each.hint == "positions" or (is_left_out and not is_named_as("types", name)):
                 self._adopt(name, Role("positions", tuple(axes.values())))
+
+    def _tie_token_types(self) -> None:
+        """A model may ignore them, and so take any number. Beside one other length, they can only have that."""
+        recipe = self._recipe
+        for own, other in permutations(recipe.dimensions) if len(recipe.dimensions) == 2 else ():
+            if len(own.slots) == 1 and is_named_as("types", own.slots[0].name) and own.taken[0] <= other.taken[0]:
+                other.slots += own.slots
+                recipe.dimensions.remove(own)
+                return
 
     def _takes(self, name: str, role: Role) -> bool:
         return self._subject.ask(next(self._requests_with(name, role))) is not None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from padserve.gateway.probe.batches import Finding, measure, worst_of
 from padserve.gateway.probe.cases import Case, Cases
+from padserve.gateway.probe.content import find_last_id
 from padserve.gateway.probe.draft import Draft, Fill
 from padserve.gateway.probe.hints import possible_roles
 from padserve.gateway.probe.recipe import Dimension, Input, Recipe, Role
@@ -17,6 +18,7 @@ from padserve.gateway.probe.writing import spell
 
 _AS_GOOD = 3
 """A simpler rule is kept unless another's difference is this many times smaller."""
+_MOST_CHANGES, _MOST_ROUNDING = 3, 0.02
 
 
 class Attempt(NamedTuple):
@@ -68,41 +70,34 @@ class Search:
 
     def _best_for(self, draft: Draft, group: list[Dimension], batches: Sequence[list[Case]]) -> Attempt:
         attempts: list[Attempt] = []
+        # Where the model is told of the padding, the fill does not count, so a small difference comes from rounding.
+        is_told = any(role.dimensions[0] in group for role in draft.recipe.roles.values())
         for attempt in self._attempts(draft, group, batches):
-            difference = attempt.finding.difference
-            # A small difference that another fill leaves as it is comes from rounding, which none will mend.
-            is_rounding = difference <= self._tolerance and difference in [each.finding.difference for each in attempts]
-            attempts.append(attempt)
-            if difference <= self._exact:
+            if attempt.finding.difference <= (min(_MOST_ROUNDING, self._tolerance) if is_told else self._exact):
                 return attempt
-            if is_rounding:
-                break
+            attempts.append(attempt)
         least = min(attempt.finding.difference for attempt in attempts)
         good_enough = min(_AS_GOOD * least, self._tolerance) if least <= self._tolerance else least
         return next(attempt for attempt in attempts if attempt.finding.difference <= good_enough)
 
     def _attempts(self, draft: Draft, group: list[Dimension], batches: Sequence[list[Case]]) -> Iterator[Attempt]:
-        """From each side with zeros, one choice is changed at a time, and a change that helps is kept."""
-        sides = []
-        for side in (draft, replace(draft, at_the_start=draft.at_the_start.union(group))):
-            sides.append(self._try(side, group, batches))
-            yield sides[-1]
-        names = [name for name in draft.inputs if set(draft.ragged[name].values()) <= set(group)]
-        for best in sides:
-            for name in self._may_be_fractions(draft.recipe, group):
-                recipe = replace(draft.recipe, roles=draft.recipe.roles | {name: Role("fractions", (group[0],))})
-                yield (attempt := self._try(replace(best.draft, recipe=recipe), group, batches))
-                best = _better(best, attempt)
-            for name in [name for name in names if name not in draft.recipe.roles]:
-                start = best.draft
-                for fill in _fills(draft.recipe.inputs[name]):
-                    yield (attempt := self._try(replace(start, fills={**start.fills, name: fill}), group, batches))
-                    best = _better(best, attempt)
-
-    def _may_be_fractions(self, recipe: Recipe, group: list[Dimension]) -> list[str]:
-        """Unlike the other made inputs, a client's own fractions are changed, so a batch does show them."""
-        free = {name: each for name, each in recipe.inputs.items() if name not in recipe.roles and len(group) == 1}
-        return [name for name, each in free.items() if "fractions" in possible_roles(each)]
+        """Zeros on each side, then each single change to those, then further changes to the best so far."""
+        sides = [draft, replace(draft, at_the_start=draft.at_the_start.union(group))]
+        attempts, drafts = [], sides
+        for step in range(_MOST_CHANGES + 1):
+            for each in drafts:
+                attempts.append(self._try(each, group, batches))
+                yield attempts[-1]
+            best = min(attempts, key=lambda attempt: attempt.finding.difference).draft
+            if step and not any(best is each for each in drafts):
+                break
+            drafts = [changed for each in ([best] if step else sides) for changed in _changes(each, group)]
+        # Some models pad with their last id. Finding it takes many requests, so it is the last guess.
+        name = next(name for name in draft.inputs if set(draft.ragged[name].values()) <= set(group))
+        needs_an_id = name not in draft.made and not draft.recipe.inputs[name].is_float
+        if needs_an_id and (last := find_last_id(self._subject, draft.recipe, name)):
+            for side in sides:
+                yield self._try(replace(side, fills={**side.fills, name: {"pad_value": last}}), group, batches)
 
     def _try(self, draft: Draft, group: list[Dimension], batches: Sequence[list[Case]]) -> Attempt:
         finding = Finding()
@@ -114,8 +109,16 @@ class Search:
         return Attempt(draft, finding)
 
 
-def _better(best: Attempt, other: Attempt) -> Attempt:
-    return other if other.finding.difference < 0.9 * best.finding.difference else best
+def _changes(draft: Draft, group: list[Dimension]) -> Iterator[Draft]:
+    """Unlike the other made inputs, a client's own fractions are changed by the gateway, so a batch does show them."""
+    recipe, role = draft.recipe, Role("fractions", (group[0],))
+    for name, each in recipe.inputs.items():
+        if name in recipe.roles or name in draft.fills:
+            continue
+        if name in draft.inputs and set(draft.ragged[name].values()) <= set(group):
+            yield from (replace(draft, fills={**draft.fills, name: fill}) for fill in _fills(each))
+        elif len(group) == 1 and "fractions" in possible_roles(each) and role not in recipe.roles.values():
+            yield replace(draft, recipe=replace(recipe, roles=recipe.roles | {name: role}))
 
 
 def _fills(each: Input) -> list[Fill]:

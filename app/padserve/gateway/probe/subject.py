@@ -7,12 +7,15 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from padserve.core.descriptor import TensorSpec
 from padserve.errors import NotFound, Overloaded, PadError, TooLarge, UpstreamFailed
 from padserve.formats.descriptions import Description
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import LeastLengths
 from padserve.gateway.cutting import CutError
+from padserve.gateway.probe.values import finite_values, is_float
 from padserve.gateway.rule import Rule, RuleFile
 from padserve.gateway.trials import Outcome, Sample, Tensors, Trials
 from padserve.gateway.upstreams.base import ModelError, RefusalError, UndeliveredError, in_time
@@ -51,6 +54,7 @@ class Subject:
         """The difference between two answers to the same request."""
         self.row_shapes: dict[str, set[tuple[int, ...]]] = {}
         """Those that each output has had."""
+        self._magnitudes: dict[str, list[float]] = {}
         self._upstream = {**upstream, "timeout": _TIMEOUT_SECONDS}
         self._service, self._runner = Service(Settings.model_construct(), [], list), asyncio.Runner()
         self._file = self._file_with({}, {})
@@ -95,6 +99,14 @@ class Subject:
         first_line = _STATUS.sub("", self.refusal).partition("\n")[0]
         return list(dict.fromkeys(map(int, re.findall(r"(?<![\w.-])[1-9]\d{0,4}(?!\w|\.\d)", first_line))))
 
+    def usual_magnitude(self, output: str) -> float:
+        """0 for an output that is not a float's."""
+        return float(np.median(self._magnitudes.get(output, [0])))
+
+    def sizes_of(self, output: str) -> list[tuple[int, set[int]]]:
+        """Each of its axes after the rows, with the sizes that it has had."""
+        return list(enumerate(map(set, zip(*self.row_shapes[output], strict=False)), start=1))
+
     def ask(self, inputs: Tensors) -> Tensors | None:
         """The server's own answer, or None if it refuses."""
         try:
@@ -103,6 +115,8 @@ class Subject:
             return None
         for name, output in answer.items():
             self.row_shapes.setdefault(name, set()).add(output.shape[1:])
+            if is_float(output.dtype):
+                self._magnitudes.setdefault(name, []).append(float(np.abs(finite_values(output)).max(initial=0)))
         return answer
 
     def batch_of(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -60,17 +60,14 @@ class Integers:
         upper_half = rng.integers(middle, self.stop, (shape[0], *[1] * (len(shape) - 1)))
         if draw.style == "high":
             return np.broadcast_to(upper_half, shape)
-        stop = self.stop if draw.style == "plain" else min(self.start + 4, self.stop)
-        values = rng.integers(self.start, stop, shape)
-        if len(shape) == 2 and shape[1] > 1 and self.stop > 2:
+        values = rng.integers(self.start, self.stop if draw.style == "plain" else min(self.start + 4, self.stop), shape)
+        if len(shape) == 2 and self.start == 0 and self.stop > 2:
             values[:, [0, -1]] = upper_half  # A low id may be the model's own for padding, which ends no sentence.
-        elif len(shape) == 2 and self.start == 0 and self.stop > 2:
-            return np.broadcast_to(upper_half, shape)
         return values
 
 
 def noise(draw: Draw, shape: Sequence[int]) -> Array:
-    return _in_style(draw.rng.standard_normal(shape), draw.style)
+    return _in_style(draw.rng.standard_normal(shape), draw)
 
 
 def positive(draw: Draw, shape: Sequence[int]) -> Array:
@@ -87,8 +84,7 @@ class Sampled:
 
     def __call__(self, draw: Draw, shape: Sequence[int]) -> Array:
         made = np.concatenate([self._row(draw, self.rows[pick % len(self.rows)], shape) for pick in draw.picks])
-        is_float = not made.dtype.hasobject and find_dtype(made.dtype).is_float
-        return _in_style(made.astype(np.float64), draw.style) if is_float and self.shuffled_axes else made
+        return _in_style(made.astype(np.float64), draw) if is_float(made.dtype) and self.shuffled_axes else made
 
     def _row(self, draw: Draw, row: Array, shape: Sequence[int]) -> Array:
         for axis in range(1, row.ndim):
@@ -104,8 +100,20 @@ class Sampled:
         return row
 
 
-def _in_style(values: Array, style: Style) -> Array:
-    if style == "plain":
-        return values
-    magnitudes: Array = np.abs(values) + 2 * np.abs(values).mean()
-    return magnitudes if style == "high" else -magnitudes
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return not dtype.hasobject and find_dtype(dtype).is_float
+
+
+def finite_values(array: Array) -> Array:
+    """Flat. Anything but a float is finite."""
+    return array[np.isfinite(array)] if is_float(array.dtype) else array.ravel()
+
+
+def _in_style(values: Array, draw: Draw) -> Array:
+    """They also swell or fade along each axis, since steady noise keeps its mean when it is padded with itself."""
+    if draw.style != "plain":
+        values = (np.abs(values) + 2 * np.abs(values).mean()) * (1 if draw.style == "high" else -1)
+    for axis in range(1, values.ndim):
+        swell = np.linspace(0.5, 1.5, values.shape[axis])[:: draw.rng.choice([1, -1])]
+        values = values * swell.reshape(-1, *[1] * (values.ndim - 1 - axis))
+    return values

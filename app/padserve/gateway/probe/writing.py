@@ -45,11 +45,19 @@ def write_file(
     lines += _table("batch", batch) if batch else []
     for name, table in draft.inputs.items():
         lines += _table(f"inputs.{_key(name)}", table, axes="ragged; axis 0 is the rows of a batch")
+        if _may_be_positions(draft, name):
+            lines.append("# Clients must send this. If it holds positions, probe with a sample, which shows that.")
     for name, table in draft.outputs.items():
         lines += _table(f"outputs.{_key(name)}", table, axes="where this output is ragged")
         if table.keys() & {"factor", "offset", "stride"}:
             lines.append("# A length of n gives (n * factor + offset) // stride.")
     return "\n".join([*lines, *_table("audit", audit), ""])
+
+
+def _may_be_positions(draft: Draft, name: str) -> bool:
+    each, is_at_the_end = draft.recipe.inputs[name], draft.at_the_start.intersection(draft.ragged[name].values())
+    is_unknown = not each.sampled and not draft.recipe.is_binary(name) and each.dtype.kind in "iu"
+    return "like" in draft.inputs[name] and bool(is_at_the_end) and is_unknown
 
 
 def spell(value: Any) -> str:
