@@ -6,8 +6,9 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/*/*.*)
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: run test test-neon test-peers test-pipeline lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-http bench-overload load clean
-.PHONY: test-installs test-image test-torch bench-torch demo-gateway test-upstreams bench-gateway
+.PHONY: run test test-torch test-installs test-image test-neon test-peers test-pipeline test-upstreams demo-gateway
+.PHONY: lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-torch bench-http bench-gateway bench-proving
+.PHONY: bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -71,6 +72,9 @@ bench-http: $(VENV)/.built
 
 bench-gateway: $(VENV)/.built .venv-triton/.installed
 	$(BIN)/python benchmarks/gateway.py $(ARGS)
+
+bench-proving: $(VENV)/.group-torch .venv-triton/.installed
+	$(BIN)/python benchmarks/proving.py $(ARGS)
 
 bench-overload: $(VENV)/.built
 	$(BIN)/python benchmarks/overload.py

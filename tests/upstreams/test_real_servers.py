@@ -1,11 +1,15 @@
 """The gateway in front of Triton and of MLServer, over each transport on each side, called by NVIDIA's client."""
 
 import importlib
+import re
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -138,6 +142,15 @@ def test_verify_fails_a_model_that_sees_its_padding(gateway, tmp_path):
 
 
 def test_the_demo_runs():
-    done = subprocess.run([sys.executable, upstreams.EXAMPLE / "demo.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "The embeddings are those" in done.stdout
+    """It stays up until it is interrupted, and the request that it suggests works."""
+    command = [sys.executable, upstreams.EXAMPLE / "demo.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as demo:
+        try:
+            shown = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            assert "The embeddings are those" in shown, shown
+            url, body = re.search(r"curl (\S+) -d '(.*)'", shown).groups()
+            reply = httpx.post(url, content=body, trust_env=False)
+        finally:
+            demo.send_signal(signal.SIGINT)
+    assert demo.returncode == 0, shown
+    assert ("proven, after" in shown, reply.json()["outputs"][0]["shape"]) == (True, [1, 384])
