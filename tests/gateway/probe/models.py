@@ -451,6 +451,12 @@ def framed(positions, ids, mask):
     return {"logits": decode(ids, mask, positions)[:, -1]}
 
 
+@model(times=WAVE)
+def rising(times):
+    assert all((np.diff(row[row != 0]) > 0).all() and row[0] == 1 for row in times)
+    return {"y": np.sqrt(times)}
+
+
 @model(ids=IDS)
 def indifferent(ids):
     return {"label": (ids == 31_337).mean(1) > 0.2}

@@ -64,6 +64,11 @@ def test_one_sample_gives_other_lengths_and_shows_the_made_inputs(probe, tmp_pat
     assert file["inputs"] == {"b": ragged(fit=LEFT | LIMITED, mask="c", positions="a")}
 
 
+def test_a_sample_that_cannot_be_stretched_sets_no_limit(probe, tmp_path):
+    file = file_of(probe("rising", *saved(tmp_path, {"times": np.arange(1.0, 31)[None] ** 2})))
+    assert file["inputs"] == {"times": ragged()}
+
+
 def test_samples_of_a_signal(probe, tmp_path):
     waves = [np.random.default_rng(n).standard_normal((2, n)) for n in (500, 731)]
     samples = [{"a": wave, "b": np.ones(2), "c": np.ones(2)} for wave in waves]

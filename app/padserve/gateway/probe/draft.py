@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from padserve.gateway.probe.outputs import Shapes, output_tables
+from padserve.gateway.probe.outputs import Shapes, UncuttableError, output_tables
 from padserve.gateway.probe.recipe import Dimension, Recipe
 from padserve.gateway.probe.subject import Tables
 from padserve.gateway.probe.values import Integers
@@ -77,8 +77,18 @@ class Draft:
 
     @cached_property
     def outputs(self) -> Tables:
-        """May raise `UncuttableError`."""
-        return output_tables(self.shapes, {name: self.ragged[name] for name in self.inputs})
+        return output_tables(self.shapes, self._listed)
+
+    def why_uncuttable(self) -> str | None:
+        try:
+            output_tables(self.shapes, self._listed)
+        except UncuttableError as error:
+            return str(error)
+        return None
+
+    @property
+    def _listed(self) -> dict[str, dict[int, Dimension]]:
+        return {name: self.ragged[name] for name in self.inputs}
 
     def _leading_table(self, name: str) -> dict[str, Any]:
         made, trims = self.made.get(name, {}), self.trims and name in self.trimmable

@@ -103,7 +103,9 @@ class _Search:
                 between = _from(between, guess) if self.takes(guess) else between[: between.index(guess) + 1]
         if self.takes(between[1]):
             between = between[bisect_left(between, True, key=lambda length: not self.takes(length)) - 1 :]
-        return between[0], self._refuses_always(between[1])
+        # A sample that cannot be made longer may only be one that was stretched wrongly.
+        sampled = {row.shape[axis] for name, axis in self._dimension.slots for row in self._recipe.inputs[name].sampled}
+        return between[0], between[0] not in sampled and self._refuses_always(between[1])
 
     def _further(self, length: int, step: int) -> int | None:
         is_far, seconds = length >= _FAR, _MOST_SECONDS

@@ -14,8 +14,7 @@ from padserve.gateway.probe.content import find_content
 from padserve.gateway.probe.dimensions import find_dimensions
 from padserve.gateway.probe.draft import Draft
 from padserve.gateway.probe.first_request import find_first_request
-from padserve.gateway.probe.lengths import find_lengths
-from padserve.gateway.probe.outputs import UncuttableError, find_shapes, survey
+from padserve.gateway.probe.outputs import find_shapes, survey
 from padserve.gateway.probe.proof import Proof, Verdict
 from padserve.gateway.probe.recipe import Recipe
 from padserve.gateway.probe.roles import Roles
@@ -67,18 +66,12 @@ def _learn_inputs(subject: Subject, recipe: Recipe, has_samples: bool, tolerance
     subject.say("trying other values, and the same request twice")
     find_content(subject, recipe)
     request = recipe.make(varied=list(recipe.inputs)[:1])
-    company.repeat(subject, [Case(request, answer) if (answer := subject.ask(request)) else None], 2, tolerance)
+    if answer := subject.ask(request):
+        company.repeat(subject, [Case(request, answer)], 2, tolerance)
     if recipe.dimensions and len(recipe.inputs) > 1:
         subject.say("looking for masks, lengths, fractions and positions")
         Roles(subject, recipe, has_samples).find()
     for name, role in recipe.roles.items():
-        if (
-            role.kind == "positions"
-            and not recipe.inputs[name].hint
-            and role.dimensions[0].taken[0] < role.dimensions[0].usual
-        ):
-            # Only now do they count up, and so can run out.
-            find_lengths(subject, recipe, role.dimensions[0], another=role.dimensions[0].taken[0])
         described = dict.fromkeys(other for each in role.dimensions for other in recipe.content_of(each))
         subject.say(f"  {name} holds the {role.kind} of {' and '.join(described)}")
 
@@ -111,10 +104,8 @@ class _Rules:
         for _ in range(_ROUNDS):
             cases.recipe = self._recipe
             draft = replace(blank, shapes=find_shapes(cases))
-            try:
-                _ = draft.outputs
-            except UncuttableError as error:
-                attempt = Attempt(draft, Finding(math.inf, str(error)))
+            if why := draft.why_uncuttable():
+                attempt = Attempt(draft, Finding(math.inf, why))
                 break
             if draft.padded:
                 subject.say("trying rules, each with its difference")
@@ -122,7 +113,7 @@ class _Rules:
             if attempt.finding.difference > self._tolerance:
                 if find_shapes(cases) == draft.shapes:
                     break
-                continue
+                continue  # Its cases showed that an output varies otherwise than it had seemed to.
             subject.say("proving it on fresh requests")
             cases.recipe = attempt.draft.recipe
             verdict = Proof(subject, cases, attempt.draft, self._samples).run(self._tolerance)

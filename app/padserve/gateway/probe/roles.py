@@ -6,6 +6,7 @@ held to what its role means. An input that shows none stays one that clients sen
 
 from collections.abc import Iterator
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from padserve.core.dtypes import find_dtype
 from padserve.gateway.difference import compare, worst
 from padserve.gateway.probe.hiding import HidingTest
 from padserve.gateway.probe.hints import is_named_as, possible_roles
+from padserve.gateway.probe.lengths import find_lengths
 from padserve.gateway.probe.recipe import Dimension, Recipe, Role
 from padserve.gateway.probe.subject import Subject
 from padserve.gateway.probe.values import STYLES, Integers
@@ -23,6 +25,12 @@ _PLAIN, _INVERTED, _ADDED = (1, 0), (0, 1), (0, -1e4)
 """What masks hold on the content and on the padding. The gateway can make the first kind, and pad the others."""
 _MOST_TARGETS = 6
 _HUGE = 1 << 30
+
+
+class _Hider(NamedTuple):
+    name: str
+    target: str
+    role: Role
 
 
 class Roles:
@@ -76,27 +84,37 @@ class Roles:
                     return
 
     def _find_masks(self, marks: tuple[float, float]) -> None:
-        recipe = self._recipe
-        found: dict[tuple[Dimension, ...], list[str]] = {}
+        recipe, found = self._recipe, list[_Hider]()
         for name in self._candidates("mask"):
-            own = tuple(recipe.ragged_axes(name).values())
-            if self._has_role("mask", own) or not self._may_hold(name, marks):
+            if self._may_hold(name, marks) and (hider := self._hides(name, marks)):
+                if recipe.inputs[name].hint == "mask":
+                    self._adopt(name, hider.role)
+                else:
+                    found.append(hider)
+
+        def rank(hider: _Hider) -> int:
+            return {"b": 0, "u": 1, "i": 1}.get(recipe.inputs[hider.name].dtype.kind, 2)
+
+        # In a product, either factor hides the other. Only a plainer dtype then tells which is the mask.
+        for each in found:
+            rivals = [other for other in found if other.name == each.target or other.role == each.role]
+            is_plainest = all(rank(each) < rank(other) for other in rivals if other is not each)
+            if is_plainest and each.target not in recipe.roles and not self._has_role("mask", each.role.dimensions):
+                self._adopt(each.name, each.role)
+
+    def _hides(self, name: str, marks: tuple[float, float]) -> _Hider | None:
+        recipe = self._recipe
+        own = tuple(recipe.ragged_axes(name).values())
+        for target, axes in self._targets(name, own):
+            if self._has_role("mask", described := tuple(axes.values())):
                 continue
-            for target, axes in self._targets(name, own):
-                role, described = Role("mask", own, marks=marks), tuple(axes.values())
-                if self._has_role("mask", described):
-                    continue
-                if (test := HidingTest(self._subject, recipe, name, role, target, axes)).passes():
-                    if recipe.inputs[name].hint == "mask":
-                        self._adopt(name, Role("mask", described, marks == _PLAIN, marks))
-                    elif not test.hides_the_end() or not self._holds_ids(name, target):
-                        found.setdefault(described, []).append(name)
-                    break
-        for described, names in found.items():
-            # In a product, either factor hides the other. Only a plainer dtype then tells which is the mask.
-            ranks = [{"b": 0, "u": 1, "i": 1}.get(recipe.inputs[name].dtype.kind, 2) for name in names]
-            if ranks.count(min(ranks)) == 1 and not self._has_role("mask", described):
-                self._adopt(names[np.argmin(ranks)], Role("mask", described, marks == _PLAIN, marks))
+            test = HidingTest(self._subject, recipe, name, Role("mask", own, marks=marks), target, axes)
+            if test.passes():
+                is_doubtful = recipe.inputs[name].hint != "mask" and test.hides_the_end()
+                if is_doubtful and self._holds_ids(name, target):
+                    return None
+                return _Hider(name, target, Role("mask", described, marks == _PLAIN, marks))
+        return None
 
     def _may_hold(self, name: str, marks: tuple[float, float]) -> bool:
         """The rarer kinds are tried only where something speaks for a mask."""
@@ -135,9 +153,8 @@ class Roles:
             described = {tuple(axes.values()) for _, axes in self._targets(name, own)}
             if hint in ("mask", "lengths") and len(described) == 1:
                 [dimensions] = described
-                if not (shown.intersection(dimensions) and self._matters(name)) and not self._has_role(
-                    hint, dimensions
-                ):
+                has_another_use = bool(shown.intersection(dimensions)) and self._matters(name)
+                if not has_another_use and not self._has_role(hint, dimensions):
                     self._adopt(name, Role(hint, dimensions))
 
     def _has_role(self, kind: str, dimensions: tuple[Dimension, ...]) -> bool:
@@ -159,6 +176,9 @@ class Roles:
             is_the_default = each.is_optional and self._is_the_default(name, role) and self._matters(name)
             if is_the_default or each.hint == "positions" or (is_left_out and not is_named_as("types", name)):
                 self._adopt(name, Role("positions", tuple(axes.values())))
+                [dimension] = axes.values()
+                if not each.hint and dimension.taken[0] < dimension.usual:  # Only now do they count up, and run out.
+                    find_lengths(self._subject, recipe, dimension, another=dimension.taken[0])
 
     def _tie_token_types(self) -> None:
         """A model may ignore them, and so take any number. Beside one other length, they can only have that."""

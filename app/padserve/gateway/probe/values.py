@@ -94,7 +94,7 @@ class Sampled:
                 inner = draw.rng.choice(inner, {"plain": wanted, "low": 2, "high": 1}[draw.style])
                 indexes = draw.rng.choice(inner, wanted)
             else:
-                indexes = inner.take(np.arange(wanted) - (have > 2), mode="wrap")
+                indexes = np.linspace(0, have - 1, wanted).round().astype(int).clip(inner[0], inner[-1])
             indexes[0], indexes[-1] = 0, have - 1
             row = row.take(indexes, axis)
         return row
