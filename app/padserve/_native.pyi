@@ -137,7 +137,7 @@ class Geometry:
         """Of the output's axes, innermost first."""
 
 class LetterboxKernel:
-    """One compiled `LetterboxPlan`. It takes the plan's fields from `source` on, an instruction set, and threads."""
+    """One compiled `LetterboxPlan`. It takes the plan's fields in order, then the instruction set and the threads."""
 
     def __new__(cls, *fields: Any) -> LetterboxKernel: ...
     def __call__(self, arrays: tuple[Array, ...], channels: tuple[Channel, ...], out: Memory, /) -> None: ...

@@ -23,7 +23,7 @@ from padserve.backends.base import Kernels
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, dtype_name
-from padserve.core.frames import Picture, Planes, check_same_channels, check_takes_files, is_stack
+from padserve.core.frames import Picture, Planes, check_takes_files, is_stack
 from padserve.core.letterbox import Letterbox, LetterboxFields
 from padserve.core.placement import Placement
 from padserve.core.regions import Region, read_regions
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
 
 _Device = TypeVar("_Device", bound="DeviceArray")
-_PLANNED_BYTES_PER_PLAN, _PLANNED_BYTES_PER_PICTURE = 16_384, 256
+_PLANNED_BYTES_PER_KERNEL, _PLANNED_BYTES_PER_PICTURE = 16_384, 1024
 _MODES_THAT_ARE_ARRAYS = ("L", "RGB", "RGBA", "F")
 
 
@@ -165,7 +165,7 @@ def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: 
         warn(request.doubt)
     given, is_batch = split_pictures(picture, letterbox.format, regions)
     first = picture[0] if is_listed else picture
-    adapter = adapter_of(first.arrays[0] if type(first) is Planes else first)
+    adapter = adapter_of(first.arrays[0] if isinstance(first, Planes) else first)
     if is_listed:
         each = [_read(adapter, value, letterbox, f"picture.{index}") for index, value in enumerate(picture)]
         sources, pictures = zip(*each, strict=True)
@@ -236,11 +236,8 @@ def _read(
 
 
 def _plan(request: _Request, pictures: tuple[Picture, ...]) -> _Planned:
-    distinct = list(dict.fromkeys(pictures))
-    check_same_channels(pictures)
-    boxes = dict(zip(distinct, request.letterbox.apply(distinct), strict=True))
-    kernels = {picture: Kernels(box.plan) for picture, box in boxes.items()}
-    placements = [boxes[picture].placements[0] for picture in pictures]
-    planned = _Planned(boxes[pictures[0]].output, [kernels[picture] for picture in pictures], placements)
-    nbytes = _PLANNED_BYTES_PER_PLAN * len(distinct) + _PLANNED_BYTES_PER_PICTURE * len(pictures)
+    boxes = request.letterbox.apply(pictures)
+    shared = {box.plan: Kernels(box.plan) for box in boxes}
+    planned = _Planned(boxes[0].output, [shared[box.plan] for box in boxes], [box.placements[0] for box in boxes])
+    nbytes = _PLANNED_BYTES_PER_KERNEL * len(shared) + _PLANNED_BYTES_PER_PICTURE * len(pictures)
     return _planned.remember((request, pictures), planned, nbytes)

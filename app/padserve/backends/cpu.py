@@ -1,6 +1,7 @@
 """The C kernels: NEON, AVX-512, AVX2 or portable, whichever is the best that this processor has."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from padserve._native import LetterboxKernel, PadKernel, instruction_sets, run_batch
 from padserve.backends.base import Backend, Kernel, chain
@@ -8,6 +9,8 @@ from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
 from padserve.core.resampling import LetterboxPlan, Source
 from padserve.errors import BackendUnavailable
+
+_strides_of = attrgetter("strides")
 
 
 class CpuBackend(Backend):
@@ -27,11 +30,11 @@ class CpuBackend(Backend):
         return PadKernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
-        kernel = LetterboxKernel(*plan[2:], self.device, self.threads)
+        kernel = LetterboxKernel(*plan, self.device, self.threads)
 
         def run(source: Source, out: Memory) -> None:
             arrays = plan.arrays_of(source)
-            kernel(arrays, plan.find_channels(tuple([array.strides for array in arrays])), out)
+            kernel(arrays, plan.find_channels(tuple(map(_strides_of, arrays))), out)
 
         return run
 

@@ -181,7 +181,7 @@ def find_channels(format: str, size: Size, channels: int, reverse: bool, strides
     else:
         row, pixel, apart = (*strides[0], 0)[:3]
     order = [2, 1, 0, 3][:channels] if reverse else range(channels)
-    return tuple([Channel(0, index * apart, pixel, row, 2 * row) for index in order])
+    return tuple([make(Channel, (0, index * apart, pixel, row, 2 * row, False, False)) for index in order])
 
 
 def _yuv_422(format: str, row: int, pixel: int, byte: int) -> list[Channel]:

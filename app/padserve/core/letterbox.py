@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from padserve.core.descriptor import Descriptor, DTypeName, describe
+from padserve.core.descriptor import Descriptor, DTypeName, check_addressable, describe
 from padserve.core.dtypes import DTYPES, find_dtype
 from padserve.core.fit import Alignment, offset
 from padserve.core.frames import YUV, Format, Picture, Size, check_same_channels
 from padserve.core.numbers import read_number, store_number
 from padserve.core.placement import Interpolation, Placement
+from padserve.core.plan import make
 from padserve.core.quantization import Quantization, quantize_all
 from padserve.core.regions import Region
 from padserve.core.resampling import LEVELS, WINDOW, LetterboxPlan, colour_matrix
@@ -163,8 +164,8 @@ class LetterboxFields(Schema):
         for picture, size in zip(pictures, scaled, strict=True):
             (top, _), (left, _) = paddings = _paddings(self.align, size, canvas)
             height, width = picture.size
-            plan, output = self._plan(picture, canvas, WINDOW.pack(0, height, size[0], top, 0, width, size[1], left))
-            boxes.append(Boxed(plan, output, [Placement(picture.full_size, size, paddings)]))
+            window = WINDOW.pack(0, height, size[0], top, 0, width, size[1], left)
+            boxes.append(self._box(picture, canvas, window, (), [Placement(picture.full_size, size, paddings)]))
         return boxes
 
     def apply_to_regions(
@@ -173,14 +174,15 @@ class LetterboxFields(Schema):
         """Each is laid out as if it were a picture."""
         scaled = [self.scaled_size((y1 - y0, x1 - x0)) for x0, y0, x1, y1 in regions]
         canvas, source, windows, placements = self._canvas_for(scaled, least_canvas), picture.size, [], []
-        whole = (0, 0, source[1], source[0])
+        whole, align = (0, 0, source[1], source[0]), self.align
         for region, size in zip(regions, scaled, strict=True):
             x0, y0, x1, y1 = region
-            (top, _), (left, _) = paddings = _paddings(self.align, size, canvas)
+            (top, _), (left, _) = paddings = _paddings(align, size, canvas)
             windows.append(WINDOW.pack(y0, y1 - y0, size[0], top, x0, x1 - x0, size[1], left))
             placements.append(Placement(source, size, paddings, None if region == whole else region))
-        plan, output = self._plan(picture, canvas, b"".join(windows))
-        return Boxed(plan, output.reshaped((len(regions), *output.shape)), placements)
+        boxed = self._box(picture, canvas, b"".join(windows), (len(regions),), placements)
+        check_addressable(boxed.output.shape, boxed.plan.width, boxed.output.dtype)
+        return boxed
 
     def _canvas_for(self, scaled: Sequence[Size], least: Sequence[int]) -> Size:
         assert self.size is not None
@@ -190,32 +192,32 @@ class LetterboxFields(Schema):
             canvas[axis] = min(longest + -longest % multiple, canvas[axis])
         return canvas[0], canvas[1]
 
-    def _plan(self, picture: Picture, canvas: Size, windows: bytes) -> tuple[LetterboxPlan, Descriptor]:
-        """With the descriptor of one canvas."""
-        channel_axis, is_planar, dtype = picture.channel_axis, self.layout == "chw", find_dtype(self.dtype)
-        channels = math.prod(channel_axis)
+    def _box(
+        self, picture: Picture, canvas: Size, windows: bytes, batch_axis: tuple[int, ...], placements: list[Placement]
+    ) -> Boxed:
+        channel_axis = picture.channel_axis
+        kind = picture.format, math.prod(channel_axis)
+        style = self._styles.get(kind) or self._styles.setdefault(kind, self._style(*kind))
+        plan = make(LetterboxPlan, (picture.size, canvas, windows, *style))
+        shape = (plan.channels, *canvas) if plan.planar else (*canvas, *channel_axis)
+        output = make(Descriptor, (find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization))
+        return make(Boxed, (plan, output, placements))
+
+    @cached_property
+    def _styles(self) -> dict[tuple[str, int], tuple[Any, ...]]:
+        """By format and channels. They would take most of the time that a new shape does."""
+        return {}
+
+    def _style(self, format: str, channels: int) -> tuple[Any, ...]:
+        """A plan's fields from `format` on, which no size changes."""
         if self.reverse_channels and channels < 3:
             raise InvalidRequest(f"reverse_channels needs 3 channels or more, not {channels}", "reverse_channels")
+        dtype = find_dtype(self.dtype)
         quantization: Any = self.quantization and (self.quantization.scale, self.quantization.zero_point)
         mean, std = self._for_each_channel("mean", channels, 0), self._for_each_channel("std", channels, 1)
         table, affine = _conversion(dtype.name, mean, std, quantization)
-        plan = LetterboxPlan(
-            format=picture.format,
-            reversed=self.reverse_channels,
-            source=picture.size,
-            channels=channels,
-            canvas=canvas,
-            windows=windows,
-            is_nearest=self.interpolation == "nearest",
-            matrix=self._matrix_for(picture.format),
-            width=dtype.numpy.itemsize,
-            planar=is_planar,
-            table=table,
-            affine=affine,
-            border=self._border(channels, table),
-        )
-        shape = (channels, *canvas) if is_planar else (*canvas, *channel_axis)
-        return plan, Descriptor(dtype.name, shape, self.quantization)
+        reading = format, channels, self.reverse_channels, self.interpolation == "nearest", self._matrix_for(format)
+        return *reading, dtype.numpy.itemsize, self.layout == "chw", table, affine, self._border(channels, table)
 
     def _matrix_for(self, format: str) -> bytes:
         if format in YUV:
@@ -260,6 +262,8 @@ class Letterbox(LetterboxFields):
 
 def _paddings(align: str, scaled: Size, canvas: Size) -> tuple[Size, Size]:
     """An overhang is cut as `fit` crops: under `center`, the odd pixel goes at the end, as that of a border does."""
+    if scaled == canvas:
+        return (0, 0), (0, 0)
     down, across = canvas[0] - scaled[0], canvas[1] - scaled[1]
     top = offset(align, down) if down >= 0 else -offset(align, -down)
     left = offset(align, across) if across >= 0 else -offset(align, -across)

@@ -1,6 +1,6 @@
 """Boxes in a picture, as the whole pixels that a letterbox takes."""
 
-import math
+from math import ceil, floor, isnan
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from padserve.core.schema import is_list, read_as
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_REGIONS = 4096
-_FARTHEST = 1 << 30
+_LEAST, _MOST = -(2.0**30), 2.0**30
 Region = tuple[int, int, int, int]
 """x0, y0, x1, y1."""
 
@@ -19,13 +19,13 @@ def read_regions(rows: Any) -> list[Region]:
     """Each is rounded outward, to at least one pixel."""
     if is_list(rows) and len(rows) > MAX_REGIONS:
         raise TooLarge(f"regions has {len(rows)} rows, past the limit of {MAX_REGIONS}", "regions")
-    regions = []
-    for index, box in enumerate(_boxes_of(rows)):
-        x0, y0, x1, y1 = box
-        if not (-_FARTHEST <= x0 <= x1 <= _FARTHEST and -_FARTHEST <= y0 <= y1 <= _FARTHEST):
-            raise InvalidRequest(f"regions.{index}, {box}, {_fault_of(box)}", f"regions.{index}")
-        left, top, right, bottom = math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
-        regions.append((left, top, right + (right == left), bottom + (bottom == top)))
+    regions: list[Region] = []
+    for x0, y0, x1, y1 in _boxes_of(rows):
+        if not (_LEAST <= x0 <= x1 <= _MOST and _LEAST <= y0 <= y1 <= _MOST):
+            box, field = [x0, y0, x1, y1], f"regions.{len(regions)}"
+            raise InvalidRequest(f"{field}, {box}, {_fault_of(box)}", field)
+        left, top, right, bottom = floor(x0), floor(y0), ceil(x1), ceil(y1)
+        regions.append((left, top, right if right > left else left + 1, bottom if bottom > top else top + 1))
     return regions
 
 
@@ -45,7 +45,7 @@ def _boxes_of(rows: Any) -> list[list[float]]:
 
 
 def _fault_of(box: list[float]) -> str:
-    if any(map(math.isnan, box)):
+    if any(map(isnan, box)):
         return "holds NaN"
     if box[2] < box[0] or box[3] < box[1]:
         return "is inside out: it must be x0, y0, x1, y1, with x0 <= x1 and y0 <= y1"

@@ -33,14 +33,14 @@ Source = Memory | tuple[Array, ...]
 class LetterboxPlan(NamedTuple):
     """One picture to any number of canvases."""
 
-    format: str
-    reversed: bool
-    """Whether the first and third channels change places."""
     source: Size
-    channels: int
     canvas: Size
     windows: bytes
     """A `WINDOW` for each canvas."""
+    format: str
+    channels: int
+    reversed: bool
+    """Whether the first and third channels change places."""
     is_nearest: bool
     matrix: bytes
     """A `MATRIX` for YUV. Else empty."""

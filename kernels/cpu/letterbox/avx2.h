@@ -26,11 +26,13 @@ INLINE __m256i pick_pairs(__m256i bytes, const pad_columns *columns, int pick) {
 }
 
 /* The left and the right sample of each column, for each channel. What is not used of them is never computed. */
-INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, __m256i *pairs, const pad_fetch fetch) {
+INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int skipped, __m256i *pairs,
+                        const pad_fetch fetch) {
     if (fetch == PAD_BY_EIGHT) {
         const __m256i bytes = load_lanes(row, columns->from);
 #pragma GCC unroll 4
-        for (int channel = 0; channel < PAD_CHANNELS; channel++) pairs[channel] = pick_pairs(bytes, columns, channel);
+        for (int channel = 0; channel < PAD_CHANNELS; channel++)
+            pairs[channel] = pick_pairs(bytes, columns, (skipped + channel) % PAD_CHANNELS);
         return;
     }
     __m256i fours[2][2]; /* [channel / 2][which four columns of a half], with two channels in each */
@@ -57,10 +59,10 @@ INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, __m256i 
     }
 }
 
-INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, const int16_t *weights, words *out,
-                          const int channels, const pad_fetch fetch, const bool blends) {
+INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, int skipped, const int16_t *weights,
+                          words *out, const int channels, const pad_fetch fetch, const bool blends) {
     __m256i pairs[PAD_CHANNELS];
-    fetch_pairs(row, columns, pairs, fetch);
+    fetch_pairs(row, columns, skipped, pairs, fetch);
     const __m256i weight = load((const uint8_t *)weights);
     const __m256i one = _mm256_set1_epi16(1 << PAD_FRACTION_BITS);
     const __m256i right_less_left =

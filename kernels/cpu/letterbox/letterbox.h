@@ -4,7 +4,7 @@
 
 #include "../pad.h"
 
-enum { PAD_CHANNELS = 4, PAD_COLUMNS = 16, PAD_LEVELS = 256, PAD_STRIP_BLOCKS = 64 };
+enum { PAD_CHANNELS = 4, PAD_COLUMNS = 16, PAD_LEVELS = 256, PAD_STRIP_BLOCKS = 64, PAD_PLANES_AT_ONCE = 3 };
 enum { PAD_FRACTION_BITS = 6, PAD_WEIGHT_BITS = 15, PAD_MATRIX_FRACTION_BITS = 4 };
 
 /* These four are as their namesakes in padserve.core. Pairs are height, then width. */
@@ -46,18 +46,20 @@ typedef struct {
     pad_program fills[PAD_CHANNELS]; /* only their fills are compiled: one for each plane */
 } pad_letterbox;
 
-/* Channels that are interleaved in memory, so that one load serves them all. */
+/* Channels that share a table of columns. Either they are interleaved, so that one load serves them all, or they are
+ * planes that lie apart and are laid out alike. */
 typedef struct {
     const pad_channel *channels;
     int count;
-    const uint8_t *start; /* the lowest byte of their first row */
-    int64_t row_bytes;    /* from there to the highest */
+    bool is_apart;
+    int64_t row_first, row_bytes; /* the bytes that a row spans, from the first channel's first sample */
 } pad_group;
 
 typedef struct {
     pad_group groups[PAD_CHANNELS];
     int group_count;
-    bool is_as_stored; /* a row's bytes are just what the output's row needs, if it is not scaled */
+    /* If it is not scaled: whether a row's bytes are just the output's, or three planes need only be woven. */
+    bool is_as_stored, needs_only_weaving;
 } pad_picture;
 
 struct pad_canvas {
@@ -67,8 +69,13 @@ struct pad_canvas {
     uint8_t *output;
 };
 
-static inline bool pad_is_copy(const pad_picture *picture, const pad_window *window) {
-    return picture->is_as_stored && window[0].side == window[0].scaled && window[1].side == window[1].scaled;
+static inline bool pad_is_unscaled(const pad_window *window) {
+    return window[0].side == window[0].scaled && window[1].side == window[1].scaled;
+}
+
+/* Levels as they are, with a pixel's channels side by side. */
+static inline bool pad_stores_plain_pixels(const pad_letterbox *program) {
+    return program->conversion == PAD_FLIPPED_BITS && !program->flip && (!program->plan.planar || program->plan.channels == 1);
 }
 
 /* program.c. The program points into itself, so it must not be moved. */
@@ -85,24 +92,6 @@ typedef struct {
     _Alignas(PAD_VECTOR) uint8_t pick[4][2][PAD_LANE]; /* [loads in a half * which of the load's picks + load][half] */
     int32_t from[PAD_COLUMNS];                         /* at a load's first column, its offset in the row */
 } pad_columns;
-
-typedef struct {
-    pad_fetch fetch;
-    bool blends; /* false if every column is one sample as it is */
-    const pad_columns *blocks;
-} pad_group_columns;
-
-/* As many columns as are worked on at a time. */
-typedef struct {
-    int64_t blocks;
-    int32_t left[PAD_STRIP_BLOCKS * PAD_COLUMNS]; /* each column's tap */
-    _Alignas(PAD_VECTOR) int16_t weight[PAD_STRIP_BLOCKS * PAD_COLUMNS];
-    pad_group_columns groups[PAD_CHANNELS];
-    pad_columns tables[PAD_CHANNELS][PAD_STRIP_BLOCKS];
-} pad_strip;
-
-/* columns.c. `first` is a column of the canvas. */
-void pad_plan_strip(pad_strip *strip, const pad_canvas *canvas, int64_t first, int64_t width, bool can_shuffle);
 
 /* The source index at or before the centre of an output index, and the weight of the next. */
 typedef struct {
@@ -130,6 +119,12 @@ static inline pad_tap pad_next_tap(pad_taps *taps) {
 
 static inline int64_t pad_row_offset(const pad_channel *channel, int64_t row) {
     return (row >> 1) * channel->pair_stride + (row & 1) * channel->row_stride;
+}
+
+/* The row from whose lowest byte a table of columns counts, for one of the group's channels. */
+static inline const uint8_t *pad_row_of(const pad_group *group, int index, int64_t row) {
+    const pad_channel *channel = &group->channels[group->is_apart ? index : 0];
+    return channel->first + group->row_first + pad_row_offset(channel, row);
 }
 
 /* The product with a weight, rounded. */

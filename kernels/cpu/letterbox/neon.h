@@ -12,7 +12,7 @@ INLINE uint32x4_t pick_pairs(uint8x16_t bytes, const uint8_t *pick) {
 }
 
 /* The left and the right sample of each of eight columns, for each channel. What is not used is never computed. */
-INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int half, uint32x4_t *pairs,
+INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int skipped, int half, uint32x4_t *pairs,
                         const pad_fetch fetch) {
     uint32x4_t picked[4];
 #pragma GCC unroll 4
@@ -21,7 +21,7 @@ INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int half
         const int32_t *from = columns->from + 8 * half + column;
         const uint8x16_t bytes = fetch == PAD_BY_ONE ? vcombine_u8(vld1_u8(row + from[0]), vld1_u8(row + from[1]))
                                                      : vld1q_u8(row + from[0]);
-        picked[pick] = pick_pairs(bytes, columns->pick[pick][half]);
+        picked[pick] = pick_pairs(bytes, columns->pick[(skipped + pick) % 4][half]);
     }
     const uint32x4x2_t a = vuzpq_u32(picked[0], picked[1]), b = vuzpq_u32(picked[2], picked[3]);
 #pragma GCC unroll 4
@@ -34,12 +34,12 @@ INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int half
     }
 }
 
-INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, const int16_t *weights, words *out,
-                          const int channels, const pad_fetch fetch, const bool blends) {
+INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, int skipped, const int16_t *weights,
+                          words *out, const int channels, const pad_fetch fetch, const bool blends) {
 #pragma GCC unroll 2
     for (int half = 0; half < 2; half++) {
         uint32x4_t pairs[PAD_CHANNELS];
-        fetch_pairs(row, columns, half, pairs, fetch);
+        fetch_pairs(row, columns, skipped, half, pairs, fetch);
         const int16x8_t weight = vld1q_s16(weights + 8 * half);
 #pragma GCC unroll 4
         for (int channel = 0; channel < channels; channel++) {

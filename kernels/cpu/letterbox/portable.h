@@ -2,7 +2,6 @@
 #include "letterbox.h"
 
 #define FLOATS false
-#define fetch_columns(row, columns, weights, out, channels, fetch, blends) ((void)(row), (void)(out), (void)(channels + blends))
 #define load_factors(scale, bias) 0
 #define store_floats(to, whole, affine) ((void)(affine))
 
@@ -10,6 +9,12 @@ typedef int factors;
 typedef struct {
     int16_t each[PAD_COLUMNS];
 } words;
+
+INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, int skipped, const int16_t *weights,
+                          words *out, int channels, pad_fetch fetch, bool blends) {
+    (void)row, (void)columns, (void)skipped, (void)weights, (void)out, (void)channels, (void)fetch, (void)blends;
+    __builtin_unreachable();
+}
 
 #define EACH_WORD(expression)                                                            \
     words result;                                                                        \
@@ -30,6 +35,8 @@ INLINE lane to_lane(words whole) {
     for (int at = 0; at < PAD_COLUMNS; at++) levels[at] = (uint8_t)clipped.each[at];
     return levels;
 }
+
+INLINE words to_words(lane levels) { EACH_WORD(levels[at]); }
 
 INLINE void store_triples(uint8_t *to, const words *whole, uint8_t flip) {
     for (int channel = 0; channel < 3; channel++) {

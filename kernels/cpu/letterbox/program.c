@@ -59,31 +59,39 @@ static bool are_interleaved(const pad_channel *a, const pad_channel *b) {
            llabs(distance(a->first, b->first)) < INTERLEAVED_WITHIN;
 }
 
-static void measure_row(pad_group *group, int64_t width) {
-    int64_t lowest = 0, highest = 0;
-    for (const pad_channel *channel = group->channels; channel < group->channels + group->count; channel++) {
-        const int64_t first = distance(group->channels->first, channel->first);
-        const int64_t last = first + ((width - 1) >> channel->halved[1]) * channel->pixel_stride;
-        lowest = pad_min(lowest, pad_min(first, last));
+static bool are_alike(const pad_channel *a, const pad_channel *b) {
+    return a->pixel_stride == b->pixel_stride && a->halved[0] == b->halved[0] && a->halved[1] == b->halved[1];
+}
+
+/* As many of the channels as can go with the first. */
+static pad_group group_of(const pad_channel *channels, int left, int64_t width) {
+    pad_group group = {channels, 1, left > 1 && !are_interleaved(channels, channels + 1), 0, 0};
+    const int most = group.is_apart ? (int)pad_min(left, PAD_PLANES_AT_ONCE) : left;
+    while (group.count < most && (group.is_apart ? are_alike : are_interleaved)(channels, channels + group.count))
+        group.count++;
+    int64_t highest = 0;
+    for (int index = 0; index < (group.is_apart ? 1 : group.count); index++) {
+        const int64_t first = distance(channels->first, channels[index].first);
+        const int64_t last = first + ((width - 1) >> channels[index].halved[1]) * channels[index].pixel_stride;
+        group.row_first = pad_min(group.row_first, pad_min(first, last));
         highest = pad_max(highest, pad_max(first, last));
     }
-    group->start = group->channels->first + lowest;
-    group->row_bytes = highest - lowest + 1;
+    group.row_bytes = highest - group.row_first + 1;
+    return group;
 }
 
 static void plan_picture(pad_picture *picture, const pad_letterbox *program, const pad_channel *channels) {
     const pad_letterbox_plan *plan = &program->plan;
-    bool is_dense = !plan->is_yuv && (plan->channels == 1 || !plan->planar);
-    int count = 0;
-    for (int index = 0; index < plan->channels; index++) {
-        const pad_channel *channel = &channels[index];
-        if (count && are_interleaved(picture->groups[count - 1].channels, channel)) picture->groups[count - 1].count++;
-        else picture->groups[count++] = (pad_group){.channels = channel, .count = 1};
-        is_dense &= channel->pixel_stride == plan->channels && distance(channels->first, channel->first) == index;
-    }
-    for (int index = 0; index < count; index++) measure_row(&picture->groups[index], plan->source[1]);
-    picture->group_count = count;
-    picture->is_as_stored = is_dense && count == 1 && program->conversion == PAD_FLIPPED_BITS && !program->flip;
+    for (int index = 0; index < plan->channels; index += picture->groups[picture->group_count++].count)
+        picture->groups[picture->group_count] = group_of(channels + index, (int)plan->channels - index, plan->source[1]);
+    if (plan->is_yuv || !pad_stores_plain_pixels(program)) return;
+    picture->is_as_stored = true;
+    for (int index = 0; index < plan->channels; index++)
+        picture->is_as_stored &= channels[index].pixel_stride == plan->channels &&
+                                 are_interleaved(channels, channels + index) &&
+                                 distance(channels->first, channels[index].first) == index;
+    const pad_group *first = picture->groups;
+    picture->needs_only_weaving = plan->channels == 3 && first->count == 3 && first->is_apart && channels->pixel_stride == 1;
 }
 
 /* Each canvas is cut into `bands` tasks of `rows` rows. */
@@ -112,7 +120,8 @@ void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const p
     job j = {.program = program, .isa = isa, .output = output};
     plan_picture(&j.picture, program, channels);
     /* A resampled level costs about as much as copying a float, whatever it is stored as. */
-    threads = pad_threads_for(levels * (pad_is_copy(&j.picture, plan->windows) ? 1 : 4), threads);
+    const bool is_copy = j.picture.is_as_stored && pad_is_unscaled(plan->windows);
+    threads = pad_threads_for(levels * (is_copy ? 1 : 4), threads);
     j.rows = threads > 1 ? pad_min(plan->canvases * height / (TASKS_FOR_A_THREAD * threads) + 1, height) : height;
     j.bands = (height + j.rows - 1) / j.rows;
     const int64_t tasks = plan->canvases * j.bands;

@@ -1,7 +1,8 @@
 /* The rows of a letterbox. An instruction set's header includes this, after walk.h and after defining:
  *
  *   words                       sixteen levels, with or without their fraction bits
- *   fetch_columns               where SHUFFLES is true: sixteen columns of a source row, blended along x
+ *   fetch_columns               where SHUFFLES is true: sixteen columns of a source row, blended along x. Fetched by
+ *                               eight, some of the load's channels may be skipped
  *   splat_, add_, subtract_, weigh_, round_ and clip_words, drop_matrix_fraction
  *   to_lane, to_words           whole levels as bytes, which clips them, and back
  *   pick_levels                 a byte shuffle
@@ -10,9 +11,11 @@
  *   factors, load_factors       a scale and a bias for each of sixteen levels
  *   store_floats                whole levels as float32
  */
+#include "columns.h"
 #include "fetching.h"
-
 #include "storing.h"
+
+#include "direct.h"
 
 enum { STRIP_COLUMNS = PAD_STRIP_BLOCKS * PAD_COLUMNS };
 
@@ -30,16 +33,31 @@ INLINE void fill_pixels(const pad_canvas *canvas, int64_t first, int64_t count) 
         fill(&program->fills[plane], canvas->output + (plane * pixels + first) * bytes, count * bytes);
 }
 
-/* The content, with the borders beside it, where the picture's rows need only be copied. */
+/* `count` pixels, at least a block of them, from three planes. A last block that is not whole overlaps the one before. */
+INLINE void weave_row(uint8_t *to, const pad_group *planes, int64_t row, int64_t first, int64_t count) {
+    const uint8_t *from[3] = {pad_row_of(planes, 0, row), pad_row_of(planes, 1, row), pad_row_of(planes, 2, row)};
+    for (int64_t done = 0; done < count; done += PAD_COLUMNS) {
+        const int64_t at = pad_min(done, count - PAD_COLUMNS);
+        lane levels[3];
+#pragma GCC unroll 3
+        for (int channel = 0; channel < 3; channel++) memcpy(&levels[channel], from[channel] + first + at, PAD_LANE);
+        prefetch(to + 3 * at, AHEAD_BYTES);
+        store_triples(to + 3 * at, (words[]){to_words(levels[0]), to_words(levels[1]), to_words(levels[2])}, 0);
+    }
+}
+
+/* The content, with the borders beside it, where the picture's rows need only be copied or woven. */
 KERNEL void copy_content(const pad_canvas *canvas, rectangle content) {
     const pad_window *window = canvas->window;
-    const pad_channel *first = canvas->picture->groups[0].channels;
+    const pad_group *group = canvas->picture->groups;
     const int64_t bytes = canvas->program->pixel_bytes, width = canvas->program->plan.canvas[1];
-    const uint8_t *from = first->first + (window[1].start + content.left - window[1].corner) * bytes;
+    const int64_t first = window[1].start + content.left - window[1].corner, count = content.right - content.left;
     for (int64_t y = content.top; y < content.bottom; y++) {
+        const int64_t row = window[0].start + y - window[0].corner;
+        uint8_t *to = canvas->output + (y * width + content.left) * bytes;
         fill_pixels(canvas, y * width, content.left);
-        copy(canvas->output + (y * width + content.left) * bytes,
-             from + pad_row_offset(first, window[0].start + y - window[0].corner), (content.right - content.left) * bytes);
+        if (canvas->picture->is_as_stored) copy(to, pad_row_of(group, 0, row) + first * bytes, count * bytes);
+        else weave_row(to, group, row, first, count);
         fill_pixels(canvas, y * width + content.right, width - content.right);
     }
 }
@@ -49,7 +67,8 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
     const pad_letterbox *program = canvas->program;
     const int64_t width = program->plan.canvas[1], right = pad_min(content.right, left + STRIP_COLUMNS);
     pad_strip strip;
-    pad_plan_strip(&strip, canvas, left, right - left, SHUFFLES);
+    plan_strip(&strip, canvas, left, right - left);
+    const bool is_direct = SHUFFLES && may_go_direct(canvas, &strip);
     kept_rows kept;
     memset(kept.rows, -1, sizeof kept.rows);
     row_pair rows = {0};
@@ -59,8 +78,14 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
         const pad_tap tap = next;
         next = pad_next_tap(&taps);
         if (left == content.left) fill_pixels(canvas, y * width, left);
-        find_rows(canvas->picture, &strip, tap, next, &kept, &rows);
-        store_row(program, &rows, canvas->output + (y * width + left) * program->pixel_bytes, right - left);
+        /* Whole blocks may spill into what is written afterwards: the border on the right, and the rows below. */
+        const int64_t whole = strip.blocks * PAD_COLUMNS, room = (left == content.left ? content.bottom - y : 1) * width - left;
+        const int64_t columns = whole <= room ? whole : right - left;
+        uint8_t *to = canvas->output + (y * width + left) * program->pixel_bytes;
+        if (!(is_direct && columns == whole && write_direct(canvas, &strip, tap, next, to))) {
+            find_rows(canvas->picture, &strip, tap, next, &kept, &rows);
+            store_row(program, &rows, to, columns);
+        }
         if (right == content.right) fill_pixels(canvas, y * width + right, width - right);
     }
 }
@@ -77,7 +102,8 @@ KERNEL void letterbox(const pad_canvas *canvas, int64_t first, int64_t end) {
         return;
     }
     fill_pixels(canvas, first * width, (content.top - first) * width);
-    if (pad_is_copy(canvas->picture, canvas->window)) copy_content(canvas, content);
+    const bool can_weave = canvas->picture->needs_only_weaving && content.right - content.left >= PAD_COLUMNS;
+    if (pad_is_unscaled(canvas->window) && (canvas->picture->is_as_stored || can_weave)) copy_content(canvas, content);
     else
         for (int64_t left = content.left; left < content.right; left += STRIP_COLUMNS) write_strip(canvas, content, left);
     fill_pixels(canvas, content.bottom * width, (end - content.bottom) * width);

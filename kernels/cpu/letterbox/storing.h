@@ -2,43 +2,52 @@
 
 enum { AHEAD_BYTES = 512 };
 
-/* `width` is a constant at each call. */
+/* `channel` has each level's, or is NULL where `table` is that of them all. `width` is a constant at each call. */
 INLINE void look_up(uint8_t *to, const uint8_t *levels, const uint8_t *channel, const uint8_t *table, const int width) {
 #pragma GCC unroll 16
     for (int at = 0; at < PAD_LANE; at++)
-        memcpy(to + at * width, table + (channel[at] * PAD_LEVELS + levels[at]) * width, (size_t)width);
+        memcpy(to + at * width, table + ((channel ? channel[at] * PAD_LEVELS : 0) + levels[at]) * width, (size_t)width);
 }
 
-KERNEL void store_by_table(const pad_letterbox *program, uint8_t *to, const lane *levels, int stored) {
-    const uint8_t *channel = program->channel[stored], *table = program->plan.table;
-    if (program->plan.width == 1) look_up(to, (const uint8_t *)levels, channel, table, 1);
-    else if (program->plan.width == 2) look_up(to, (const uint8_t *)levels, channel, table, 2);
+INLINE void look_up_any(uint8_t *to, const lane *levels, const uint8_t *channel, const uint8_t *table, int64_t width) {
+    if (width == 1) look_up(to, (const uint8_t *)levels, channel, table, 1);
+    else if (width == 2) look_up(to, (const uint8_t *)levels, channel, table, 2);
     else look_up(to, (const uint8_t *)levels, channel, table, 4);
+}
+
+KERNEL void store_woven_by_table(const pad_letterbox *program, uint8_t *to, const lane *levels, int stored) {
+    look_up_any(to, levels, program->channel[stored], program->plan.table, program->plan.width);
+}
+
+KERNEL void store_plane_by_table(const pad_letterbox *program, uint8_t *to, const lane *levels, int channel) {
+    look_up_any(to, levels, NULL, program->plan.table + channel * PAD_LEVELS * program->plan.width, program->plan.width);
 }
 
 /* Which channels have two rows to blend. The half as many rows of YUV's chroma often lie on both sides of a tap. */
 typedef enum { BLEND_NONE, BLEND_FIRST, BLEND_ALL } blending;
 
+INLINE words blend_words(words top, words bottom, int16_t weight) {
+    return add_words(top, weigh_words(subtract_words(bottom, top), splat_words(weight)));
+}
+
 INLINE words blend_rows(const row_pair *rows, int channel, int64_t block, const blending which) {
     const words top = rows->top[channel][block];
     if (which == BLEND_NONE || (which == BLEND_FIRST && channel)) return top;
-    return add_words(top, weigh_words(subtract_words(rows->bottom[channel][block], top), splat_words(rows->weight)));
+    return blend_words(top, rows->bottom[channel][block], rows->weight);
 }
 
 INLINE words add_share(words sum, words value, int16_t factor) {
     return add_words(sum, weigh_words(value, splat_words(factor)));
 }
 
-/* Whole levels for each channel of a block. Those from YUV are not clipped yet. */
-INLINE void find_levels(const row_pair *rows, int64_t block, const pad_matrix *matrix, words *whole, const int channels,
-                        const bool is_yuv, const blending which) {
+/* Blended channels to whole levels, in place. Those from YUV are not clipped yet. */
+INLINE void to_levels(words *values, const pad_matrix *matrix, const int channels, const bool is_yuv) {
+    if (!is_yuv) {
 #pragma GCC unroll 4
-    for (int channel = 0; channel < channels; channel++) {
-        const words blended = blend_rows(rows, channel, block, which);
-        whole[channel] = is_yuv ? blended : round_words(blended);
+        for (int channel = 0; channel < channels; channel++) values[channel] = round_words(values[channel]);
+        return;
     }
-    if (!is_yuv) return;
-    const words luma = weigh_words(whole[0], splat_words(matrix->luma)), first = whole[1], last = whole[2];
+    const words luma = weigh_words(values[0], splat_words(matrix->luma)), first = values[1], last = values[2];
     const words sums[3] = {
         add_share(luma, first, matrix->first),
         add_share(add_share(luma, first, matrix->middle[0]), last, matrix->middle[1]),
@@ -46,14 +55,21 @@ INLINE void find_levels(const row_pair *rows, int64_t block, const pad_matrix *m
     };
 #pragma GCC unroll 3
     for (int channel = 0; channel < 3; channel++)
-        whole[channel] = drop_matrix_fraction(add_words(sums[channel], splat_words(matrix->bias[channel])));
+        values[channel] = drop_matrix_fraction(add_words(sums[channel], splat_words(matrix->bias[channel])));
 }
 
-/* Whole blocks of one row. It is passed by value, so that a store to the output cannot be taken to change it. */
+INLINE void find_levels(const row_pair *rows, int64_t block, const pad_matrix *matrix, words *whole, const int channels,
+                        const bool is_yuv, const blending which) {
+#pragma GCC unroll 4
+    for (int channel = 0; channel < channels; channel++) whole[channel] = blend_rows(rows, channel, block, which);
+    to_levels(whole, matrix, channels, is_yuv);
+}
+
+/* Whole blocks of one row. */
 typedef struct {
     const pad_letterbox *program;
-    row_pair rows;
-    pad_matrix matrix;
+    const row_pair *rows;
+    const pad_matrix *matrix;
     uint8_t *to;
     int64_t blocks, apart; /* the bytes from one plane to the next */
 } storing;
@@ -66,7 +82,7 @@ INLINE void store_lane_of_plane(const pad_letterbox *program, uint8_t *to, words
     } else {
         const lane levels = to_lane(whole), flipped = levels ^ flip;
         if (conversion == PAD_FLIPPED_BITS) MOVE(lane, to, &flipped);
-        else store_by_table(program, to, &levels, channel);
+        else store_plane_by_table(program, to, &levels, channel);
     }
 }
 
@@ -76,7 +92,7 @@ INLINE void store_planes(storing s, const pad_conversion conversion) {
     const uint8_t flip = s.program->flip;
     for (int channel = 0; channel < s.program->plan.channels; channel++) {
         const factors affine = load_factors(s.program->scale[channel], s.program->bias[channel]);
-        const row_pair rows = {{s.rows.top[channel]}, {s.rows.bottom[channel]}, s.rows.weight};
+        const row_pair rows = {{s.rows->top[channel]}, {s.rows->bottom[channel]}, s.rows->weight};
         uint8_t *to = s.to + channel * s.apart;
         for (int64_t block = 0; block < s.blocks; block++, to += step) {
             const words whole = round_words(blend_rows(&rows, 0, block, BLEND_ALL));
@@ -91,7 +107,7 @@ INLINE void store_planes_of_yuv(storing s, const pad_conversion conversion) {
     const uint8_t flip = s.program->flip;
     for (int64_t block = 0; block < s.blocks; block++, s.to += step) {
         words whole[3];
-        find_levels(&s.rows, block, &s.matrix, whole, 3, true, BLEND_ALL);
+        find_levels(s.rows, block, s.matrix, whole, 3, true, BLEND_ALL);
 #pragma GCC unroll 3
         for (int channel = 0; channel < 3; channel++) {
             const factors affine = load_factors(s.program->scale[channel], s.program->bias[channel]);
@@ -110,7 +126,7 @@ INLINE void store_pixels(storing s, const int channels, const bool is_yuv) {
     for (int64_t block = 0; block < s.blocks; block++) {
         words whole[PAD_CHANNELS];
         lane levels[PAD_CHANNELS];
-        find_levels(&s.rows, block, &s.matrix, whole, channels, is_yuv, BLEND_ALL);
+        find_levels(s.rows, block, s.matrix, whole, channels, is_yuv, BLEND_ALL);
 #pragma GCC unroll 4
         for (int channel = 0; channel < channels; channel++) levels[channel] = to_lane(whole[channel]);
 #pragma GCC unroll 4
@@ -121,7 +137,7 @@ INLINE void store_pixels(storing s, const int channels, const bool is_yuv) {
                 value |= pick_levels(levels[channel], program->weave[stored][channel]);
             const lane woven = value, flipped = value ^ flip;
             if (conversion == PAD_FLIPPED_BITS) MOVE(lane, s.to, &flipped);
-            else if (!FLOATS || conversion == PAD_TABLE) store_by_table(program, s.to, &woven, stored);
+            else if (!FLOATS || conversion == PAD_TABLE) store_woven_by_table(program, s.to, &woven, stored);
             else store_floats(s.to, to_words(value), load_factors(program->scale[stored], program->bias[stored]));
         }
     }
@@ -130,12 +146,15 @@ INLINE void store_pixels(storing s, const int channels, const bool is_yuv) {
 /* Pixels of three bytes. They take so little time to store that it pays to leave blends out. */
 INLINE void store_three_bytes(storing s, const bool is_yuv, const blending which) {
     const uint8_t flip = s.program->flip;
-    for (int64_t block = 0; block < s.blocks; block++, s.to += 3 * PAD_LANE) {
-        words whole[3];
-        find_levels(&s.rows, block, &s.matrix, whole, 3, is_yuv, which);
+    if (!s.blocks) return;
+    words whole[3]; /* Each block is found while the one before is stored, which shortens the chain of steps. */
+    find_levels(s.rows, 0, s.matrix, whole, 3, is_yuv, which);
+    for (int64_t next = 1; next < s.blocks; next++, s.to += 3 * PAD_LANE) {
         prefetch(s.to, AHEAD_BYTES);
         store_triples(s.to, whole, flip);
+        find_levels(s.rows, next, s.matrix, whole, 3, is_yuv, which);
     }
+    store_triples(s.to, whole, flip);
 }
 
 INLINE void store_yuv(storing s) {
@@ -143,14 +162,14 @@ INLINE void store_yuv(storing s) {
     if (s.program->plan.planar && conversion == PAD_AFFINE) store_planes_of_yuv(s, PAD_AFFINE);
     else if (s.program->plan.planar) store_planes_of_yuv(s, conversion);
     else if (conversion != PAD_FLIPPED_BITS) store_pixels(s, 3, true);
-    else if (!s.rows.weight) store_three_bytes(s, true, BLEND_NONE);
-    else if (s.rows.top[1] == s.rows.bottom[1]) store_three_bytes(s, true, BLEND_FIRST);
+    else if (!s.rows->weight) store_three_bytes(s, true, BLEND_NONE);
+    else if (s.rows->top[1] == s.rows->bottom[1]) store_three_bytes(s, true, BLEND_FIRST);
     else store_three_bytes(s, true, BLEND_ALL);
 }
 
-KERNEL __attribute__((noinline)) void store_blocks(const pad_letterbox *program, const row_pair *rows, uint8_t *to,
-                                                   int64_t apart, int64_t blocks) {
-    const storing s = {program, *rows, program->plan.matrix, to, blocks, apart};
+KERNEL __attribute__((noinline)) void store_blocks(const pad_letterbox *restrict program, const row_pair *restrict rows,
+                                                   uint8_t *restrict to, int64_t apart, int64_t blocks) {
+    const storing s = {program, rows, &program->plan.matrix, to, blocks, apart};
     const pad_conversion conversion = program->conversion;
     const int64_t channels = program->plan.channels;
     const bool is_planes = program->plan.planar || channels == 1;

@@ -36,12 +36,13 @@ static bool is_sound(const pad_letterbox_plan *plan) {
 static int read_plan(LetterboxKernel *self, PyObject *args, pad_letterbox_plan *plan) {
     long long source[2], canvas[2], channels, width;
     int planar, is_nearest;
+    PyObject *format, *reversed; /* a call's channels say all that these do */
     const char *matrix, *affine, *border, *isa;
     Py_ssize_t matrix_bytes, affine_bytes, border_bytes;
     PyObject *windows, *table;
-    if (!PyArg_ParseTuple(args, "(LL)L(LL)Spy#LpSy#y#si", &source[0], &source[1], &channels, &canvas[0], &canvas[1],
-                          &windows, &is_nearest, &matrix, &matrix_bytes, &width, &planar, &table, &affine,
-                          &affine_bytes, &border, &border_bytes, &isa, &self->threads))
+    if (!PyArg_ParseTuple(args, "(LL)(LL)SOLOpy#LpSy#y#si", &source[0], &source[1], &canvas[0], &canvas[1], &windows,
+                          &format, &channels, &reversed, &is_nearest, &matrix, &matrix_bytes, &width, &planar, &table,
+                          &affine, &affine_bytes, &border, &border_bytes, &isa, &self->threads))
         return -1;
     self->windows = Py_NewRef(windows);
     self->table = Py_NewRef(table);
@@ -123,7 +124,8 @@ static void run_letterbox(const LetterboxKernel *self, PyObject *arrays, PyObjec
     const pad_letterbox_plan *plan = &self->program.plan;
     const int64_t canvas_bytes = plan->canvas[0] * plan->canvas[1] * plan->channels * plan->width;
     pad_channel channels[PAD_CHANNELS];
-    bool matches = output->bytes / canvas_bytes == plan->canvases && PyTuple_GET_SIZE(layout) == plan->channels;
+    bool matches = PyTuple_Check(arrays) && PyTuple_Check(layout) && PyTuple_GET_SIZE(layout) == plan->channels &&
+                   output->bytes / canvas_bytes == plan->canvases;
     for (int index = 0; matches && index < plan->channels; index++)
         matches = read_channel(plan, arrays, PyTuple_GET_ITEM(layout, index), &channels[index]);
     if (!matches) {
@@ -139,7 +141,7 @@ static PyObject *letterbox_call(LetterboxKernel *self, PyObject *args, PyObject 
     (void)keywords;
     PyObject *arrays, *layout, *target;
     memory output;
-    if (!PyArg_ParseTuple(args, "O!O!O", &PyTuple_Type, &arrays, &PyTuple_Type, &layout, &target)) return NULL;
+    if (!PyArg_UnpackTuple(args, "kernel", 3, 3, &arrays, &layout, &target)) return NULL;
     if (open_memory(target, &output, true)) return NULL;
     run_letterbox(self, arrays, layout, &output);
     close_memory(&output);

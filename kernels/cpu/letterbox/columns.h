@@ -1,9 +1,20 @@
 /* The tables by which a strip's columns are fetched. They are made anew in each call, since windows seldom repeat. */
-#include <string.h>
-
-#include "letterbox.h"
 
 enum { HALF = PAD_COLUMNS / 2, NOTHING = 0x80 };
+
+typedef struct {
+    pad_fetch fetch;
+    bool blends; /* false if every column is one sample as it is */
+    pad_columns blocks[PAD_STRIP_BLOCKS];
+} pad_group_columns;
+
+/* As many columns as are worked on at a time. */
+typedef struct {
+    int64_t blocks;
+    int32_t left[PAD_STRIP_BLOCKS * PAD_COLUMNS]; /* each column's tap */
+    _Alignas(PAD_VECTOR) int16_t weight[PAD_STRIP_BLOCKS * PAD_COLUMNS];
+    pad_group_columns groups[PAD_CHANNELS];
+} pad_strip;
 
 /* For each column of a block, where its samples lie in the group's row. */
 typedef struct {
@@ -11,14 +22,16 @@ typedef struct {
     int32_t blends;
 } samples;
 
-static inline int32_t lesser(int32_t a, int32_t b) { return a < b ? a : b; }
+INLINE int32_t lesser(int32_t a, int32_t b) { return a < b ? a : b; }
 
-static inline void find_samples(samples *restrict found, const pad_group *group, const int32_t *restrict taps,
-                                const int16_t *restrict weights) {
+INLINE int channels_in_a_load(const pad_group *group) { return group->is_apart ? 1 : group->count; }
+
+INLINE void find_samples(samples *restrict found, const pad_group *group, const int32_t *restrict taps,
+                         const int16_t *restrict weights) {
     for (int column = 0; column < PAD_COLUMNS; column++) found->lowest[column] = INT32_MAX;
-    for (int index = 0; index < group->count; index++) {
+    for (int index = 0; index < channels_in_a_load(group); index++) {
         const pad_channel *channel = &group->channels[index];
-        const int32_t offset = (int32_t)(channel->first - group->start), stride = (int32_t)channel->pixel_stride;
+        const int32_t offset = (int32_t)(channel->first - pad_row_of(group, 0, 0)), stride = (int32_t)channel->pixel_stride;
         const int shift = (int)channel->halved[1];
         for (int column = 0; column < PAD_COLUMNS; column++) {
             const int32_t left = offset + (taps[column] >> shift) * stride;
@@ -32,8 +45,8 @@ static inline void find_samples(samples *restrict found, const pad_group *group,
 }
 
 /* False if some sample lies past its load. A load that would pass the row's end starts earlier. `fetch` is a constant. */
-static inline __attribute__((always_inline)) bool plan_block(pad_columns *restrict block, const pad_group *group,
-                                                             const samples *restrict found, const int fetch) {
+INLINE bool plan_block(pad_columns *restrict block, const pad_group *group, const samples *restrict found,
+                       const int fetch) {
     const int32_t load_bytes = fetch == PAD_BY_ONE ? PAD_LANE / 2 : PAD_LANE;
     const int in_lane = fetch == PAD_BY_ONE ? 2 : fetch; /* two loads of half a lane share one */
     for (int column = 0; column < PAD_COLUMNS; column += fetch) {
@@ -43,7 +56,7 @@ static inline __attribute__((always_inline)) bool plan_block(pad_columns *restri
     }
     memset(block->pick, NOTHING, sizeof block->pick);
     uint32_t reached = 0;
-    for (int channel = 0; channel < group->count; channel++) {
+    for (int channel = 0; channel < channels_in_a_load(group); channel++) {
         uint8_t pairs[PAD_COLUMNS][2];
         for (int column = 0; column < PAD_COLUMNS; column++) {
             const int32_t left = found->left[channel][column] - block->from[column];
@@ -63,11 +76,12 @@ static inline __attribute__((always_inline)) bool plan_block(pad_columns *restri
     return reached < (uint32_t)load_bytes;
 }
 
-static bool plan_blocks(pad_strip *strip, const pad_group *group, int index, pad_fetch fetch) {
+KERNEL bool plan_blocks(pad_group_columns *columns, const pad_strip *strip, const pad_group *group) {
+    const pad_fetch fetch = columns->fetch;
     samples found;
     found.blends = 0;
     for (int64_t at = 0; at < strip->blocks; at++) {
-        pad_columns *block = &strip->tables[index][at];
+        pad_columns *block = &columns->blocks[at];
         find_samples(&found, group, strip->left + at * PAD_COLUMNS, strip->weight + at * PAD_COLUMNS);
         const bool fits = fetch == PAD_BY_EIGHT  ? plan_block(block, group, &found, PAD_BY_EIGHT)
                           : fetch == PAD_BY_FOUR ? plan_block(block, group, &found, PAD_BY_FOUR)
@@ -75,28 +89,19 @@ static bool plan_blocks(pad_strip *strip, const pad_group *group, int index, pad
                                                  : plan_block(block, group, &found, PAD_BY_ONE);
         if (!fits) return false;
     }
-    strip->groups[index] = (pad_group_columns){fetch, found.blends != 0, strip->tables[index]};
+    columns->blends = found.blends != 0;
     return true;
 }
 
-/* As the planes of one picture usually are. */
-static bool are_alike(const pad_group *a, const pad_group *b) {
-    return a->count == 1 && b->count == 1 && a->channels->pixel_stride == b->channels->pixel_stride &&
-           a->channels->halved[1] == b->channels->halved[1];
-}
-
 /* The widest fetch whose loads hold all their samples. */
-static void plan_group(pad_strip *strip, const pad_picture *picture, int index) {
-    const pad_group *group = &picture->groups[index];
-    if (index && are_alike(group, group - 1)) {
-        strip->groups[index] = strip->groups[index - 1];
-    } else if (group->row_bytes >= PAD_LANE && group->row_bytes <= INT32_MAX / 2) {
-        pad_fetch fetch = PAD_BY_EIGHT;
-        while (fetch != PAD_SCATTERED && !plan_blocks(strip, group, index, fetch)) fetch /= 2;
-    }
+KERNEL void plan_group(pad_group_columns *columns, const pad_strip *strip, const pad_group *group) {
+    const bool can_load = SHUFFLES && group->row_bytes >= PAD_LANE && group->row_bytes <= INT32_MAX / 2;
+    columns->fetch = can_load ? PAD_BY_EIGHT : PAD_SCATTERED;
+    while (columns->fetch != PAD_SCATTERED && !plan_blocks(columns, strip, group)) columns->fetch /= 2;
 }
 
-void pad_plan_strip(pad_strip *strip, const pad_canvas *canvas, int64_t first, int64_t width, bool can_shuffle) {
+/* `first` is a column of the canvas. */
+KERNEL void plan_strip(pad_strip *strip, const pad_canvas *canvas, int64_t first, int64_t width) {
     strip->blocks = (width + PAD_COLUMNS - 1) / PAD_COLUMNS;
     pad_taps taps = pad_taps_from(canvas, 1, first);
     pad_tap tap = {0, 0};
@@ -105,8 +110,6 @@ void pad_plan_strip(pad_strip *strip, const pad_canvas *canvas, int64_t first, i
         strip->left[column] = (int32_t)tap.index;
         strip->weight[column] = tap.weight;
     }
-    for (int index = 0; index < canvas->picture->group_count; index++) {
-        strip->groups[index] = (pad_group_columns){PAD_SCATTERED, true, NULL};
-        if (can_shuffle) plan_group(strip, canvas->picture, index);
-    }
+    for (int index = 0; index < canvas->picture->group_count; index++)
+        plan_group(&strip->groups[index], strip, &canvas->picture->groups[index]);
 }
