@@ -140,12 +140,43 @@ def letterboxes() -> Iterator[Row]:
         yield {"32 frames of": f"{width}x{height}", **times, **ratios}
 
 
+def camera_frames() -> Iterator[Row]:
+    """Eager PyTorch converts only the small picture. It is quicker, and less exact, where it does not repeat chroma."""
+    mean, std = (255 * torch.tensor(values, device="cuda").view(3, 1, 1) for values in (MEAN, STD))
+    fields = {"format": "nv12", "pad_value": 114, "layout": "chw", "dtype": "float32", "mean": MEAN, "std": STD}
+    ours = partial(padserve.torch.letterbox, size=640, **fields)
+
+    def steps(frames: Tensor, scaled: list[int], amounts: list[int], repeats_chroma: bool) -> Tensor:
+        height = frames.shape[1] * 2 // 3
+        chroma = frames[:, height:].unflatten(2, (-1, 2)).permute(0, 3, 1, 2)
+        if repeats_chroma:
+            chroma = chroma.repeat_interleave(2, 2).repeat_interleave(2, 3)
+        y = interpolate(frames[:, None, :height].float(), scaled, mode="bilinear").sub_(16).mul_(255 / 219)
+        u, v = interpolate(chroma.float(), scaled, mode="bilinear").sub_(128).split(1, 1)
+        rgb = torch.cat(
+            [y.add(v, alpha=1.596), y.add(u, alpha=-0.3918).sub_(v, alpha=0.813), y.add(u, alpha=2.0172)], 1
+        )
+        return pad(rgb.clamp_(0, 255), amounts, value=114).sub_(mean).div_(std)
+
+    for height, width in ((1080, 1920), (1078, 1918), (720, 1280)):
+        frames = torch.randint(0, 256, (32, height * 3 // 2, width), dtype=torch.uint8, device="cuda")
+        result, (placed, *_) = ours(frames)
+        rows, columns = placed.paddings
+        eager = partial(steps, frames, [640 - sum(rows), 640 - sum(columns)], columns + rows)
+        check(((result - eager(True)) * std).abs().max() < 1, f"{width}x{height}")
+        calls = {"padserve": partial(ours, frames), "as a list": partial(ours, list(frames))}
+        times = microseconds(calls | {"same steps": partial(eager, True), "planes first": partial(eager, False)})
+        ratios = {f"x {name}": times[name] / times["padserve"] for name in ("same steps", "planes first")}
+        yield {"32 frames of": f"{width}x{height}", **times, **ratios}
+
+
 if __name__ == "__main__":
     tables = {
         "small": small_pads,
         "new": new_shapes,
         "collate": collates,
         "letterbox": letterboxes,
+        "nv12": camera_frames,
         "large": large_pads,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -62,9 +62,10 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) {
 #include "tiles.h"
 
 #include "letterbox/avx2.h"
+#include "letterbox/sampling.h"
 
-const pad_isa pad_avx2 = {"avx2", pad_plan_shuffles, cached, streamed, transpose, letterbox};
+const pad_isa pad_avx2 = {"avx2", pad_plan_shuffles, cached, streamed, transpose, letterbox, sample};
 
 /* Rows are slower in 64-byte vectors, every one of which straddles two lines, so avx512.c has only tables and tiles. */
-const pad_isa pad_avx512 = {"avx512", pad_plan_permutes, cached, streamed, pad_transpose_lines, letterbox};
+const pad_isa pad_avx512 = {"avx512", pad_plan_permutes, cached, streamed, pad_transpose_lines, letterbox, sample};
 #endif

@@ -74,7 +74,8 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) { vst1q_u8(to,
 #include "tiles.h"
 
 #include "letterbox/neon.h"
+#include "letterbox/sampling.h"
 
 /* Nothing is streamed: that takes three times the instructions, and ARMv7 has no such store. */
-const pad_isa pad_neon = {"neon", pad_plan_shuffles, cached, cached, transpose, letterbox};
+const pad_isa pad_neon = {"neon", pad_plan_shuffles, cached, cached, transpose, letterbox, sample};
 #endif

@@ -125,6 +125,7 @@ typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8
 
 /* Writes rows [first, end) of a letterbox's canvas, in every plane. */
 typedef struct pad_canvas pad_canvas;
+typedef struct pad_sampling pad_sampling;
 typedef void pad_rows_fn(const pad_canvas *canvas, int64_t first, int64_t end);
 
 typedef struct {
@@ -133,6 +134,7 @@ typedef struct {
     pad_span_fn *cached, *streamed;
     void (*transpose)(const pad_tile *tile); /* NULL if it leaves such inputs to the walk */
     pad_rows_fn *letterbox;
+    bool (*sample)(const pad_sampling *job); /* false if there is no memory */
 } pad_isa;
 
 /* program.c */

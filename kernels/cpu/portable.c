@@ -32,5 +32,6 @@ INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_
 #include "walk.h"
 
 #include "letterbox/portable.h"
+#include "letterbox/sampling.h"
 
-const pad_isa pad_portable = {"portable", NULL, cached, cached, NULL, letterbox};
+const pad_isa pad_portable = {"portable", NULL, cached, cached, NULL, letterbox, sample};

@@ -106,12 +106,34 @@ static void run_letterboxes(void) {
     }
 }
 
+static void run_maps(void) {
+    struct {
+        int64_t shift, planes, source[2], size[2], width, is_nearest;
+    } h;
+    while (fread(&h, sizeof h, 1, stdin)) {
+        buffer rows = read_buffer(8 * h.size[0], 8), columns = read_buffer(8 * h.size[1], 8);
+        buffer input = read_buffer(h.planes * h.source[0] * h.source[1] * h.width, h.shift);
+        const int64_t output_bytes = h.planes * h.size[0] * h.size[1] * h.width;
+        for (int index = 0; pad_isa_at(index); index++) {
+            buffer output = allocate(output_bytes, h.shift);
+            memset(output.data, 0x5A, (size_t)output_bytes);
+            const pad_sampling job = {h.planes, {h.source[0], h.source[1]}, {h.size[0], h.size[1]}, h.width, h.is_nearest,
+                                      {(double *)rows.data, (double *)columns.data}, input.data, output.data};
+            if (!pad_isa_at(index)->sample(&job)) abort();
+            fwrite(output.data, 1, (size_t)output_bytes, stdout);
+            release(output);
+        }
+        release(rows), release(columns), release(input);
+    }
+}
+
 int main(int count, char **arguments) {
     const char *option = count > 1 ? arguments[1] : "";
     pad_thread_bytes = 64;
     if (!strcmp(option, "--list"))
         for (int index = 0; pad_isa_at(index); index++) puts(pad_isa_at(index)->name);
     else if (!strcmp(option, "--letterbox")) run_letterboxes();
+    else if (!strcmp(option, "--maps")) run_maps();
     else run_pads();
     return 0;
 }

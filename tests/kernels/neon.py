@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
-from tests.kernels.letterboxes import compare_letterboxes
+from tests.kernels.letterboxes import compare_letterboxes, compare_maps
 from tests.support.letterboxes import draw_frames, draw_letterboxes
 
 # The compiler, the emulator, and Debian's packages of the first.
@@ -26,6 +26,7 @@ def find_failures(compiler, emulator, plans, letterboxes):
         results = (
             compare_with_reference([emulator, driver], plans),
             compare_letterboxes([emulator, driver], letterboxes),
+            compare_maps([emulator, driver]),
         )
         failed = {case for wrong in results for name in ("neon", "portable") for case in wrong[name]}
         if is_armv7:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
-from tests.kernels.letterboxes import compare_letterboxes
+from tests.kernels.letterboxes import compare_letterboxes, compare_maps
 from tests.support.letterboxes import draw_frames, draw_letterboxes
 from tests.support.needs import missing, need_program
 
@@ -37,5 +37,11 @@ def test_pads_between_forbidden_pages(tmp_path):
 
 def test_letterboxes(driver):
     wrong = compare_letterboxes(driver, [*draw_letterboxes(800, seed=4), *draw_frames(1000, seed=4)])
+    assert "portable" in wrong
+    assert not any(wrong.values()), wrong
+
+
+def test_maps(driver):
+    wrong = compare_maps(driver)
     assert "portable" in wrong
     assert not any(wrong.values()), wrong

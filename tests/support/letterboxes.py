@@ -106,14 +106,16 @@ def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
             height, width, size = height % 9 + 1, generator.randint(900, 9000), [9, generator.randint(1000, 2200)]
         if format in YUV:
             height, width = height + height % 2 * (format in YUV_420), width + width % 2
-        if index % 5 == 4:  # A whole ratio, at which some or all samples need no blend.
-            ratio = generator.choice((1, 1, 2, 3, 6))
+        if has_whole_ratio := index % 3 == 2:  # Then some or all samples need no blend.
+            ratio = generator.choice((1, 1, 1, 2, 2, 3, 6))
             size = [max(1, height // ratio), max(1, width // ratio)]
         channels = 3 if format in YUV else generator.choice((1, 2, 3, 3, 4))
         pixels = noise(*array_shape(format, (height, width), channels), seed=index)
-        if index % 3 == 0:
+        if index % 4 == 0:
             pixels = (pixels >> 7) * np.uint8(255)
         fields = draw_fields(generator, channels, size) | {"format": format}
+        if has_whole_ratio and generator.random() < 0.6:  # Plain pixels then have ways of their own.
+            fields = {name: fields[name] for name in ("size", "format", "align", "pad_value", "reverse_channels")}
         fields["interpolation"] = generator.choice(("linear", "linear", "nearest"))
         if generator.random() < 0.5:
             fields |= {"resize": generator.choice(("stretch", "cover")), "upscale": True, "multiple": None}

@@ -93,7 +93,7 @@ class LetterboxFields(Schema):
     matrix: Annotated[Matrix, choice(Matrix)] = "bt601"
     full_range: Boolean = False
     resize: Annotated[Resize, choice(Resize)] = "contain"
-    interpolation: Annotated[Interpolation, choice(Interpolation, {"bilinear": "linear"})] = "linear"
+    interpolation: Annotated[Interpolation, choice(Interpolation)] = "linear"
     upscale: Boolean = True
     multiple: Sides | None = None
     align: Alignment = "center"

@@ -20,16 +20,24 @@ class Placed(NamedTuple):
     before: int
     canvas: int
 
+    def as_slice(self, length: int) -> slice | None:
+        """If the pixels are just some of the elements of a map of this length."""
+        is_one_to_one = self.side == self.scaled and self.canvas == length and 0 <= self.before <= length - self.side
+        return slice(self.before, self.before + self.side) if is_one_to_one else None
+
     def centres(self, length: int) -> Array:
         """Each pixel's, in a map of this length. With a single division, one that lies on an edge is exactly there."""
         first, step = (self.scaled + 2 * self.side * self.before) * length, 2 * self.scaled * length
-        return (np.arange(self.side, dtype=np.float64) * step + first) / (2 * self.side * self.canvas)
+        numerators = np.arange(first, first + step * (self.side - 0.5), step, np.float64)
+        return numerators / (2 * self.side * self.canvas)
 
 
 def sample_maps(given: Predictions, down: Placed, across: Placed, is_nearest: bool) -> Any:
     y = given.array
     if y.ndim < 2 or 0 in y.shape[-2:]:
         raise InvalidRequest(f"y must have two last axes that cover the canvas, not the shape {list(y.shape)}", "y")
+    if (rows := down.as_slice(y.shape[-2])) and (columns := across.as_slice(y.shape[-1])):
+        return given.give_back(given.convert(y[..., rows, columns], given.dtype))
     centres = down.centres(y.shape[-2]), across.centres(y.shape[-1])
     working = "float64" if given.dtype in _HELD_BY_FLOAT64 else "float32"
     kernel_takes_it = given.dtype == "uint8" and given.on_host(y) is not None
@@ -39,7 +47,9 @@ def sample_maps(given: Predictions, down: Placed, across: Placed, is_nearest: bo
         result = _sample_on_device(given, y, centres, is_nearest)
     else:
         out = np.empty((*y.shape[:-2], down.side, across.side), host.dtype)
-        _native.sample_maps(np.require(host, requirements=["C", "A"]), *centres, is_nearest, out)
+        _native.sample_maps(
+            host if host.flags.c_contiguous and host.flags.aligned else host.copy(), *centres, is_nearest, out
+        )
         result = given.from_host(out)
     if result.dtype != given.array.dtype:
         result = given.convert(result if given.is_float else result.round(), given.dtype)

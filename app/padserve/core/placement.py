@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,6 @@ from padserve.core.frames import Size
 from padserve.core.maps import Placed, sample_maps
 from padserve.core.predictions import read_predictions
 from padserve.core.regions import Region
-from padserve.core.schema import choice
 from padserve.errors import InvalidRequest
 
 Interpolation = Literal["linear", "nearest"]
@@ -162,7 +161,7 @@ class Placement:
 
 
 def _choose(given: Any, names: Any, field: str) -> str:
-    try:
-        return choice(names).func(given)  # type: ignore[call-arg, no-any-return]
-    except ValueError as error:
-        raise InvalidRequest(f"{field} {error}", field) from None
+    name = str(given).strip().lower()
+    if name not in get_args(names):
+        raise InvalidRequest(f"{field} must be one of {', '.join(get_args(names))}, not {str(given)[:40]!r}", field)
+    return name

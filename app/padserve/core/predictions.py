@@ -97,7 +97,7 @@ _KINDS = (("torch", "Tensor", _InTorch), ("cupy", "ndarray", _InCupy), ("pyopenc
 
 def read_predictions(value: Any, field: str) -> Predictions:
     """Imports nothing: a library that is not loaded has made no array."""
-    for library, name, kind in _KINDS:
+    for library, name, kind in () if type(value) is np.ndarray else _KINDS:
         if isinstance(value, getattr(sys.modules.get(library), name, ())):
             return kind(value, field)
     try:

@@ -127,6 +127,16 @@ static inline const uint8_t *pad_row_of(const pad_group *group, int index, int64
     return channel->first + group->row_first + pad_row_offset(channel, row);
 }
 
+/* Maps that go back to the picture, in C order. Positions ascend, and an element's centre is at 0.5. */
+struct pad_sampling {
+    int64_t planes, source[2], size[2];
+    int64_t width; /* of an element. For blending, 1 means uint8, 4 float and 8 double */
+    bool is_nearest;
+    const double *positions[2];
+    const uint8_t *input;
+    uint8_t *output;
+};
+
 /* The product with a weight, rounded. */
 static inline int16_t pad_weigh(int value, int weight) {
     return (int16_t)((value * weight + (1 << (PAD_WEIGHT_BITS - 1))) >> PAD_WEIGHT_BITS);

@@ -1,7 +1,7 @@
 /* sample_maps: the kernel behind a placement's maps. */
 #include "binding.h"
 
-#include "../letterbox/sampling.h"
+#include "../letterbox/letterbox.h"
 
 static bool is_line_of_doubles(PyArrayObject *array) {
     return PyArray_ISCARRAY_RO(array) && PyArray_NDIM(array) == 1 && PyArray_TYPE(array) == NPY_DOUBLE && PyArray_SIZE(array);
@@ -43,7 +43,7 @@ PyObject *sample_maps(PyObject *module, PyObject *args) {
         return NULL;
     }
     PyThreadState *state = PyArray_NBYTES(out) >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
-    const bool is_done = pad_sample(&job);
+    const bool is_done = pad_isa_at(0)->sample(&job);
     if (state) PyEval_RestoreThread(state);
     return is_done ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
