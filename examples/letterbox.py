@@ -11,4 +11,4 @@ import padserve
 photo, *box = sys.argv[1:]
 x, placed = padserve.letterbox(Path(photo).read_bytes(), 640, pad_value=114, layout="chw", dtype="float32")
 print(x.dtype, list(x.shape))
-print(placed.to_source([float(side) for side in box]).tolist())
+print(placed.boxes([float(side) for side in box]).tolist())

@@ -1,4 +1,4 @@
-// ROWS pixels of a letterbox's canvas, one below another, for each work item. padserve.core.resampling has the arithmetic.
+// ROWS pixels of a canvas, one below another, for each work item. padserve.core.resampling has the arithmetic.
 
 // The host defines ROWS, and WIDE as 1 where a buffer needs offsets of 64 bits. One picture and one canvas never do.
 #if WIDE
@@ -7,6 +7,14 @@ typedef ulong8 offset8;
 #else
 typedef uint offset;
 typedef uint8 offset8;
+#endif
+
+// A build for one style of output defines these four as numbers, which makes it half as fast again on a GPU.
+#ifndef CHANNELS
+#define CHANNELS plan->channels
+#define ELEMENT_BYTES plan->element_bytes
+#define PLANAR plan->planar
+#define IS_YUV plan->is_yuv
 #endif
 
 #define FRACTION_BITS 6
@@ -76,12 +84,12 @@ kernel void letterbox(global const uchar* source0, global const uchar* source1, 
     uint height = plan->height, width = plan->width, item = get_global_id(0);
     uint x = item % width, first_row = item / width * ROWS;
     if (first_row >= height) return;
-    int channels = plan->channels, bytes = plan->element_bytes;
+    int channels = CHANNELS, bytes = ELEMENT_BYTES;
     offset canvas = get_global_id(1), picture = canvas * offsets.s4;
     global const uchar* sources[MOST_CHANNELS] = {source0 + (offsets.s0 + picture), source1 + (offsets.s1 + picture),
                                                   source2 + (offsets.s2 + picture), source2 + (offsets.s3 + picture)};
     out += offsets.s5 + canvas * (height * width * channels * bytes);
-    uint channel_step = plan->planar ? height * width : 1, pixel_step = plan->planar ? 1 : channels;
+    uint channel_step = PLANAR ? height * width : 1, pixel_step = PLANAR ? 1 : channels;
     global const uchar* table = (global const uchar*)(plan + 1);
     global const Tap* taps = (global const Tap*)(table + 256 * channels * bytes);
     if (plan->canvases > 1) taps += canvas * (height + width);
@@ -99,9 +107,9 @@ kernel void letterbox(global const uchar* source0, global const uchar* source1, 
             for (int channel = 0; channel < MOST_CHANNELS; channel++) {
                 if (channel >= channels) break;
                 int level = sample(sources[channel], plan->each[channel], row, column);
-                levels[channel] = plan->is_yuv ? level : (level + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
+                levels[channel] = IS_YUV ? level : (level + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
             }
-            if (plan->is_yuv) to_rgb(levels, plan->matrix);
+            if (IS_YUV) to_rgb(levels, plan->matrix);
         }
 #pragma unroll
         for (int channel = 0; channel < MOST_CHANNELS; channel++) {

@@ -44,6 +44,20 @@ def test_letterbox(run, tmp_path, size, content, box):
     np.testing.assert_allclose(np.load(tmp_path / "input.npy"), expected.transpose(2, 0, 1), 1e-6)
 
 
+@pytest.mark.parametrize("discs", [[], [(300, 200, 90), (1000, 500, 40)]])
+def test_two_stage(run, tmp_path, discs):
+    ys, xs = np.indices((720, 1280)) + 0.5
+    is_red = sum((np.hypot(xs - x, ys - y) < radius for x, y, radius in discs), 0 * xs) > 0
+    chroma = np.where(is_red[::2, ::2, None], [90, 240], 128).reshape(360, 1280)
+    np.concatenate([np.where(is_red, 81, 120), chroma]).astype(np.uint8).tofile(tmp_path / "frame.nv12")
+    printed = run(sys.executable, EXAMPLES / "two_stage.py", "frame.nv12", "720", "1280")
+    for found, (x, y, radius) in zip(map(json.loads, printed), discs, strict=True):
+        np.testing.assert_allclose(found["box"][:4], [x - radius, y - radius, x + radius, y + radius], atol=2)
+        np.testing.assert_allclose(found["keypoint"][:2], [x, y], atol=1)
+        assert (found["box"][4:], found["keypoint"][2]) == ([0.9, 17], 1)
+        assert found["area"] == pytest.approx(np.pi * radius**2, rel=0.02)
+
+
 def test_collate_tokens(run):
     ids, mask = map(json.loads, run(sys.executable, EXAMPLES / "collate_tokens.py"))
     assert ids == [[101, 7592, 102] + [0] * 5, [101, 2129, 2024, 2017, 1029, 102, 0, 0], [101, 102] + [0] * 6]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from padserve.backends.cuda.streams import Stream, argument, build, device_at, stage
-from padserve.backends.gpu.tables import LETTERBOX_ROWS, letterbox_table, letterbox_work_items
+from padserve.backends.gpu.tables import LETTERBOX_ROWS, letterbox_style, letterbox_table, letterbox_work_items
 from padserve.core.cache import BoundedCache
 from padserve.core.frames import Strides
 from padserve.core.resampling import LetterboxPlan
@@ -30,9 +30,9 @@ class Pictures(NamedTuple):
 def letterbox(stream: Stream, groups: Sequence[Pictures], out: int) -> None:
     """Enqueues the work. The canvases follow one another from `out` on."""
     device = device_at(stream.device)
-    kernel = build(device, *_FILES, WIDE=1, ROWS=LETTERBOX_ROWS, PICTURES=_MOST_PICTURES)
     staged = {kind: stage(stream, _table(*kind)) for kind in {group[:2] for group in groups}}
     for plan, strides, addresses in groups:
+        kernel = build(device, *_FILES, WIDE=1, ROWS=LETTERBOX_ROWS, PICTURES=_MOST_PICTURES, **letterbox_style(plan))
         channels = plan.find_channels(strides)
         channels += channels[-1:] * (4 - len(channels))
         offsets, arrays = [channel.offset for channel in channels], [channel.array for channel in channels[:3]]

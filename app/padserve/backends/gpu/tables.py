@@ -60,6 +60,12 @@ def _taps_of_canvases(plan: LetterboxPlan) -> Iterator[bytes]:
         yield np.concatenate(axes, axis=1, dtype=np.int32).tobytes()
 
 
+def letterbox_style(plan: LetterboxPlan) -> dict[str, int]:
+    """The definitions for a build that serves only plans like this one. There are 30 such kinds."""
+    style = {"CHANNELS": plan.channels, "ELEMENT_BYTES": plan.width}
+    return style | {"PLANAR": int(plan.planar), "IS_YUV": int(bool(plan.matrix))}
+
+
 def letterbox_work_items(plan: LetterboxPlan) -> int:
     """For one canvas."""
     return -(-plan.canvas[0] // LETTERBOX_ROWS) * plan.canvas[1]

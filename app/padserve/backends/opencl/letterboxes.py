@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_table, letterbox_work_items
+from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_style, letterbox_table, letterbox_work_items
 from padserve.backends.opencl.faults import check_fits
 from padserve.backends.opencl.programs import Programs
 from padserve.core.cache import BoundedCache
@@ -61,7 +61,7 @@ def enqueue_letterbox(
     sources = [source.buffers[channel.array] for channel in channels[:3]]
     buffers = (*sources, out, _table(programs.context, plan, source.strides))
     work_items, canvases = letterbox_work_items(plan), source.length * plan.canvases
-    return programs.letterbox(bits).launch(queue, buffers, offsets, work_items, canvases, wait_for)
+    return programs.letterbox(bits, letterbox_style(plan)).launch(queue, buffers, offsets, work_items, canvases, wait_for)
 
 
 def _table(context: cl.Context, plan: LetterboxPlan, strides: Strides) -> cl.Buffer:

@@ -87,7 +87,7 @@ class Programs:
         # On a CPU, a build would take the cores that the calls need.
         self._background = not device.type & cl.device_type.CPU if background is None else background
         self._general: dict[int, Program] = {}
-        self._letterboxes: dict[int, Build] = {}
+        self._letterboxes: dict[tuple[int, ...], Build] = {}
         self._general_lock = threading.Lock()
         self._lock = threading.Lock()
         self._specialised: OrderedDict[bytes, Program] = OrderedDict()
@@ -113,11 +113,13 @@ class Programs:
                     self._general[bits] = Program(self.context, self.device, bits)
         return self._general[bits]
 
-    def letterbox(self, bits: int) -> Build:
-        if bits not in self._letterboxes:
-            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64), ROWS=LETTERBOX_ROWS)
-            self._letterboxes[bits] = Build(self.context, self.device, "letterbox", source)
-        return self._letterboxes[bits]
+    def letterbox(self, bits: int, style: dict[str, int]) -> Build:
+        """On a CPU, where a build takes seconds, one serves every style."""
+        style = {} if self.device.type & cl.device_type.CPU else style
+        if (key := (bits, *style.values())) not in self._letterboxes:
+            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64), ROWS=LETTERBOX_ROWS, **style)
+            self._letterboxes[key] = Build(self.context, self.device, "letterbox", source)
+        return self._letterboxes[key]
 
     def specialise(self, geometry: Geometry) -> Program:
         """Waits for the build, if there is none yet."""
