@@ -7,8 +7,8 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 
 .PHONY: run test test-torch test-installs test-image test-neon test-peers test-pipeline test-upstreams demo-gateway
-.PHONY: lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-torch bench-http bench-gateway bench-proving
-.PHONY: bench-overload load clean
+.PHONY: lint bench-cpu bench-numpy bench-unrepeated bench-letterbox bench-camera bench-torch bench-http bench-gateway
+.PHONY: bench-proving bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -63,6 +63,9 @@ bench-unrepeated: $(VENV)/.built
 
 bench-letterbox: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/letterbox.py
+
+bench-camera: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/camera.py $(ARGS)
 
 bench-torch: $(VENV)/.group-torch
 	$(BIN)/python benchmarks/tensors.py

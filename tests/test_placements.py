@@ -28,7 +28,7 @@ def test_boxes_keep_their_other_columns():
     assert PLACED.boxes(row).tolist() == [200, 120, 600, 520, 0.9, 17]
     assert PLACED.boxes([[100, 200, 200, 200, 0.9]], "xywh").tolist() == [[200, 120, 400, 400, 0.9]]
     assert PLACED.boxes([[[200, 300, 200, 200, 1.5]]], format=" CXCYWH").tolist() == [[[400, 320, 400, 400, 1.5]]]
-    assert PLACED.boxes(np.zeros((0, 6))).shape == (0, 6)
+    assert (PLACED.boxes(np.zeros((0, 6))).shape, PLACED.boxes([]).shape) == ((0, 6), (0, 4))
 
 
 @pytest.mark.parametrize(

@@ -12,5 +12,6 @@ struct Launch {
 extern "C" __global__ void run(const __grid_constant__ Launch launch) {
     const uchar* const* arrays = launch.pictures[launch.plan->canvases > 1 ? 0 : blockIdx.y];
     const ulong* at = launch.offsets;
-    letterbox(arrays[0], arrays[1], arrays[2], launch.out, launch.plan, offset8{at[0], at[1], at[2], at[3], 0, 0, 0, 0});
+    const offset8 offsets = {at[0], at[1], at[2], at[3], 0, 0, 0, 0};
+    letterbox(arrays[0], arrays[1], arrays[2], launch.out, launch.plan, offsets);
 }

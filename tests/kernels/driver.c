@@ -117,8 +117,9 @@ static void run_maps(void) {
         for (int index = 0; pad_isa_at(index); index++) {
             buffer output = allocate(output_bytes, h.shift);
             memset(output.data, 0x5A, (size_t)output_bytes);
-            const pad_sampling job = {h.planes, {h.source[0], h.source[1]}, {h.size[0], h.size[1]}, h.width, h.is_nearest,
-                                      {(double *)rows.data, (double *)columns.data}, input.data, output.data};
+            const pad_sampling job = {h.planes, {h.source[0], h.source[1]}, {h.size[0], h.size[1]}, h.width,
+                                      h.is_nearest, {(double *)rows.data, (double *)columns.data}, input.data,
+                                      output.data};
             if (!pad_isa_at(index)->sample(&job)) abort();
             fwrite(output.data, 1, (size_t)output_bytes, stdout);
             release(output);

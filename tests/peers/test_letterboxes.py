@@ -3,8 +3,10 @@ import random
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import padserve
+from padserve.core.frames import YUV, array_shape
 from tests.support.letterboxes import draw_letterboxes, noise
 from tests.support.needs import need_module
 from tests.support.picture_files import exif, sample
@@ -31,6 +33,41 @@ def test_the_reference_is_within_one_level_of_opencv():
         assert np.abs(ours.astype(int) - theirs.reshape(ours.shape)).max() <= 1, (pixels.shape, ours.shape)
 
 
+@pytest.mark.parametrize("format", YUV)
+def test_yuv_is_within_one_level_of_opencvs_conversion(format, backend):
+    """With levels in the legal range. Below it OpenCV clips Y before the matrix, and padserve only after."""
+    cv2, frame = need_module("cv2"), noise(*array_shape(format, (90, 142), 3)).clip(16, 235)
+    for order in ("RGB", "BGR"):
+        ours = padserve.letterbox(frame, [90, 142], format=format, reverse_channels=order == "BGR", backend=backend)[0]
+        assert (
+            np.abs(ours.astype(int) - cv2.cvtColor(frame, getattr(cv2, f"COLOR_YUV2{order}_{format.upper()}"))).max()
+            <= 1
+        )
+
+
+def test_it_resamples_as_torch_does_without_antialiasing_and_not_as_pillow_shrinks():
+    torch, pixels = need_module("torch"), noise(97, 131, 3)
+
+    def distance(theirs, **fields):
+        return np.abs(
+            padserve.letterbox(pixels, theirs.shape[:2], resize="stretch", **fields)[0] - theirs.astype(float)
+        ).max()
+
+    def by_torch(size, **keywords):
+        x = torch.tensor(pixels, dtype=torch.float64).permute(2, 0, 1)[None]
+        return torch.nn.functional.interpolate(x, size, **keywords)[0].permute(1, 2, 0).numpy()
+
+    for size in ((32, 40), (200, 300)):
+        assert distance(by_torch(size, mode="bilinear")) < 1
+        assert distance(by_torch(size, mode="nearest-exact"), interpolation="nearest") == 0
+        assert distance(by_torch(size, mode="nearest"), interpolation="nearest") > 50
+        for theirs in (
+            by_torch(size, mode="bilinear", antialias=True),
+            Image.fromarray(pixels).resize(size[::-1], Image.BILINEAR),
+        ):
+            assert distance(np.asarray(theirs)) > 50 if size[0] < 97 else distance(np.asarray(theirs)) <= 1
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_files_are_turned_as_opencv_turns_them(orientation):
     cv2, data = need_module("cv2"), sample("JPEG RGB", exif=exif(orientation))
@@ -52,3 +89,4 @@ def test_geometry_and_boxes_are_those_of_ultralytics(ultralytics):
         if upscale and is_centred and not auto:  # What scale_boxes assumes when it is given only the shapes.
             boxes = np.random.default_rng(index).uniform(-20, 660, (9, 4))
             np.testing.assert_allclose(placed.to_source(boxes), scale_boxes(size, boxes.copy(), frame.shape[:2]))
+            assert np.array_equal(placed.boxes(boxes), placed.to_source(boxes))

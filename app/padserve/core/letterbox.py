@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -197,16 +197,12 @@ class LetterboxFields(Schema):
     ) -> Boxed:
         channel_axis = picture.channel_axis
         kind = picture.format, math.prod(channel_axis)
-        style = self._styles.get(kind) or self._styles.setdefault(kind, self._style(*kind))
+        styles = self.__dict__.setdefault("_styles", {})  # They would take most of the time that a new shape does.
+        style = styles.get(kind) or styles.setdefault(kind, self._style(*kind))
         plan = make(LetterboxPlan, (picture.size, canvas, windows, *style))
         shape = (plan.channels, *canvas) if plan.planar else (*canvas, *channel_axis)
         output = make(Descriptor, (find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization))
         return make(Boxed, (plan, output, placements))
-
-    @cached_property
-    def _styles(self) -> dict[tuple[str, int], tuple[Any, ...]]:
-        """By format and channels. They would take most of the time that a new shape does."""
-        return {}
 
     def _style(self, format: str, channels: int) -> tuple[Any, ...]:
         """A plan's fields from `format` on, which no size changes."""

@@ -21,6 +21,8 @@ class Predictions:
     def copy_as_floats(self, columns: int) -> Any:
         """Rows of at least this many columns. Half floats could not hold a pixel's index, so they become float32."""
         shape = tuple(self.array.shape)
+        if shape == (0,):  # An empty list of rows cannot show its columns.
+            return self.convert(self.array.reshape(0, columns), "float64")
         if not shape or shape[-1] < columns or self.dtype == "bool":
             raise InvalidRequest(
                 f"{self.field} must be numbers with {columns} columns or more on the last axis, "

@@ -31,7 +31,8 @@ INLINE void find_samples(samples *restrict found, const pad_group *group, const 
     for (int column = 0; column < PAD_COLUMNS; column++) found->lowest[column] = INT32_MAX;
     for (int index = 0; index < channels_in_a_load(group); index++) {
         const pad_channel *channel = &group->channels[index];
-        const int32_t offset = (int32_t)(channel->first - pad_row_of(group, 0, 0)), stride = (int32_t)channel->pixel_stride;
+        const int32_t offset = (int32_t)(channel->first - pad_row_of(group, 0, 0));
+        const int32_t stride = (int32_t)channel->pixel_stride;
         const int shift = (int)channel->halved[1];
         for (int column = 0; column < PAD_COLUMNS; column++) {
             const int32_t left = offset + (taps[column] >> shift) * stride;
@@ -44,7 +45,7 @@ INLINE void find_samples(samples *restrict found, const pad_group *group, const 
     }
 }
 
-/* False if some sample lies past its load. A load that would pass the row's end starts earlier. `fetch` is a constant. */
+/* False if some sample lies past its load. One that would pass the row's end starts earlier. `fetch` is a constant. */
 INLINE bool plan_block(pad_columns *restrict block, const pad_group *group, const samples *restrict found,
                        const int fetch) {
     const int32_t load_bytes = fetch == PAD_BY_ONE ? PAD_LANE / 2 : PAD_LANE;

@@ -7,10 +7,10 @@ INLINE bool may_go_direct(const pad_canvas *canvas, const pad_strip *strip) {
     const pad_letterbox *program = canvas->program;
     const pad_picture *picture = canvas->picture;
     const int last = picture->group_count - 1;
-    /* A picture that grows has each row more than once, so there keeping it pays. */
-    return program->plan.is_yuv && pad_stores_plain_pixels(program) && canvas->window[0].scaled <= canvas->window[0].side &&
-           picture->groups[last].count >= 2 && strip->groups[0].fetch == PAD_BY_EIGHT &&
-           strip->groups[last].fetch == PAD_BY_EIGHT && !strip->groups[last].blends;
+    if (!program->plan.is_yuv || !pad_stores_plain_pixels(program)) return false;
+    if (canvas->window[0].scaled > canvas->window[0].side) return false; /* each row serves several, so keep it */
+    const bool chroma_is_picked = picture->groups[last].count >= 2 && !strip->groups[last].blends;
+    return chroma_is_picked && strip->groups[0].fetch == PAD_BY_EIGHT && strip->groups[last].fetch == PAD_BY_EIGHT;
 }
 
 /* What the blocks of one row are made from. */
@@ -69,7 +69,8 @@ KERNEL __attribute__((noinline)) bool write_direct(const pad_canvas *canvas, con
         .weights = strip->weight,
         .weight = tap.weight,
     };
-    if (tap.weight || strip->groups[0].blends) convert_blocks(&row, canvas->program->plan.matrix, to, strip->blocks, true);
-    else convert_blocks(&row, canvas->program->plan.matrix, to, strip->blocks, false);
+    const pad_matrix matrix = canvas->program->plan.matrix;
+    if (tap.weight || strip->groups[0].blends) convert_blocks(&row, matrix, to, strip->blocks, true);
+    else convert_blocks(&row, matrix, to, strip->blocks, false);
     return true;
 }

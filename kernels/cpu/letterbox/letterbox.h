@@ -75,7 +75,8 @@ static inline bool pad_is_unscaled(const pad_window *window) {
 
 /* Levels as they are, with a pixel's channels side by side. */
 static inline bool pad_stores_plain_pixels(const pad_letterbox *program) {
-    return program->conversion == PAD_FLIPPED_BITS && !program->flip && (!program->plan.planar || program->plan.channels == 1);
+    const bool is_plain = program->conversion == PAD_FLIPPED_BITS && !program->flip;
+    return is_plain && (!program->plan.planar || program->plan.channels == 1);
 }
 
 /* program.c. The program points into itself, so it must not be moved. */
@@ -83,7 +84,7 @@ void pad_compile_letterbox(pad_letterbox *program, const pad_letterbox_plan *pla
 void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
                        int threads);
 
-/* How many columns one load serves. It takes a lane, or half a lane for one column. With none, bytes come one by one. */
+/* How many columns one load serves. It takes a lane, or half for one column. With none, bytes come one by one. */
 typedef enum { PAD_SCATTERED, PAD_BY_ONE, PAD_BY_TWO, PAD_BY_FOUR = 4, PAD_BY_EIGHT = 8 } pad_fetch;
 
 /* A block: sixteen output columns, in two halves. A load's bytes are picked into pairs, the left and the right sample

@@ -27,8 +27,9 @@ INLINE void fetch_pairs(const uint8_t *row, const pad_columns *columns, int skip
 #pragma GCC unroll 4
     for (int channel = 0; channel < PAD_CHANNELS; channel++) {
         const uint32x4_t first = picked[channel / 2 * 2], second = picked[channel / 2 * 2 + 1];
+        const uint32x4x2_t both = vuzpq_u32(a.val[channel % 2], b.val[channel % 2]);
         if (fetch == PAD_BY_EIGHT) pairs[channel] = picked[channel];
-        else if (fetch != PAD_BY_FOUR) pairs[channel] = vuzpq_u32(a.val[channel % 2], b.val[channel % 2]).val[channel / 2];
+        else if (fetch != PAD_BY_FOUR) pairs[channel] = both.val[channel / 2];
         else if (channel % 2) pairs[channel] = vcombine_u32(vget_high_u32(first), vget_high_u32(second));
         else pairs[channel] = vcombine_u32(vget_low_u32(first), vget_low_u32(second));
     }
@@ -51,7 +52,7 @@ INLINE void fetch_columns(const uint8_t *row, const pad_columns *columns, int sk
     }
 }
 
-#define BOTH_HALVES(operation, a, b) ((words){{operation((a).half[0], (b).half[0]), operation((a).half[1], (b).half[1])}})
+#define BOTH_HALVES(step, a, b) ((words){{step((a).half[0], (b).half[0]), step((a).half[1], (b).half[1])}})
 
 INLINE words splat_words(int16_t value) { return (words){{vdupq_n_s16(value), vdupq_n_s16(value)}}; }
 INLINE words add_words(words a, words b) { return BOTH_HALVES(vaddq_s16, a, b); }

@@ -27,7 +27,10 @@ INLINE words subtract_words(words a, words b) { EACH_WORD(a.each[at] - b.each[at
 INLINE words weigh_words(words value, words weight) { EACH_WORD(pad_weigh(value.each[at], weight.each[at])); }
 INLINE words drop_matrix_fraction(words value) { EACH_WORD(value.each[at] >> PAD_MATRIX_FRACTION_BITS); }
 INLINE words clip_words(words whole) { EACH_WORD(pad_min(pad_max(whole.each[at], 0), PAD_LEVELS - 1)); }
-INLINE words round_words(words value) { EACH_WORD((value.each[at] + (1 << (PAD_FRACTION_BITS - 1))) >> PAD_FRACTION_BITS); }
+
+INLINE words round_words(words value) {
+    EACH_WORD((value.each[at] + (1 << (PAD_FRACTION_BITS - 1))) >> PAD_FRACTION_BITS);
+}
 
 INLINE lane to_lane(words whole) {
     const words clipped = clip_words(whole);

@@ -82,16 +82,19 @@ static pad_group group_of(const pad_channel *channels, int left, int64_t width) 
 
 static void plan_picture(pad_picture *picture, const pad_letterbox *program, const pad_channel *channels) {
     const pad_letterbox_plan *plan = &program->plan;
-    for (int index = 0; index < plan->channels; index += picture->groups[picture->group_count++].count)
-        picture->groups[picture->group_count] = group_of(channels + index, (int)plan->channels - index, plan->source[1]);
+    for (int taken = 0; taken < plan->channels;) {
+        const pad_group group = group_of(channels + taken, (int)plan->channels - taken, plan->source[1]);
+        picture->groups[picture->group_count++] = group;
+        taken += group.count;
+    }
     if (plan->is_yuv || !pad_stores_plain_pixels(program)) return;
     picture->is_as_stored = true;
     for (int index = 0; index < plan->channels; index++)
         picture->is_as_stored &= channels[index].pixel_stride == plan->channels &&
                                  are_interleaved(channels, channels + index) &&
                                  distance(channels->first, channels[index].first) == index;
-    const pad_group *first = picture->groups;
-    picture->needs_only_weaving = plan->channels == 3 && first->count == 3 && first->is_apart && channels->pixel_stride == 1;
+    const bool is_three_planes = plan->channels == 3 && picture->group_count == 1 && picture->groups[0].is_apart;
+    picture->needs_only_weaving = is_three_planes && channels->pixel_stride == 1;
 }
 
 /* Each canvas is cut into `bands` tasks of `rows` rows. */

@@ -33,7 +33,7 @@ INLINE void fill_pixels(const pad_canvas *canvas, int64_t first, int64_t count) 
         fill(&program->fills[plane], canvas->output + (plane * pixels + first) * bytes, count * bytes);
 }
 
-/* `count` pixels, at least a block of them, from three planes. A last block that is not whole overlaps the one before. */
+/* A block of pixels or more, from three planes. A last block that is not whole overlaps the one before. */
 INLINE void weave_row(uint8_t *to, const pad_group *planes, int64_t row, int64_t first, int64_t count) {
     const uint8_t *from[3] = {pad_row_of(planes, 0, row), pad_row_of(planes, 1, row), pad_row_of(planes, 2, row)};
     for (int64_t done = 0; done < count; done += PAD_COLUMNS) {
@@ -79,7 +79,8 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
         next = pad_next_tap(&taps);
         if (left == content.left) fill_pixels(canvas, y * width, left);
         /* Whole blocks may spill into what is written afterwards: the border on the right, and the rows below. */
-        const int64_t whole = strip.blocks * PAD_COLUMNS, room = (left == content.left ? content.bottom - y : 1) * width - left;
+        const int64_t whole = strip.blocks * PAD_COLUMNS;
+        const int64_t room = (left == content.left ? content.bottom - y : 1) * width - left;
         const int64_t columns = whole <= room ? whole : right - left;
         uint8_t *to = canvas->output + (y * width + left) * program->pixel_bytes;
         if (!(is_direct && columns == whole && write_direct(canvas, &strip, tap, next, to))) {
@@ -103,8 +104,10 @@ KERNEL void letterbox(const pad_canvas *canvas, int64_t first, int64_t end) {
     }
     fill_pixels(canvas, first * width, (content.top - first) * width);
     const bool can_weave = canvas->picture->needs_only_weaving && content.right - content.left >= PAD_COLUMNS;
-    if (pad_is_unscaled(canvas->window) && (canvas->picture->is_as_stored || can_weave)) copy_content(canvas, content);
-    else
-        for (int64_t left = content.left; left < content.right; left += STRIP_COLUMNS) write_strip(canvas, content, left);
+    if (pad_is_unscaled(canvas->window) && (canvas->picture->is_as_stored || can_weave)) {
+        copy_content(canvas, content);
+    } else {
+        for (int64_t x = content.left; x < content.right; x += STRIP_COLUMNS) write_strip(canvas, content, x);
+    }
     fill_pixels(canvas, content.bottom * width, (end - content.bottom) * width);
 }

@@ -20,7 +20,8 @@ KERNEL void store_woven_by_table(const pad_letterbox *program, uint8_t *to, cons
 }
 
 KERNEL void store_plane_by_table(const pad_letterbox *program, uint8_t *to, const lane *levels, int channel) {
-    look_up_any(to, levels, NULL, program->plan.table + channel * PAD_LEVELS * program->plan.width, program->plan.width);
+    const int64_t width = program->plan.width;
+    look_up_any(to, levels, NULL, program->plan.table + channel * PAD_LEVELS * width, width);
 }
 
 /* Which channels have two rows to blend. The half as many rows of YUV's chroma often lie on both sides of a tap. */

@@ -21,12 +21,14 @@ static bool is_within(int64_t value, int64_t least, int64_t most) { return least
 static bool is_window_sound(const pad_window *window, int64_t canvas) {
     const int64_t room = canvas - window->scaled;
     return is_within(window->start, -LONGEST_SCALED, LONGEST_SCALED) && is_within(window->side, 1, INT32_MAX + 1LL) &&
-           is_within(window->scaled, 1, LONGEST_SCALED) && is_within(window->corner, pad_min(room, 0), pad_max(room, 0));
+           is_within(window->scaled, 1, LONGEST_SCALED) &&
+           is_within(window->corner, pad_min(room, 0), pad_max(room, 0));
 }
 
 static bool is_sound(const pad_letterbox_plan *plan) {
     for (int axis = 0; axis < 2; axis++)
-        if (!is_within(plan->source[axis], 1, INT32_MAX) || !is_within(plan->canvas[axis], 1, LONGEST_CANVAS)) return false;
+        if (!is_within(plan->source[axis], 1, INT32_MAX) || !is_within(plan->canvas[axis], 1, LONGEST_CANVAS))
+            return false;
     for (int64_t index = 0; index < 2 * plan->canvases; index++)
         if (!is_window_sound(&plan->windows[index], plan->canvas[index % 2])) return false;
     return is_within(plan->channels, 1, PAD_CHANNELS) && (!plan->is_yuv || plan->channels == 3) &&
@@ -59,8 +61,9 @@ static int read_plan(LetterboxKernel *self, PyObject *args, pad_letterbox_plan *
         .windows = (const pad_window *)PyBytes_AS_STRING(windows),
         .table = (const uint8_t *)PyBytes_AS_STRING(table),
     };
-    if (!is_sound(plan) || PyBytes_GET_SIZE(table) != channels * PAD_LEVELS * width || border_bytes != channels * width ||
-        (plan->is_affine && affine_bytes != 2 * channels * width) || (plan->is_yuv && matrix_bytes != sizeof plan->matrix))
+    if (!is_sound(plan) || PyBytes_GET_SIZE(table) != channels * PAD_LEVELS * width ||
+        border_bytes != channels * width || (plan->is_affine && affine_bytes != 2 * channels * width) ||
+        (plan->is_yuv && matrix_bytes != sizeof plan->matrix))
         return refuse("the letterbox's plan is wrong");
     memcpy(&plan->matrix, matrix, (size_t)matrix_bytes);
     memcpy(plan->border, border, (size_t)border_bytes);

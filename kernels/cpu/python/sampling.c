@@ -4,7 +4,8 @@
 #include "../letterbox/letterbox.h"
 
 static bool is_line_of_doubles(PyArrayObject *array) {
-    return PyArray_ISCARRAY_RO(array) && PyArray_NDIM(array) == 1 && PyArray_TYPE(array) == NPY_DOUBLE && PyArray_SIZE(array);
+    return PyArray_ISCARRAY_RO(array) && PyArray_NDIM(array) == 1 && PyArray_TYPE(array) == NPY_DOUBLE &&
+           PyArray_SIZE(array) > 0;
 }
 
 static bool can_sample(PyArrayObject *y, bool is_nearest) {
@@ -19,8 +20,8 @@ PyObject *sample_maps(PyObject *module, PyObject *args) {
     (void)module;
     PyArrayObject *y, *rows, *columns, *out;
     int is_nearest;
-    if (!PyArg_ParseTuple(args, "O!O!O!pO!", &PyArray_Type, &y, &PyArray_Type, &rows, &PyArray_Type, &columns, &is_nearest,
-                          &PyArray_Type, &out))
+    if (!PyArg_ParseTuple(args, "O!O!O!pO!", &PyArray_Type, &y, &PyArray_Type, &rows, &PyArray_Type, &columns,
+                          &is_nearest, &PyArray_Type, &out))
         return NULL;
     if (!can_sample(y, is_nearest) || !is_line_of_doubles(rows) || !is_line_of_doubles(columns)) {
         refuse("these maps cannot be sampled");

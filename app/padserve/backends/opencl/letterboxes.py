@@ -61,7 +61,9 @@ def enqueue_letterbox(
     sources = [source.buffers[channel.array] for channel in channels[:3]]
     buffers = (*sources, out, _table(programs.context, plan, source.strides))
     work_items, canvases = letterbox_work_items(plan), source.length * plan.canvases
-    return programs.letterbox(bits, letterbox_style(plan)).launch(queue, buffers, offsets, work_items, canvases, wait_for)
+    return programs.letterbox(bits, letterbox_style(plan)).launch(
+        queue, buffers, offsets, work_items, canvases, wait_for
+    )
 
 
 def _table(context: cl.Context, plan: LetterboxPlan, strides: Strides) -> cl.Buffer:
