@@ -75,6 +75,13 @@ FILES = {
         '[inputs.images]\nletterbox = { size = 32, pad_value = 114, layout = "chw", dtype = "float32" }\n'
         '[outputs.images_out]\nunpad = "images"',
     ),
+    "camera": file(
+        "detect",
+        '[inputs.images]\nletterbox = { size = 32, format = "nv12", resize = "cover", '
+        'layout = "chw", dtype = "float32" }\n'
+        '[outputs.images_out]\nunpad = "images"',
+        wait=20,
+    ),
     "fours": file("echo", "[inputs.ids]\naxes = 1\nfit = { multiple = 4 }"),
     "pooled": file(
         "echo",

@@ -154,6 +154,19 @@ def test_a_length_that_is_no_whole_number_is_refused(client, upstream):
         client.infer("audio", {"wave": np.ones((1, 12), "f4"), "samples": np.array([[6]], "i4")})
 
 
+def test_camera_frames_cover_the_canvas_and_nothing_is_cut(gateway, client):
+    stacks, fields = [noise(2, 30, 50), noise(1, 96, 16)], BOX | {"format": "nv12", "resize": "cover"}
+    answers = ask_all(client, "camera", [{"images": frames} for frames in stacks])
+    for frames, outputs, placement in zip(stacks, answers, ([1.6, 1.6, 0, -24], [2, 2, -48, 0]), strict=True):
+        expected = padserve.letterbox(frames, **fields)[0]
+        assert_same(outputs, {"images_out": expected, "images_placement": np.array([placement] * len(frames), float)})
+    [listed] = gateway.http.get("/v2/models/camera").json()["inputs"]
+    assert (listed["datatype"], listed["shape"]) == ("UINT8", [-1, -1, -1])
+    for wrong, words in (([sample("JPEG RGB")], "is a file"), (noise(1, 30, 50, 3), r"rows of \[height \* 3 / 2")):
+        with pytest.raises(padserve.InvalidRequest, match=words):
+            client.infer("camera", {"images": wrong})
+
+
 def test_a_request_of_several_rows_keeps_what_its_longest_has(client):
     waves, own = np.ones((3, 20), "f4"), np.array([[4], [17], [9]], "i4")
     several, single = ask_all(client, "audio", [{"wave": waves, "samples": own}, {"wave": waves[:1, :11]}])

@@ -11,7 +11,7 @@ from PIL import Image
 
 import padserve
 from padserve.cli import main
-from padserve.repository.folder import parse_toml
+from padserve.repository.files import parse_toml
 from tests.server.test_letterbox import assert_same, file_of
 from tests.support.letterboxes import as_picture, draw_frames, noise
 from tests.support.picture_files import sample
@@ -188,6 +188,13 @@ def test_on_open_inference(server, name, picture, shape):
 def test_a_bad_table_is_refused_at_the_start(text, words):
     with pytest.raises(padserve.InvalidRequest, match=words):
         parse_toml("bad", text.encode())
+
+
+@pytest.mark.parametrize("table", ["[letterbox]", "[upstream]\nurl = 'http://127.0.0.1:1'\n[inputs.x.letterbox]"])
+def test_levels_for_a_files_mean_are_logged(table, caplog):
+    parse_toml("fine", f"{table}\nsize = 4\ndtype = 'float32'\nmean = 0.5".encode(), "fine.toml")
+    parse_toml("odd", f"{table}\nsize = 4\ndtype = 'float32'\nmean = 127.5".encode(), "odd.toml")
+    assert [message[:22] for message in caplog.messages] == ["odd.toml: mean above 1"]
 
 
 @pytest.mark.parametrize("is_remote", [False, True])

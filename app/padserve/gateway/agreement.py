@@ -4,7 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
+from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import DTYPES, Array, lookup_dtype
+from padserve.core.letterbox import LetterboxFields
+from padserve.core.outline import outline_letterbox
 from padserve.core.plan import OPEN
 from padserve.errors import UpstreamFailed
 from padserve.formats.arrays import dtype_name
@@ -59,7 +62,7 @@ class Agreement:
         rule, metadata, inputs = self.rule, self.metadata, []
         for name, tensor in self.inputs.items():
             if name in rule.letterboxes:
-                inputs.append(Signature(name, "BYTES", [OPEN, 1]))
+                inputs.append(_for_letterbox(name, rule.letterboxes[name]))
             elif name not in rule.made_inputs:
                 inputs.append(_opened(tensor, rule.ragged[name].changed_axes if name in rule.ragged else []))
         outputs = [_opened(tensor, rule.cut_axes(name)) for name, tensor in self.outputs.items()]
@@ -112,6 +115,13 @@ def _is_as_listed(array: Array, listed: Signature) -> bool:
         return True
     pairs = zip_longest(array.shape[1:], listed.shape[1:], fillvalue=1)
     return abs(array.ndim - len(listed.shape)) <= 1 and all(wanted in (OPEN, length) for length, wanted in pairs)
+
+
+def _for_letterbox(name: str, letterbox: LetterboxFields) -> Signature:
+    """Any format but `packed` is for pixels alone."""
+    if letterbox.format == "packed":
+        return Signature(name, "BYTES", [OPEN, 1])
+    return Signature(name, "UINT8", [OPEN, *outline_letterbox(TensorSpec(), letterbox)[0]])
 
 
 def _opened(tensor: Signature, axes: list[int]) -> Signature:

@@ -197,5 +197,5 @@ class GatewayModel(Model):
                 inputs[name], placed = await letterboxer.run_rows(inputs[name], name)
                 paddings = np.array([each.paddings for each in placed])
                 placements[name + PLACEMENT_SUFFIX] = np.hstack([[each.scale for each in placed], paddings[..., 0]])
-                borders[name] = paddings.min(axis=0).tolist()
+                borders[name] = paddings.min(axis=0).clip(0).tolist()  # What `cover` cut off is no border.
         return borders, placements

@@ -2,7 +2,7 @@
 
 import logging
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +51,20 @@ def parse_toml(name: str, data: bytes, file: str = "", folder: Path = Path()) ->
         upstream = fields.get("upstream")
         if isinstance(upstream, dict) and isinstance(upstream.get("ca_file"), str):
             upstream["ca_file"] = str(folder / upstream["ca_file"])
-        return RuleFile(name, TensorSpec(), file, Rule.parse(fields))
+        rule = Rule.parse(fields)
+        _log_doubts(file, rule.letterboxes.values())
+        return RuleFile(name, TensorSpec(), file, rule)
     if "upstream" in fields:
         raise InvalidRequest("a model with [upstream] has [inputs.NAME] tables, in place of [[layers]] or [letterbox]")
-    return _build(name, fields)
+    model = _build(name, fields)
+    _log_doubts(file, [model.letterbox] if isinstance(model, LetterboxModel) else [])
+    return model
+
+
+def _log_doubts(file: str, letterboxes: Iterable[LetterboxTable]) -> None:
+    for letterbox in letterboxes:
+        if letterbox.doubt:
+            _log.warning("%s: %s", file, letterbox.doubt)
 
 
 def _build(name: str, fields: dict[str, Any]) -> NamedModel:
