@@ -51,16 +51,38 @@ INLINE void convert_blocks(const yuv_row *row, pad_matrix matrix, uint8_t *to, i
     }
 }
 
-/* Whole blocks. False, with nothing written, if this row lies between two rows of chroma. */
-KERNEL __attribute__((noinline)) bool write_direct(const pad_canvas *canvas, const pad_strip *strip, pad_tap tap,
-                                                   pad_tap next, uint8_t *to) {
+/* Two rows of luma, unblended, that share their chroma. The second goes `apart` bytes after the first. */
+INLINE void convert_two_rows(const yuv_row *row, pad_matrix matrix, uint8_t *to, int64_t apart, int64_t blocks) {
+    words fetched[3], tints[3], whole[3];
+    fetch_yuv(row, 0, fetched, false);
+    find_tints(tints, fetched[1], fetched[2], &matrix);
+    for (int64_t block = 0; block < blocks; block++, to += 3 * PAD_LANE) {
+        words second;
+        fetch_columns(row->luma[1], row->luma_columns + block, 0, row->weights, &second, 1, PAD_BY_EIGHT, false);
+        prefetch(to, AHEAD_BYTES + apart);
+        prefetch(to, AHEAD_BYTES);
+        add_luma(whole, fetched[0], tints, &matrix);
+        fetch_yuv(row, pad_min(block + 1, blocks - 1), fetched, false);
+        store_triples(to, whole, 0);
+        add_luma(whole, second, tints, &matrix);
+        find_tints(tints, fetched[1], fetched[2], &matrix);
+        store_triples(to + apart, whole, 0);
+    }
+}
+
+/* Whole blocks of this row, and of the next if there is room for it and it has the same chroma. Returns how many rows
+ * it wrote: none, if this one lies between two rows of chroma. */
+KERNEL __attribute__((noinline)) int write_direct(const pad_canvas *canvas, const pad_strip *strip, pad_tap tap,
+                                                  pad_tap next, uint8_t *to, bool has_room) {
     const int last = canvas->picture->group_count - 1;
     const pad_group *luma = &canvas->picture->groups[0], *chroma = &canvas->picture->groups[last];
     const int64_t below = tap.index + (tap.weight > 0), shift = chroma->channels->halved[0];
-    if (below >> shift != tap.index >> shift) return false;
+    if (below >> shift != tap.index >> shift) return 0;
+    const bool blends = tap.weight || strip->groups[0].blends;
+    const bool takes_next = has_room && !blends && !next.weight && next.index >> shift == tap.index >> shift;
     const int first = chroma->count - 2;
     const yuv_row row = {
-        .luma = {pad_row_of(luma, 0, tap.index), pad_row_of(luma, 0, below)},
+        .luma = {pad_row_of(luma, 0, tap.index), pad_row_of(luma, 0, takes_next ? next.index : below)},
         .luma_ahead = {pad_row_of(luma, 0, next.index), pad_row_of(luma, 0, next.index + (next.weight > 0))},
         .chroma = {pad_row_of(chroma, first, below >> shift), pad_row_of(chroma, first + 1, below >> shift)},
         .luma_columns = strip->groups[0].blocks,
@@ -70,7 +92,8 @@ KERNEL __attribute__((noinline)) bool write_direct(const pad_canvas *canvas, con
         .weight = tap.weight,
     };
     const pad_matrix matrix = canvas->program->plan.matrix;
-    if (tap.weight || strip->groups[0].blends) convert_blocks(&row, matrix, to, strip->blocks, true);
+    if (takes_next) convert_two_rows(&row, matrix, to, 3 * canvas->program->plan.canvas[1], strip->blocks);
+    else if (blends) convert_blocks(&row, matrix, to, strip->blocks, true);
     else convert_blocks(&row, matrix, to, strip->blocks, false);
-    return true;
+    return 1 + takes_next;
 }

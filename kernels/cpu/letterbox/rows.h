@@ -74,7 +74,7 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
     row_pair rows = {0};
     pad_taps taps = pad_taps_from(canvas, 0, content.top);
     pad_tap next = pad_next_tap(&taps);
-    for (int64_t y = content.top; y < content.bottom; y++) {
+    for (int64_t y = content.top, written = y; y < content.bottom; y++) {
         const pad_tap tap = next;
         next = pad_next_tap(&taps);
         if (left == content.left) fill_pixels(canvas, y * width, left);
@@ -83,9 +83,13 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
         const int64_t room = (left == content.left ? content.bottom - y : 1) * width - left;
         const int64_t columns = whole <= room ? whole : right - left;
         uint8_t *to = canvas->output + (y * width + left) * program->pixel_bytes;
-        if (!(is_direct && columns == whole && write_direct(canvas, &strip, tap, next, to))) {
+        const bool has_room_for_two = y + 1 < content.bottom && left + whole <= width;
+        if (y == written && is_direct && columns == whole)
+            written += write_direct(canvas, &strip, tap, next, to, has_room_for_two);
+        if (y == written) {
             find_rows(canvas->picture, &strip, tap, next, &kept, &rows);
             store_row(program, &rows, to, columns);
+            written++;
         }
         if (right == content.right) fill_pixels(canvas, y * width + right, width - right);
     }

@@ -41,22 +41,30 @@ INLINE words add_share(words sum, words value, int16_t factor) {
     return add_words(sum, weigh_words(value, splat_words(factor)));
 }
 
-/* Blended channels to whole levels, in place. Those from YUV are not clipped yet. */
-INLINE void to_levels(words *values, const pad_matrix *matrix, const int channels, const bool is_yuv) {
-    if (!is_yuv) {
-#pragma GCC unroll 4
-        for (int channel = 0; channel < channels; channel++) values[channel] = round_words(values[channel]);
-        return;
-    }
-    const words luma = weigh_words(values[0], splat_words(matrix->luma)), first = values[1], last = values[2];
-    const words sums[3] = {
-        add_share(luma, first, matrix->first),
-        add_share(add_share(luma, first, matrix->middle[0]), last, matrix->middle[1]),
-        add_share(luma, last, matrix->last),
-    };
+/* What the first and the last chroma add to each channel, with its bias. */
+INLINE void find_tints(words *tints, words first, words last, const pad_matrix *matrix) {
+    tints[0] = add_share(splat_words(matrix->bias[0]), first, matrix->first);
+    tints[1] = add_share(add_share(splat_words(matrix->bias[1]), first, matrix->middle[0]), last, matrix->middle[1]);
+    tints[2] = add_share(splat_words(matrix->bias[2]), last, matrix->last);
+}
+
+/* The levels are not clipped yet. */
+INLINE void add_luma(words *whole, words luma, const words *tints, const pad_matrix *matrix) {
 #pragma GCC unroll 3
     for (int channel = 0; channel < 3; channel++)
-        values[channel] = drop_matrix_fraction(add_words(sums[channel], splat_words(matrix->bias[channel])));
+        whole[channel] = drop_matrix_fraction(add_share(tints[channel], luma, matrix->luma));
+}
+
+/* Blended channels to whole levels, in place. */
+INLINE void to_levels(words *values, const pad_matrix *matrix, const int channels, const bool is_yuv) {
+    if (is_yuv) {
+        words tints[3];
+        find_tints(tints, values[1], values[2], matrix);
+        add_luma(values, values[0], tints, matrix);
+    } else {
+#pragma GCC unroll 4
+        for (int channel = 0; channel < channels; channel++) values[channel] = round_words(values[channel]);
+    }
 }
 
 INLINE void find_levels(const row_pair *rows, int64_t block, const pad_matrix *matrix, words *whole, const int channels,
