@@ -28,7 +28,7 @@ class Placed(NamedTuple):
     def centres(self, length: int) -> Array:
         """Each pixel's, in a map of this length. With a single division, one that lies on an edge is exactly there."""
         first, step = (self.scaled + 2 * self.side * self.before) * length, 2 * self.scaled * length
-        numerators = np.arange(first, first + step * (self.side - 0.5), step, np.float64)
+        numerators = np.arange(first, first + step * (self.side - 0.5), step, dtype=np.float64)
         return numerators / (2 * self.side * self.canvas)
 
 
