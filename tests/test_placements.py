@@ -121,9 +121,19 @@ def test_maps_by_the_librarys_own_indexing_agree_and_pass_gradients():
         result.sum().backward()
         assert tensor.grad.sum().item() == pytest.approx(placed.maps(np.ones(y.shape)).sum(), rel=1e-4)
         assert placed.maps(tensor.detach().bfloat16(), interpolation).dtype == torch.bfloat16
+    logits = torch.tensor([[-np.inf, 1, 2]], requires_grad=True)
+    assert padserve.letterbox(noise(2, 6), [2, 6])[1].maps(logits)[0, 0] == -np.inf
     rows = torch.tensor([[100.0, 200, 300, 900, 0.5]], requires_grad=True)
     PLACED.boxes(rows).sum().backward()
     assert rows.grad.tolist() == [[2, 2, 2, 0, 1]]
+
+
+def test_maps_of_a_picture_that_was_not_scaled():
+    placed = padserve.letterbox(noise(4, 8), 8)[1]
+    for stride in (1, 2):
+        y = noise(8 * stride, 8 * stride)
+        assert np.array_equal(result := placed.maps(y), y[stride - 1 :: stride, stride - 1 :: stride][2:6])
+        assert not np.shares_memory(result, y)
 
 
 def test_an_infinite_logit_does_not_become_nan():
