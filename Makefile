@@ -11,9 +11,9 @@ ARM64_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python $(ARM64)/
 ARM64_TESTS := tests/core tests/arrays tests/backends/test_cpu.py tests/backends/test_letterbox_kernels.py \
 	$(patsubst %,tests/test_%.py,arm64 batching batch_forms frames graph letterbox numpy placements unrepeated way_back)
 
-.PHONY: run test test-torch test-installs test-image test-neon wheel-arm64 test-arm64 test-oldest test-peers
-.PHONY: test-pipeline test-upstreams demo-gateway lint bench-cpu bench-numpy bench-unrepeated bench-letterbox
-.PHONY: bench-camera bench-torch bench-http bench-gateway bench-proving bench-overload load clean
+.PHONY: run test test-torch test-installs test-image test-firefox test-neon wheel-arm64 test-arm64 test-oldest
+.PHONY: test-peers test-pipeline test-upstreams demo-gateway lint bench-cpu bench-numpy bench-unrepeated
+.PHONY: bench-letterbox bench-camera bench-torch bench-http bench-gateway bench-proving bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -32,6 +32,11 @@ test-installs: $(VENV)/.group-test
 
 test-image: $(VENV)/.group-test
 	$(BIN)/pytest -m image tests/deploy/test_image.py
+
+# It needs Debian's firefox-esr, which the newest Playwright cannot drive, so an older one goes first on the path.
+test-firefox: $(VENV)/.group-test
+	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/firefox --group firefox
+	PADSERVE_TEST_FIREFOX=1 PYTHONPATH=$(VENV)/firefox:$(CURDIR) $(BIN)/pytest tests/browser $(ARGS)
 
 test-neon: $(VENV)/.group-test
 	@$(BIN)/python -m tests.kernels.neon

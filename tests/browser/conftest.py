@@ -1,13 +1,14 @@
-"""Headless Chromium, and pages that may neither log an error nor leave the server."""
+"""A headless browser, and pages that may neither log an error nor leave the server."""
 
 import re
+import shutil
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.pages import KEY, PREFIX, settle
+from tests.browser.pages import FIREFOX_DOWNLOADS, IS_FIREFOX, KEY, PREFIX, settle
 from tests.browser.proxy import nginx_under_prefix
 from tests.gateway.models import FILES, mock_models
 from tests.support.needs import need_program
@@ -18,6 +19,12 @@ from tools.upstreams import gateway
 _PATIENCE_MS = 30_000
 _HANDLED = re.compile("status of (400|401|413|422|502|503)|ERR_CONNECTION|ERR_EMPTY_RESPONSE")
 """Chromium logs each refusal and outage, though the page handles it."""
+_PREFS = {
+    "dom.events.testing.asyncClipboard": True,
+    "browser.download.folderList": 2,
+    "browser.download.dir": str(FIREFOX_DOWNLOADS),
+}
+"""Firefox lets a page read the clipboard, and saves into that folder."""
 _MOUNTED = f"""
 import sys, uvicorn
 from starlette.applications import Starlette
@@ -35,9 +42,16 @@ expect.set_options(timeout=_PATIENCE_MS)
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: while Playwright runs, it holds the thread's event loop, which other tests need."""
-    executable = need_program("chromium")
+    executable = need_program("firefox-esr" if IS_FIREFOX else "chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
+        if IS_FIREFOX:
+            shutil.rmtree(FIREFOX_DOWNLOADS, ignore_errors=True)
+            FIREFOX_DOWNLOADS.mkdir(parents=True)
+            yield playwright.firefox.launch(
+                executable_path=executable, channel="moz-firefox", firefox_user_prefs=_PREFS
+            )
+        else:
+            yield playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture(scope="session")
@@ -61,12 +75,12 @@ def visit(browser):
             if message.type == "error" and not _HANDLED.search(message.text):
                 faults.append(message.text)
 
-        contexts.append(browser.new_context(**options))
+        contexts.append(browser.new_context(permissions=[] if IS_FIREFOX else ["clipboard-read"], **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(_PATIENCE_MS)
         page.on("request", check_request)
         page.on("console", check_message)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.goto(base + path)
         return page
 
@@ -99,6 +113,6 @@ def address(request, proxied):
 @pytest.fixture
 def page(visit, proxied, server):
     """Behind nginx, where a path that is not relative fails."""
-    page = visit(proxied(server), permissions=["clipboard-read"])
+    page = visit(proxied(server))
     settle(page)
     return page

@@ -1,11 +1,19 @@
 """Working the playground, and reading what it shows."""
 
+import mimetypes
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+from tests.support.needs import ROOT
+
+IS_FIREFOX = bool(os.environ.get("PADSERVE_TEST_FIREFOX"))
+FIREFOX_DOWNLOADS = ROOT / "build/firefox-downloads"
 KEY = "open-sesame"
 PREFIX = "/tools/pad"
 MARKUP = "<img src=x>"
@@ -16,6 +24,11 @@ _ENTER = """(form, fields) => {
     form.elements[name][typeof value === "boolean" ? "checked" : "value"] = value;
     form.dispatchEvent(new Event("input"));
   }
+}"""
+_DROP = """(target, [name, type, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([Uint8Array.from(bytes)], name, { type }));
+  target.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
 
 
@@ -61,11 +74,24 @@ def copied(page, what):
 
 
 def save(page, label, folder):
+    if IS_FIREFOX:
+        return _catch_download(page, label, folder)
     with page.expect_download() as download:
         press(page, label)
     path = folder / download.value.suggested_filename
     download.value.save_as(path)
     return path
+
+
+def _catch_download(page, label, folder):
+    """Playwright hears of no download from Firefox, so the file is taken from the browser's own folder."""
+    press(page, label)
+    for _ in range(600):
+        files = list(FIREFOX_DOWNLOADS.iterdir())
+        if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
+            return Path(shutil.move(files[0], folder / files[0].name))
+        page.wait_for_timeout(50)
+    raise TimeoutError(f"{label} saved no file")
 
 
 def choose(page, name, path):
@@ -84,12 +110,22 @@ def dialect_rows(page, table):
 def drop(page, path, onto="header"):
     """A file or a folder, through the browser's own input, as from a file manager."""
     page.locator(onto).scroll_into_view_if_needed()
+    if IS_FIREFOX:
+        return _imitate_drop(page, path, onto)
     box, session = page.locator(onto).bounding_box(), page.context.new_cdp_session(page)
     drag = {"x": box["x"] + 5, "y": box["y"] + 5, "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1}}
     page.evaluate("() => { window.dropped = new Promise(done => addEventListener('drop', () => done())) }")
     for kind in ("dragEnter", "dragOver", "drop"):
         session.send("Input.dispatchDragEvent", {"type": kind, **drag})
     page.evaluate("window.dropped")
+    settle(page)
+
+
+def _imitate_drop(page, path, onto):
+    """Firefox lets no test drag from outside the page."""
+    if path.is_dir():
+        pytest.skip("only Chromium lets a test drop a folder")
+    page.locator(onto).evaluate(_DROP, [path.name, mimetypes.guess_type(path)[0] or "", list(path.read_bytes())])
     settle(page)
 
 

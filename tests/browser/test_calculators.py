@@ -29,10 +29,28 @@ def test_the_reach_opens_on_five_and_shows_at_any_size(page):
     enter(page, "reach", processed_elements=0)
     expect(error_beside(page, "processed_elements")).to_have_text("“Processed per step” must be at least 1, not 0.")
 
+    warning = page.locator("#reach-summary .warning")
+    for fields, overrun in [
+        ({"size": 27, "processed_elements": 16, "access_offset": -2}, "2 elements"),
+        ({"border_size": 2}, None),
+        ({"border_mode": "constant"}, None),
+        ({"border_size": 1}, "1 element"),
+    ]:
+        enter(page, "reach", **fields)
+        expect(warning).to_have_text(
+            [f"The first read leaves the buffer on the left, by {overrun}."] if overrun else []
+        )
+
 
 def test_a_convolution_leaves_the_channels_alone_and_shows_at_any_size(page):
-    for shape in ["224x224", "224x224x3", "3 \u00d7 224 \u00d7 224", "(1, 64, 224, 224)", "8, 224, 224, 64"]:
-        enter(page, "conv", shape=shape, kernel="7x7", stride=2)
+    for shape, layout in [
+        ("224x224", ""),
+        ("224x224x3", "HWC"),
+        ("3 \u00d7 224 \u00d7 224", "CHW"),
+        ("(1, 64, 224, 224)", "NCHW"),
+        ("8, 224, 224, 64", "NHWC"),
+    ]:
+        enter(page, "conv", shape=shape, layout=layout, kernel="7x7", stride=2)
         expect(page.locator("#conv-summary")).to_have_text("paddings [[2, 3], [2, 3]], output 112 \u00d7 112")
     enter(page, "conv", shape="16, 32, 64", kernel=3)
     expect(error_beside(page, "layout")).to_contain_text("holds the channels?")
@@ -41,3 +59,9 @@ def test_a_convolution_leaves_the_channels_alone_and_shows_at_any_size(page):
     for shape in ("2160, 3840", "480000"):
         enter(page, "conv", shape=shape, stride=1)
         assert min(border_widths(page, "conv-drawing")) > 5
+
+    for shape, layout, output in [("1,512,4,4", "NCHW", "4 \u00d7 4"), ("1, 80, 3000", "NCW", "3000")]:
+        enter(page, "conv", shape=shape, layout="")
+        expect(error_beside(page, "layout")).to_contain_text("holds the channels?")
+        press(page, layout)
+        assert page.locator("#conv-summary").inner_text().endswith(f"output {output}")

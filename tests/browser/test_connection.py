@@ -51,7 +51,7 @@ def test_a_late_reply_does_not_replace_a_newer_one(page):
 
 def test_a_hung_request_shows_as_busy_then_times_out_and_enter_sends_it_again(visit, proxied, gateway_pair):
     _, server = gateway_pair
-    page = visit(proxied(server), permissions=["clipboard-read"])
+    page = visit(proxied(server))
     settle(page)
     page.clock.install()
     state = page.locator("#pad .state")

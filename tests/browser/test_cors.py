@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import Error
 
 from tests.browser.pages import (
+    IS_FIREFOX,
     KEY,
 )
 from tests.support.server import Server
@@ -35,6 +36,6 @@ def test_a_listed_origin_calls_with_a_key_and_reads_headers_and_refusals(browser
             answers = page.evaluate(_CALL, [server.url, KEY])
             assert answers == ["1,2", [0, 7, 8, 0, 0], [422, "invalid_request"], [401, "unauthorized"]]
             page.goto(unlisted)
-            with pytest.raises(Error, match="Failed to fetch"):
+            with pytest.raises(Error, match="NetworkError" if IS_FIREFOX else "Failed to fetch"):
                 page.evaluate(_CALL, [server.url, KEY])
         site.shutdown()

@@ -55,9 +55,9 @@ def test_translates_pasted_amounts(page):
     for dialect, typed, shape in [
         ("torch", "(1, 2, 3, 4)", "1, 3, 224, 224"),
         ("torch", "1 2 3 4", "N x 3 x 224 x 224"),
-        ("torch", "F.pad(x[0], (1, 2, 3, 4), value=0)", "torch.Size([1, 3, 224, 224])"),
+        ("torch", "[1, 2, 3, 4]", "torch.Size([1, 3, 224, 224])"),
         ("onnx", "pads = [0, 0, 3, 1, 0, 0, 4, 2]", "1\u00d73\u00d7224\u00d7224"),
-        ("numpy", "np.pad(x, ((0, 0), (0, 0), (3, 4), (1, 2)))", "(None, 3, 224, 224)"),
+        ("numpy", "((0, 0), (0, 0), (3, 4), (1, 2))", "(None, 3, 224, 224)"),
         ("acl", "{{1, 2}, {3, 4}}", "[1, 3, 224, 224]"),
         ("tflite", "0,0,0,0,3,4,1,2", "1 3 224 224"),
     ]:
@@ -68,11 +68,24 @@ def test_translates_pasted_amounts(page):
     assert written(page)["tflite"] == "[[0, 0], [3, 4], [1, 2], [0, 0]]"
     expect(page.locator("#translator-summary")).to_contain_text("1 \u00d7 231 \u00d7 227 \u00d7 3")
 
-    enter(page, "translator", dialect="torch", move="")
-    page.get_by_role("textbox", name="Amounts").fill("F.pad(x, (1, 2), mode='replicate')")
+    enter(page, "translator", dialect="torch", move="", mode="edge")
+    page.get_by_role("textbox", name="Amounts").fill("(1, 2)")
     settle(page)
     assert written(page)["torch"] == "(1, 2, 0, 0)"
     enter(page, "translator", paddings="(1, 2, 3)")
     expect(error_beside(page, "shape")).to_contain_text("torch takes a flat list of pairs")
     enter(page, "translator", dialect="xla", paddings="[(1, 2, 3)]", shape=5, mode="constant")
     assert warned(page) == "numpy torch onnx tflite armnn acl"
+
+    enter(page, "translator", dialect="torch", shape="1, 3, 8, 8")
+    for typed in [
+        "nn.ReplicationPad2d((1,2,3,4))",
+        'tf.pad(x, [[0, 0], [0, 0], [1, 2], [3, 4]], "REFLECT")',
+        "F.pad(edge_index, (0,5))",
+        "transforms.Pad((1,2,3,4))",
+        "np.pad(x, (1,2))",
+        "(0, 0) * 2 + (1, 2)",
+        "[(1, 2), 3, (4, 5)]",
+    ]:
+        enter(page, "translator", paddings=typed)
+        expect(error_beside(page, "paddings")).to_contain_text("Give the amounts alone")

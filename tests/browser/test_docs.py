@@ -15,7 +15,8 @@ def try_out(page, operation_id):
     return reply.locator(".response-col_status").inner_text(), reply.locator("pre").first.inner_text()
 
 
-def test_the_examples_run(visit, proxied, server):
+def test_the_examples_run(visit, proxied, gateway_pair):
+    _, server = gateway_pair
     page = visit(proxied(server), "/docs")
     paths = server.http.get("/openapi.json").json()["paths"]
     expect(page.locator(".opblock")).to_have_count(len(paths))
@@ -23,15 +24,20 @@ def test_the_examples_run(visit, proxied, server):
     status, body = try_out(page, "v1_pad")
     assert (status, json.loads(body)["tensor"]) == ("200", server.http.post("/v1/pad", json=example).json()["tensor"])
     assert try_out(page, "v1_pad_raw")[0] == "200"
+    status, body = try_out(page, "v1_infer_name")
+    assert (status, json.loads(body)["outputs"]["total"]["data"]) == ("200", [3])
 
 
 def test_takes_the_key_under_a_prefix_on_a_phone(visit, guarded_server):
     page = visit(guarded_server.url + PREFIX, "/docs", **PHONE)
     page.locator("button.authorize").click()
     dialog = page.locator(".modal-ux")
-    dialog.locator("input").fill(KEY)
+    dialog.locator("input").press_sequentially(KEY)
     dialog.locator("button.authorize").click()
     dialog.locator("button.btn-done").click()
     status, body = try_out(page, "v1_padding_calculator")
     assert (status, json.loads(body)["right"]) == ("200", 5)
     assert overflow(page) == 0
+    wrong, none = (guarded_server.http.get("/metrics", headers=h) for h in ({"authorization": "Bearer no"}, {}))
+    assert "is not this server's key" in wrong.json()["error"]
+    assert "needs its key" in none.json()["error"]

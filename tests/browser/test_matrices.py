@@ -8,7 +8,9 @@ from tests.browser.pages import (
     cells,
     drop,
     enter,
+    error_beside,
     press,
+    settle,
 )
 
 SQUARE = [[1, 2], [3, 4]]
@@ -31,6 +33,9 @@ READ = {
     "a,b\n0,2\n1,4": [[0, 2], [1, 4]],
     ",a,b\n0,1,2\n1,3,4": SQUARE,
     "   0  1\n0  1  2\n1  3  4": SQUARE,
+    "|    |   a |   b |\n|---:|----:|----:|\n|  0 |   1 |   2 |\n|  1 |   3 |   4 |": SQUARE,
+    "   x1  x2\n0   1   2\n1   3   4": SQUARE,
+    "(1, 2)\n(3, 4)": SQUARE,
     "| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |": SQUARE,
     "```\n[[1, 2], [3,\n 04]]\n```": SQUARE,
     "[+1, 2],\n[3, 4]": SQUARE,
@@ -59,6 +64,16 @@ REFUSED = {
     "1\t2\n3\t": "row 2, column 2 is blank",
     "1,2\n,\n3,4": "row 2, column 1 is blank",
     "1\n\n3": "row 2, column 1 is blank",
+    "0 1\n0 5 6\n1 7 8": "row 2 has 3 cells, but row 1 has 2",
+    "  0 1\n  0 5 6\n  1 7 8": "row 2 has 3 cells, but row 1 has 2",
+    "Monthly export\n0 5 6\n1 7 8": "may be the rows' labels",
+    "   a  b\n3  1  2\n7  3  4": "may be the rows' labels",
+    "(1) (2)\n(3) (4)": "“(1)” may be a negative number",
+    "(1,000)\n(2,500)": "“(1,000)” may be a negative number",
+    "[1] [2]\n[3] [4]": "on its own line",
+    "$1.50\t$2.50\n3\t4": "row 1, column 1: “$1.50” is not a number",
+    "a b\n<1 (2)\n3 4": "row 1, column 1: “<1” is not a number",
+    "NA,NA\n3,4": "row 1, column 1: “NA” is not a number",
     "#N/A\n2": "is not a number",
     "[[1,2],[],[3,4]]": "row 2 is empty",
     "[[1,2],3]": "outside the rows' brackets",
@@ -97,6 +112,18 @@ def test_asks_what_a_comma_means_and_says_how_it_read(page):
 
 def test_takes_a_dropped_table(page, tmp_path):
     (tmp_path / "table.csv").write_text("\ufeffa;b\r\n1,5;2\r\n")
-    enter(page, source="picture", **amounts())
+    enter(page, **amounts(), source="picture")
     drop(page, tmp_path / "table.csv")
     expect(page.locator("#result td")).to_have_text(["1.5", "2"])
+
+    (tmp_path / "notes.txt").write_text("9 9")
+    enter(page, matrix="7 8", source="picture")
+    for box, words in [("picture", "is not a picture"), ("model", "TFLite")]:
+        drop(page, tmp_path / "notes.txt", onto=f".drop:has([name={box}])")
+        expect(error_beside(page, box)).to_contain_text(words)
+    for answer, shown in [(lambda dialog: dialog.dismiss(), "[7] [8]"), (lambda dialog: dialog.accept(), "[9] [9]")]:
+        page.once("dialog", answer)
+        with page.expect_event("dialog"):
+            drop(page, tmp_path / "notes.txt")
+        settle(page)
+        assert cells(page) == [shown]

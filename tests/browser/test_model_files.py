@@ -44,6 +44,10 @@ def test_a_pad_can_be_copied_tried_and_translated(page, tmp_path):
     (tmp_path / "net.tflite").write_bytes(tflite_files.build(graph))
     drop(page, tmp_path / "net.tflite")
     press(page, "Try padded")
+    page.go_back()
+    expect(page.locator("#operators li")).to_be_focused()
+    expect(page.locator("#operators li")).to_be_in_viewport(ratio=0.99)
+    press(page, "Try padded")
     expect(page.locator("#remark")).to_contain_text("stores -3, which stands for 0.")
     expect(page.locator("#summary")).to_contain_text("2 \u00d7 5, int8")
 

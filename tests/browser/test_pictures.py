@@ -57,7 +57,7 @@ def test_a_fitted_picture_is_drawn_saved_and_given_by_the_snippets(page, tmp_pat
     place = [content["x"] - whole["x"], content["y"] - whole["y"], content["width"], content["height"]]
     np.testing.assert_allclose(np.array(place) * 10 / whole["width"], [1, 2, 7, 5], atol=0.05)
     png = save(page, "Save PNG", tmp_path)
-    assert png.name == "my noise-padded.png"
+    assert (png.name, Image.open(png).mode) == ("my noise-padded.png", "RGB")
     np.testing.assert_array_equal(Image.open(png).convert("RGB"), expected)
     assert_saved_and_snippets_give(page, tmp_path, expected)
 
@@ -75,6 +75,46 @@ def test_a_picture_that_the_server_cannot_read_is_converted(page, tmp_path):
     drop(page, tmp_path / "clear.png")
     enter(page, on_white=True)
     assert (np.load(save(page, "Save .npy", tmp_path)) == 255).all()
+
+
+def test_a_letterbox_is_drawn_from_its_real_output(page, tmp_path):
+    def drawn():
+        read = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 8, 8).data]"
+        return np.reshape(page.locator("#result canvas").evaluate(read), (8, 8, 4))[..., :3]
+
+    path, clipped = noise_file(tmp_path / "noise.png", 4, 8), page.locator("#clipped")
+    levels, _ = padserve.letterbox(path.read_bytes(), 8, pad_value=114)
+    enter(page, source="picture", sizing="letterbox", height=8, width=8, letterbox_dtype="int8")
+    choose(page, "picture", path)
+    press(page, "Quantize")
+    expect(page.get_by_label("Zero point")).to_have_value("-128")
+    np.testing.assert_array_equal(np.load(save(page, "Save .npy", tmp_path)), levels.astype(int) - 128)
+    expect(clipped).to_be_hidden()
+    enter(page, zero_point=0)
+    np.testing.assert_array_equal(drawn(), levels.clip(0, 127))
+    expect(clipped).to_be_visible()
+    enter(page, quantized=False, letterbox_dtype="float16", bgr=True, layout="chw", mean="0.1, 0.5, 0.7", std=0.25)
+    np.testing.assert_array_equal(drawn(), levels)
+    expect(clipped).to_be_hidden()
+
+    enter(page, multiple=2, upscale=False)  # These go with contain alone.
+    for resize, point in [("stretch", "(y \u2212 0) / 2"), ("cover", "(x + 4) / 2")]:
+        enter(page, resize=resize)
+        np.testing.assert_array_equal(drawn(), padserve.letterbox(path.read_bytes(), 8, resize=resize)[0])
+        expect(page.locator("#remark")).to_contain_text(point)
+
+
+def test_a_webp_that_is_made_white_stays_upright(page, tmp_path):
+    pixels, exif = RANDOM.integers(0, 256, (2, 3, 4), np.uint8), Image.Exif()
+    pixels[..., 3], exif[0x0112] = [0, 255, 255], 6
+    Image.fromarray(pixels).save(tmp_path / "turned.webp", lossless=True, exif=exif)
+    expected = np.rot90(np.where(pixels[..., 3:], pixels[..., :3], np.uint8(255)), -1)
+    enter(page, source="picture", **amounts())
+    choose(page, "picture", tmp_path / "turned.webp")
+    enter(page, on_white=True)
+    np.testing.assert_array_equal(np.load(save(page, "Save .npy", tmp_path)), expected)
+    enter(page, sizing="letterbox", height=3, width=2, layout="chw")
+    assert_saved_and_snippets_give(page, tmp_path, expected.transpose(2, 0, 1))
 
 
 def test_a_phone_photo_is_offered_a_letterbox(page, phone_photo):

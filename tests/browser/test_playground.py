@@ -136,13 +136,30 @@ def test_errors_use_the_pages_words_and_mark_only_the_boxes_at_fault(page):
     assert (cells(page), marked(page)) == (["[1] [2]"], "")
 
 
+def test_a_matrix_and_a_picture_each_keep_their_own_fields(page):
+    summary = page.locator("#summary")
+    enter(page, matrix="1 2", sizing="fit", height=5, width=7, dtype="int8", quantized=True, zero_point=-5)
+    page.get_by_role("radio", name="Picture").check()
+    enter(page, sizing="fit", quantized=True)
+    expect(summary).to_contain_text("640 \u00d7 640 \u00d7 3, uint8")
+    expect(page.get_by_label("Zero point")).to_have_value("0")
+    enter(page, height=300)
+    page.reload()
+    settle(page)
+    expect(summary).to_contain_text("300 \u00d7 640 \u00d7 3, uint8")
+    page.get_by_role("radio", name="Matrix").check()
+    expect(summary).to_have_text("1 \u00d7 2 \u2192 5 \u00d7 7, int8")
+    expect(page.get_by_label("Zero point")).to_have_value("-5")
+
+
 def test_back_keeps_what_was_typed(page):
     page.get_by_label("Rows:").fill("7 8")
     enter(page, sizing="fit", height=1, width=3, mode="edge", crop=True)
     enter(page, "conv", kernel=5)
     page.get_by_role("link", name="API").click()
     page.wait_for_url("**/docs")
-    page.go_back()
+    page.evaluate("history.back()")
+    expect(page.locator("#pad")).to_be_visible()
     settle(page)
     assert cells(page) == ["[7] [8] 8"]
     expect(page.get_by_label("Crop what")).to_be_checked()
@@ -169,3 +186,20 @@ def test_on_a_phone_the_result_stays_in_view_and_nothing_overflows(visit, proxie
     enter(page, source="picture", sizing="letterbox")
     expect(page.locator("#result canvas")).to_have_attribute("width", "640")
     assert overflow(page) == 0
+
+
+def test_on_a_phone_the_result_covers_neither_a_message_nor_its_field(page):
+    def is_in_sight(part):
+        box = part.bounding_box()
+        return box["y"] >= 0 and box["y"] + box["height"] <= page.locator(".follows").bounding_box()["y"]
+
+    top = page.get_by_label("Top")
+    for width, height in [(390, 720), (360, 560)]:
+        page.set_viewport_size({"width": width, "height": height})
+        enter(page, quantized=True, dtype="int8", top=20)
+        top.evaluate("top => { top.scrollIntoView({ block: 'end' }); top.focus() }")
+        assert is_in_sight(top)
+        top.fill("abc")
+        settle(page)
+        assert is_in_sight(top)
+        assert is_in_sight(error_beside(page, "top"))

@@ -13,6 +13,7 @@ from tests.gateway.models import at_once, file
 from tests.gateway.wrong_files import MODELS, WRONG, sample_for
 from tests.support.server import Server, wait_until
 from tests.support.upstream import MockUpstream, Model
+from tools.upstreams import gateway
 
 BORDER = "[[layers]]\npaddings = 1\npad_value = {}"
 
@@ -82,6 +83,20 @@ def test_no_request_is_lost_and_a_drift_is_forgotten(tmp_path):
             assert [answer.result()["y"].item() for answer in answers] == list(range(5))
             assert (server.metric("padserve_gateway_drift"), server.metric("padserve_gateway_audits_total")) == (0, 1)
             assert "Traceback" not in server.log
+
+
+def test_a_request_is_in_progress_until_it_ends_though_its_model_is_read_again():
+    gate, in_progress = threading.Event(), "padserve_gateway_requests_in_progress"
+    slow = Model(lambda x: gate.wait(20) and {"y": x})
+    with MockUpstream(slow=slow) as mock, gateway(mock.url, slow=file("slow", wait=0)) as server:
+        with padserve.Client(server.url) as client, ThreadPoolExecutor(1) as thread:
+            thread.submit(client.infer, "slow", {"x": np.array([1])})
+            wait_until(lambda: mock.batches)
+            hang_up(server)
+            server.http.get("/v2/models/slow/ready")
+            assert (server.metric(in_progress), server.metric("padserve_gateway_waiting_requests")) == (1, 0)
+            gate.set()
+        wait_until(lambda: server.metric(in_progress) == 0)
 
 
 def test_several_workers_before_a_gateway_get_a_warning(tmp_path):

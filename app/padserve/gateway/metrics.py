@@ -16,6 +16,7 @@ _GAUGES = {
     "upstream_up": "1 if every worker finds it ready",
     "waiting_requests": "Requests in line for a batch",
     "drift": "1 once an audit has found that padding changes its answers",
+    "requests_in_progress": "Requests that are not answered yet",
 }
 _COUNTERS = {
     "requests": ("Requests answered", "status", [str(status) for status in STATUSES]),
@@ -37,6 +38,7 @@ _SLOTS = [
 ]
 _PLACES = {slot: place for place, slot in enumerate(_SLOTS)}
 _BY_STATUS = {status: _PLACES["requests", str(status)] for status in STATUSES}
+_IN_PROGRESS = _PLACES["requests_in_progress", ""]
 _REQUEST_SECONDS = _PLACES["request_seconds", 0]
 
 
@@ -49,8 +51,12 @@ class GatewayMetrics:
     def count(self, counter: str, label: str = "", amount: int = 1) -> None:
         self.counters.values[_PLACES[counter, label]] += amount
 
+    def begin_request(self) -> None:
+        self.counters.values[_IN_PROGRESS] += 1
+
     def count_request(self, status: int, seconds: float) -> None:
         values = self.counters.values
+        values[_IN_PROGRESS] -= 1
         values[_BY_STATUS[status]] += 1
         values[_REQUEST_SECONDS + bisect_left(SECONDS, seconds)] += 1
         values[_REQUEST_SECONDS + len(SECONDS) + 1] += seconds
@@ -72,8 +78,8 @@ def collect_gateways(gateways: Mapping[str, GatewayMetrics]) -> Iterator["Metric
 
     summed = {model: metrics.counters.summed() for model, metrics in gateways.items()}
     gauges = [GaugeMetricFamily(f"padserve_gateway_{name}", text, labels=["model"]) for name, text in _GAUGES.items()]
-    for model, (down, waiting, drifted, *_) in summed.items():
-        for gauge, value in zip(gauges, (down == 0, waiting, drifted > 0), strict=True):
+    for model, (down, waiting, drifted, in_progress, *_) in summed.items():
+        for gauge, value in zip(gauges, (down == 0, waiting, drifted > 0, in_progress), strict=True):
             gauge.add_metric([model], value)
     yield from gauges
     for name, (meaning, label, label_values) in _COUNTERS.items():

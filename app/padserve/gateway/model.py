@@ -55,6 +55,8 @@ class GatewayModel(Model):
         ticket.claim.count_in(self._share)
         ticket.on_close = self._count if is_counted else self._leave
         self._in_progress += 1
+        if is_counted:
+            self._metrics.begin_request()
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
         agreement = self._versions.known(version) or await self._agree(version)

@@ -80,8 +80,10 @@ class Service:
         scheme, _, key = authorization.partition(b" ")
         # Digests have one length, so the time taken says nothing of the key's.
         is_right = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest)
-        if not is_right or scheme.lower() != b"bearer":
+        if scheme.lower() != b"bearer" or not key.strip():
             raise Unauthorized("this server needs its key, as the header Authorization: Bearer KEY")
+        if not is_right:
+            raise Unauthorized("the key in the header Authorization is not this server's key")
 
     def check_body(self, size: int) -> None:
         if size > (limit := self.settings.max_body_bytes):

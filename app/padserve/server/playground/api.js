@@ -1,7 +1,7 @@
 // Calls to the server. Paths are relative, since the app may be mounted under a prefix.
 
 import { FieldError, OutageError } from "./errors.js";
-import { askForKey, keyHeaders } from "./key.js";
+import { askForKey, keyHeaders, stopAskingForKey } from "./key.js";
 import { parseJson, toJson } from "./numbers.js";
 
 export const BASE_URL = new URL(".", location.href).href;
@@ -34,7 +34,7 @@ async function fetchInTime(path, options, signal) {
 
 function refusalOf(reply) {
   const { status } = reply;
-  if (status === 401) return new FieldError("enter the server's API key at the top of the page");
+  if (status === 401) return new OutageError("enter the server's API key at the top of the page");
   // A proxy's own refusal may be a web page.
   const refusal = reply.headers.get("content-type")?.includes("json") ? jsonOf(reply) : {};
   if (OUTAGE_STATUSES.includes(status)) {
@@ -47,17 +47,20 @@ function refusalOf(reply) {
 /** A whole reply with status 200: `{headers, bytes, milliseconds}`. Anything else is thrown. */
 async function call(path, { headers, ...options }, signal) {
   const reply = await fetchInTime(path, { ...options, headers: { ...headers, ...keyHeaders() } }, signal);
-  if (reply.ok) return reply;
-  if (reply.status === 401 && !signal.aborted) askForKey();
-  throw refusalOf(reply);
+  signal.throwIfAborted();
+  if (reply.status === 401) askForKey();
+  if (!reply.ok) throw refusalOf(reply);
+  stopAskingForKey();
+  return reply;
 }
 
 export const get = (path, signal) => call(path, { cache: "no-store" }, signal);
 
-export const post = (path, body, signal, contentType = "application/octet-stream") =>
-  call(path, { method: "POST", body, headers: { "content-type": contentType } }, signal);
+export const post = (path, body, signal, headers) =>
+  call(path, { method: "POST", body, headers: { "content-type": "application/octet-stream", ...headers } }, signal);
 
-export const postJson = (path, request, signal) => post(path, toJson(request), signal, "application/json");
+export const postJson = (path, request, signal) =>
+  post(path, toJson(request), signal, { "content-type": "application/json" });
 
 export const ask = async (path, request, signal) => jsonOf(await postJson(path, request, signal));
 

@@ -50,7 +50,10 @@ function rowsInOnePair(text, isPython, notes) {
 }
 
 export function readBracketed(text, isPython, notes) {
+  const [doubtful] = text.match(/\(\s*[\d.]+(,\d{3}[\d.]*)*\s*\)/) ?? [];
+  if (doubtful) throw matrixError(`${quoted(doubtful)} may be a negative number or a row; write a minus sign, or [ ]`);
   let rows = listsIn(nest(text));
+  if (rows.length > 1 && /[)\]}][ \t]*[([{]/.test(text)) throw matrixError("put each row's brackets on its own line");
   let depth = 1;
   for (; rows.length === 1 && listsIn(rows[0]).length; depth++) rows = listsIn(rows[0]);
   if (rows.some((row) => listsIn(row).length)) {

@@ -9,43 +9,31 @@ import { readFields } from "./forms.js";
 import { toJson } from "./numbers.js";
 import { livePanel } from "./panel.js";
 
-/** The slice of a shape that each layout convolves. */
-const LAYOUTS = { spatial: [0], HWC: [0, -1], CHW: [1], NHWC: [1, -1], NCHW: [2] };
-const FEW_CHANNELS = 4;
-
 const form = byId("conv-form");
 
-/** Channels give themselves away by being few, or by standing beside a square. */
-function guessLayout(shape, kernel) {
-  if (shape.length < 3 || kernel.length === shape.length) return "spatial";
-  const [last, first] = shape.length === 3 ? ["HWC", "CHW"] : ["NHWC", "NCHW"];
-  const [outer, middle, inner] = [shape.at(shape.length === 3 ? 0 : 1), shape.at(-2), shape.at(-1)].map(Number);
-  if (inner <= FEW_CHANNELS !== outer <= FEW_CHANNELS) return inner <= FEW_CHANNELS ? last : first;
-  if ((outer === middle) !== (middle === inner)) return outer === middle ? last : first;
-  const fixes = {
-    "The last": { layout: last },
-    [shape.length === 3 ? "The first" : "The second"]: { layout: first },
-    None: { layout: "spatial" },
-  };
+const LAYOUTS = [...form.elements.layout.options].map(({ value }) => value).filter((name) => name.includes("C"));
+
+/** A layout has a letter for each axis. The lengths cannot tell which holds the channels, so the user is asked. */
+function readLayout(chosen, shape) {
+  if (chosen === "spatial" || shape.length < 3) return "spatial";
+  if (chosen.length === shape.length) return chosen;
+  const suited = LAYOUTS.filter((layout) => layout.length === shape.length).map((layout) => [layout, { layout }]);
+  const fixes = { ...Object.fromEntries(suited), None: { layout: "spatial" } };
   throw new FieldError(`which axis of ${shapeText(shape)} holds the channels?`, "layout", { fixes });
 }
 
 async function fetchAnswer(signal) {
   const fields = readFields(form);
-  const [whole, kernel] = ["shape", "kernel"].map((name) => readLengths(fields[name], name));
-  const layout = fields.layout || guessLayout(whole, kernel);
-  const shape = whole.slice(...LAYOUTS[layout]);
-  if (!shape.length) throw new FieldError(`${shapeText(whole)} has too few axes for ${layout}`, "layout");
+  const whole = readLengths(fields.shape, "shape");
+  const layout = readLayout(fields.layout, whole);
+  const shape = whole.filter((_, axis) => layout === "spatial" || "DHW".includes(layout[axis]));
   const perAxis = (name) => {
     const lengths = optional(readLengths, fields, name);
     return lengths?.length === 1 ? lengths[0] : lengths;
   };
   const request = { shape, kernel: perAxis("kernel"), stride: perAxis("stride"), dilation: perAxis("dilation") };
-  return {
-    shape,
-    layout,
-    reply: await ask("v1/padding-calculator/conv", { ...request, scheme: fields.scheme }, signal),
-  };
+  const reply = await ask("v1/padding-calculator/conv", { ...request, scheme: fields.scheme }, signal);
+  return { shape, layout, reply };
 }
 
 function draw({ shape, layout, reply }) {

@@ -22,18 +22,22 @@ function takePicture(file) {
 
 async function takeTable(file) {
   if (file.size > MAX_TABLE_BYTES) return notify(`${quoted(file.name)} is too large: a table may have 4 MiB.`);
-  setFields(padForm, { source: "matrix", matrix: await file.text(), comma: "" });
+  const [text, { matrix }] = [await file.text(), padForm.elements];
+  setFields(padForm, { source: "matrix" });
   byId("pad").scrollIntoView();
+  const isEdited = matrix.value && matrix.value !== matrix.defaultValue;
+  if (isEdited && !confirm(`Replace your matrix with ${quoted(file.name)}?`)) return;
+  setFields(padForm, { matrix: text, comma: "" });
 }
 
-/** Where the name says nothing, the place of the drop decides. */
+/** A box takes whatever is dropped on it, and says if it is of the wrong kind. Elsewhere, the name decides. */
 function deliver(file, target) {
   notify("");
-  if (/\.(tflite|onnx)$/i.test(file.name)) takeModel(file);
+  const input = target.closest(".drop")?.querySelector("input");
+  if (input) choose(input, file);
+  else if (/\.(tflite|onnx)$/i.test(file.name)) takeModel(file);
   else if (file.type.startsWith("image/") || /\.(png|jpe?g|webp|hei[cf])$/i.test(file.name)) takePicture(file);
   else if (/\.(csv|tsv|txt)$/i.test(file.name)) takeTable(file);
-  else if (target.closest("#model")) takeModel(file);
-  else if (target.closest("#pad .drop")) takePicture(file);
   else notify(`${quoted(file.name)} is not a picture, a table (.csv, .tsv, .txt) or a model (.tflite, .onnx).`);
 }
 

@@ -14,7 +14,7 @@ export class FieldError extends Error {
   }
 }
 
-/** The server gave no answer, so the same request may yet succeed. */
+/** The server gave no answer, or wants its key, so the same request may yet succeed. */
 export class OutageError extends Error {}
 
 const labelOf = (control) => quoted(control.dataset.label ?? control.labels[0].firstChild.textContent.trim());
@@ -52,10 +52,12 @@ export function showError(form, { message, field, fixes = {} }) {
   const id = `${form.id}-error`;
   const text = html("p", {}, sentence(isFieldName ? label + rest : message));
   const buttons = Object.entries(fixes).map(([name, fields]) => button(name, () => apply(fields)));
-  controls
-    .at(-1)
-    .closest("form > *")
-    .append(html("div", { id, class: "error", role: "alert" }, text, buttons));
+  const box = html("div", { id, class: "error", role: "alert" }, text, buttons);
+  controls.at(-1).closest("form > *").append(box);
+  // Where both cannot be in sight, the field that is being typed in wins.
+  if (form.contains(document.activeElement)) {
+    for (const part of [box, document.activeElement]) part.scrollIntoView({ block: "nearest" });
+  }
   for (const control of controls) {
     control.setAttribute("aria-invalid", "true");
     control.setAttribute("aria-describedby", id);

@@ -3,7 +3,6 @@
 
 import { quoted } from "./dom.js";
 import { FieldError } from "./errors.js";
-import { setFields } from "./forms.js";
 
 const chosen = new Map();
 
@@ -11,18 +10,18 @@ export function choose(input, file) {
   chosen.set(input, file);
   input.value = "";
   input.closest(".drop").querySelector(".chosen").textContent = file.name;
-  setFields(input.form, {});
+  input.form.dispatchEvent(new Event("input"));
 }
 
 /** Undefined until one is chosen. An upload of a file that cannot be read would fail as if the server were down. */
 export async function chosenFile(input) {
   const file = chosen.get(input);
-  await file
-    ?.slice(0, 1)
-    .arrayBuffer()
-    .catch(() => {
-      throw new FieldError(`${quoted(file.name)} has changed or cannot be read; choose it again`, input.name);
-    });
+  if (!file?.size) return file;
+  // Chromium refuses to read a file that has changed; Firefox reads what is left of it.
+  const lastByte = await file.slice(-1).arrayBuffer().catch(() => null);
+  if (!lastByte?.byteLength) {
+    throw new FieldError(`${quoted(file.name)} has changed or cannot be read; choose it again`, input.name);
+  }
   return file;
 }
 

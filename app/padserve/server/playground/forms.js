@@ -10,10 +10,12 @@ function assign(form, fields) {
   }
 }
 
-/** As if the user had entered them. */
+/** As if the user had entered them, one after another. */
 export function setFields(form, fields) {
-  assign(form, fields);
-  form.dispatchEvent(new Event("input"));
+  for (const [name, value] of Object.entries(fields)) {
+    assign(form, { [name]: value });
+    form.dispatchEvent(new Event("input"));
+  }
 }
 
 /**
@@ -47,11 +49,22 @@ function withStorage(use) {
   }
 }
 
+/** Sets of edited fields, each under its form's id or the name that it was put away under. */
+const kept = {};
+withStorage((storage) => Object.assign(kept, JSON.parse(storage.getItem(location.pathname))));
+
 /** Brings the fields back after Back or a reload. */
 export function remember(form) {
-  const key = `${location.pathname}#${form.id}`;
-  withStorage((storage) => assign(form, JSON.parse(storage.getItem(key)) ?? {}));
-  addEventListener("pagehide", () =>
-    withStorage((storage) => storage.setItem(key, JSON.stringify(editedFields(form)))),
-  );
+  assign(form, kept[form.id] ?? {});
+  addEventListener("pagehide", () => {
+    kept[form.id] = editedFields(form);
+    withStorage((storage) => storage.setItem(location.pathname, JSON.stringify(kept)));
+  });
+}
+
+/** Puts the fields away under the name `from`, and brings out those of `to`. */
+export function swapFields(form, from, to) {
+  kept[from] = editedFields(form);
+  form.reset();
+  assign(form, kept[to] ?? {});
 }

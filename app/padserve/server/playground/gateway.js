@@ -4,23 +4,24 @@
 // the replica, and stop sending it requests.
 
 import { get, jsonOf, textOf } from "./api.js";
-import { byId, facts, html } from "./dom.js";
+import { byId, counted, facts, html } from "./dom.js";
 import { livePanel } from "./panel.js";
 
 const POLL_MS = 1000;
 const RECENT_MS = 10_000;
-const SERIES = /^padserve_gateway_(\w+)\{model=("(?:[^"\\]|\\.)*")\} (\S+)$/gm;
+/** A model that has requests and ends none for this long is no longer shown as well. */
+const SILENCE_MS = 3000;
+const SERIES = /^padserve_gateway_(\w+)\{model=("(?:[^"\\]|\\.)*")(?:,\w+="(\w+)")?\} (\S+)$/gm;
 
-/** The readings of the last while, oldest first. */
-let readings = [];
-let nextPoll;
+/** For each model's name, its readings of the last while, oldest first. */
+let histories = new Map();
 
-/** For each model's name, its series by their names. */
+/** For each model's name, the time and its series. A second label joins the name: `requests_total_200`. */
 function parseMetrics(text) {
-  const models = new Map();
-  for (const [, series, label, value] of text.matchAll(SERIES)) {
-    const name = JSON.parse(label);
-    models.set(name, { ...models.get(name), [series]: Number(value) });
+  const [models, time] = [new Map(), performance.now()];
+  for (const [, series, model, label, value] of text.matchAll(SERIES)) {
+    const name = JSON.parse(model);
+    models.set(name, { time, ...models.get(name), [label ? `${series}_${label}` : series]: Number(value) });
   }
   return models;
 }
@@ -30,52 +31,79 @@ async function fetchAnswer(signal) {
   return { models, metrics: models.length ? parseMetrics(textOf(await get("metrics", signal))) : new Map() };
 }
 
-const meter = (value, max) => html("meter", { value, max });
-
-function describeBatches(now, earlier, mostRows) {
-  const isRecent = now.batch_rows_count > earlier.batch_rows_count;
-  const since = (series) => now[series] - (isRecent ? earlier[series] : 0);
-  const mean = (histogram) => since(`${histogram}_sum`) / (since(`${histogram}_count`) || 1);
-  const milliseconds = (histogram) => `${(1000 * mean(histogram)).toFixed(1)} ms`;
-  if (!now.batch_rows_count) return html("small", {}, "No batch yet.");
-  const entries = [
-    ["rows in a batch", `${mean("batch_rows").toFixed(1)} of ${mostRows}`, meter(mean("batch_rows"), mostRows)],
-    ["share of padding", `${Math.round(100 * mean("padding_ratio"))}%`, meter(mean("padding_ratio"), 1)],
-    ["wait for a batch", milliseconds("wait_seconds")],
-    ["upstream's time", milliseconds("upstream_seconds")],
-    ["waiting now", String(now.waiting_requests)],
-    ["batches in all", now.batch_rows_count.toLocaleString("en")],
-  ];
-  const span = isRecent ? `Means of the last ${RECENT_MS / 1000} seconds.` : "Idle. Means since the server started.";
-  return [html("dl", {}, facts(entries)), html("small", {}, span)];
+/** What happened between two readings, or with one, since the server started. */
+function change(now, earlier = {}) {
+  const grown = Object.fromEntries(Object.entries(now).map(([name, value]) => [name, value - (earlier[name] ?? 0)]));
+  const requests = grown.request_seconds_count;
+  return { ...grown, requests, failures: requests - grown.requests_total_200 };
 }
 
-function listItem({ name, upstream, batch, inputs = {} }, metrics) {
-  const now = metrics.get(name);
-  const counts = readings.map((reading) => reading.metrics.get(name) ?? now);
-  // Counts fall when the server starts again.
-  const hasFallen = (each, index) => !index || each.batch_rows_count < counts[index - 1].batch_rows_count;
-  const earlier = counts.findLast(hasFallen);
-  const state = html(
-    "span",
-    { class: now.upstream_up ? "pill up" : "pill down" },
-    `upstream ${now.upstream_up ? "ready" : "down"}`,
+/** What matters most of the model's state, and its colour. */
+function verdict(now, recent, history) {
+  const lately = change(now, history.findLast(({ time }) => now.time - time >= SILENCE_MS) ?? history[0]);
+  if (!now.upstream_up) return ["upstream down", "bad"];
+  if (recent.failures && !recent.requests_total_200) return ["every request fails", "bad"];
+  if (now.requests_in_progress && !lately.requests) return ["waiting for answers", "doubtful"];
+  if (now.drift) return ["answers drift", "bad"];
+  return recent.failures ? ["some requests fail", "doubtful"] : ["upstream ready", "good"];
+}
+
+function describeRequests(now, recent) {
+  const rate = (count) => (recent.time ? ((1000 * count) / recent.time).toFixed(1) : "…");
+  const failed = Object.entries(recent).filter(([name, count]) => count && /^requests_total_[^2]/.test(name));
+  const statuses = failed.length ? ` (status ${failed.map(([name]) => name.slice(-3)).join(", ")})` : "";
+  return (
+    `${rate(recent.requests)} requests and ${rate(recent.failures)} failures a second${statuses}. ` +
+    `${now.requests_in_progress} in progress, ${now.waiting_requests} of them in line for a batch.`
   );
+}
+
+function describeBatches(now, recent, mostRows) {
+  const counts = recent.batch_rows_count ? recent : now;
+  const mean = (histogram) => counts[`${histogram}_sum`] / (counts[`${histogram}_count`] || 1);
+  const milliseconds = (histogram) => (mean(histogram) ? `${(1000 * mean(histogram)).toFixed(1)} ms` : "…");
+  const meter = (histogram, max) => html("meter", { value: mean(histogram), max });
+  const entries = [
+    ["rows in a batch", `${mean("batch_rows").toFixed(1)} of ${mostRows}`, meter("batch_rows", mostRows)],
+    ["share of padding", `${Math.round(100 * mean("padding_ratio"))}%`, meter("padding_ratio", 1)],
+    ["wait for a batch", milliseconds("wait_seconds")],
+    ["upstream's time", milliseconds("upstream_seconds")],
+  ];
+  const span = counts === recent ? `of the last ${RECENT_MS / 1000} seconds` : "since the server started";
+  return [html("dl", {}, facts(entries)), html("small", {}, `Means ${span}.`)];
+}
+
+function listItem({ name, upstream, batch, audit, inputs = {} }) {
+  const history = histories.get(name);
+  const now = history.at(-1);
+  const [recent, { requests, failures }] = [change(now, history[0]), change(now)];
+  const [state, colour] = verdict(now, recent, history);
   const padded = Object.keys(inputs).join(", ");
   const about = html("small", {}, `In front of ${upstream.model}${padded && `; pads ${padded}`}`);
-  const title = html("div", { class: "caption" }, html("div", {}, html("strong", {}, name), about), state);
-  return html("li", {}, title, describeBatches(now, earlier, batch.max_size));
+  const pill = html("span", { class: `pill ${colour}` }, state);
+  const audits = audit.every ? `${now.audits_total_passed} passed, ${now.audits_total_failed} failed` : "off";
+  return html(
+    "li",
+    {},
+    html("div", { class: "caption" }, html("div", {}, html("strong", {}, name), about), pill),
+    html("p", {}, describeRequests(now, recent)),
+    now.drift && html("p", { class: "warning" }, "Drift: audits found that padding changes this model's answers."),
+    now.batch_rows_count && describeBatches(now, recent, batch.max_size),
+    html("small", {}, `In all: ${counted(requests, "request")}, of which ${failures} failed. Audits: ${audits}.`),
+  );
+}
+
+/** Counts fall when the server starts again, and the readings from before that are then of no use. */
+function extended(history = [], now) {
+  const { failures, requests_total_200: answered } = change(now, history.at(-1));
+  const hasRestarted = failures < 0 || answered < 0;
+  return [...history.filter(({ time }) => !hasRestarted && now.time - time <= RECENT_MS), now];
 }
 
 function show({ models, metrics }) {
-  const time = performance.now();
-  readings = [...readings.filter((reading) => time - reading.time <= RECENT_MS), { time, metrics }];
-  const measured = models.filter(({ name }) => metrics.has(name));
+  histories = new Map([...metrics].map(([name, now]) => [name, extended(histories.get(name), now)]));
   byId("no-gateways").hidden = models.length > 0;
-  byId("gateways").replaceChildren(...measured.map((model) => listItem(model, metrics)));
-  clearTimeout(nextPoll);
-  // A tab that is out of sight gets no frames, and so asks for nothing.
-  if (models.length) nextPoll = setTimeout(() => requestAnimationFrame(() => refreshGateways()), POLL_MS);
+  byId("gateways").replaceChildren(...models.filter(({ name }) => metrics.has(name)).map(listItem));
 }
 
-export const refreshGateways = livePanel(byId("gateway-form"), fetchAnswer, show);
+export const refreshGateways = livePanel(byId("gateway-form"), fetchAnswer, show, POLL_MS);

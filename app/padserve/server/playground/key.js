@@ -18,15 +18,17 @@ export function onKey(retry) {
     event.preventDefault();
     key = byId("key").value.trim();
     byId("key").blur();
-    form.hidden = true;
+    stopAskingForKey();
     retry();
   });
 }
 
+export const stopAskingForKey = () => (form.hidden = true);
+
 /** It takes the focus only if nothing has it. */
 export function askForKey() {
-  byId("key-error").textContent = key && "The server refused that key.";
   if (!form.hidden) return;
+  byId("key-error").textContent = key && "The server refused that key.";
   form.hidden = false;
   if (document.activeElement !== document.body) return;
   byId("key").focus();

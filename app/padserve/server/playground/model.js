@@ -28,18 +28,23 @@ const describeQuantization = ({ scale, zero_point = 0 }) =>
     ? "; a scale for each channel"
     : `; scale ${elementText(scale, "float32")}, zero point ${zero_point}`;
 
-function listItem(operator) {
+function listItem(operator, index) {
   const { op, name, input, output, layer, runtime_inputs: late } = operator;
   const hasAmounts = !late.includes("paddings") && !late.includes("axes");
+  const id = `operator-${index + 1}`;
+  const leaveFor = (carry) => () => {
+    history.replaceState(null, "", `#${id}`); // Back returns here.
+    carry(operator);
+  };
   const actions = [
-    hasAmounts && button("Try", () => tryOnMatrix(operator), { "aria-label": `Try ${name}` }),
-    hasAmounts && button("Translate", () => translate(operator), { "aria-label": `Translate ${name}` }),
+    hasAmounts && button("Try", leaveFor(tryOnMatrix), { "aria-label": `Try ${name}` }),
+    hasAmounts && button("Translate", leaveFor(translate), { "aria-label": `Translate ${name}` }),
     copyButton(name, () => toJson(layer)),
   ];
   const title = html("p", {}, html("strong", {}, op), " ", name);
   return html(
     "li",
-    {},
+    { id, tabindex: -1 },
     html("div", { class: "caption" }, title, html("div", { class: "buttons" }, actions)),
     html(
       "small",

@@ -2,7 +2,7 @@
 
 import { asUsualPicture, compareDialects, showDialects } from "./dialects.js";
 import { byId } from "./dom.js";
-import { setFields, showRelevantParts } from "./forms.js";
+import { setFields, showRelevantParts, swapFields } from "./forms.js";
 import { livePanel } from "./panel.js";
 import { readRequest } from "./request.js";
 import { showResult } from "./result.js";
@@ -23,7 +23,7 @@ const form = byId("pad-form");
 /** Of a letterbox, it is the pad that follows the scaling. */
 function padOf({ dtype, layer, letterbox }, { shown, paddings: pairs }) {
   const shape = shown.shape.map((length, axis) => length - pairs[axis][0] - pairs[axis][1]);
-  const values = [layer?.channel_values ?? letterbox?.placing.pad_value].flat();
+  const values = [layer?.channel_values ?? letterbox?.pad_value].flat();
   return { dtype, shape, pairs, mode: layer?.mode ?? "constant", hasColour: new Set(values.map(String)).size > 1 };
 }
 
@@ -43,12 +43,17 @@ function show({ request, outcome, dialects }) {
 }
 
 function arrangeForm() {
-  const { source, sizing, mode, value, matrix, comma, quantized } = form.elements;
-  if (source.value === "matrix" && sizing.value === "letterbox") sizing.value = "fit";
+  const { source, sizing, mode, value, matrix, comma, quantized, letterbox_dtype, zero_point } = form.elements;
+  if (source.value !== lastSource) {
+    const chosen = source.value;
+    swapFields(form, lastSource, chosen);
+    source.value = lastSource = chosen;
+  }
   showRelevantParts(form);
   comma.closest("label").hidden = !comma.value && !/\d,\d|;/.test(matrix.value);
   // A new default replaces only what the user has not edited.
   for (const input of form.querySelectorAll("[data-picture]")) input.defaultValue = input.dataset[source.value];
+  if (sizing.value === "letterbox" && letterbox_dtype.value === "int8") zero_point.defaultValue = -128;
   for (const side of ["height", "width"]) form.elements[side].placeholder = sizing.value === "fit" ? "as it is" : "";
   value.disabled = mode.value !== "constant";
   value.placeholder = quantized.checked ? "the zero point" : "0";
@@ -64,6 +69,9 @@ function suitQuantization() {
 }
 
 export const refreshPad = livePanel(form, fetchAnswer, show);
+
+/** A matrix and a picture each have their own set of the fields. */
+let lastSource = form.elements.source.value;
 
 form.addEventListener("input", arrangeForm);
 form.elements.quantized.addEventListener("change", suitQuantization);

@@ -10,8 +10,6 @@ const SIGNATURES = { "image/jpeg": /^\xff\xd8\xff/, "image/png": /^\x89PNG/, "im
 /** Browsers leave a larger canvas blank. */
 export const fitsCanvas = (height, width) => Math.max(height, width) <= 16384 && height * width <= 2 ** 26;
 
-export const toPng = (canvas) => new Promise((resolve) => canvas.toBlob(resolve));
-
 async function mediaType(file) {
   const head = String.fromCharCode(...new Uint8Array(await file.slice(0, 12).arrayBuffer()));
   return Object.keys(SIGNATURES).find((type) => SIGNATURES[type].test(head));
@@ -27,30 +25,27 @@ function load(file) {
   }).finally(() => URL.revokeObjectURL(image.src));
 }
 
-function drawOnWhite(image) {
+function draw(image) {
   const { height, width } = image;
   if (!fitsCanvas(height, width)) throw new FieldError(`${height} × ${width} is too large to convert here`, "picture");
   const canvas = html("canvas", { width, height });
-  const pen = canvas.getContext("2d");
-  pen.fillStyle = "white";
-  pen.fillRect(0, 0, width, height);
-  pen.drawImage(image, 0, 0, width, height);
+  canvas.getContext("2d").drawImage(image, 0, 0, width, height);
   return canvas;
 }
 
 async function madeHere(canvas, name) {
-  const { height, width } = canvas;
-  return { file: new File([await toPng(canvas)], name), type: "image/png", height, width };
+  const file = new File([await new Promise((resolve) => canvas.toBlob(resolve))], name);
+  return { file, type: "image/png", height: canvas.height, width: canvas.width };
 }
 
 /**
  * `{file, type, height, width}`. A JPEG, PNG or WebP file goes to the server as it is, so that the
  * snippets give the page's result from it. Any other picture, and the sample, is made into a PNG file.
  */
-export async function openPicture(file, isOnWhite) {
+export async function openPicture(file) {
   if (!file) return madeHere(drawSample(), "sample.png");
   const [type, image] = [await mediaType(file), await load(file)];
-  if (!type || isOnWhite) return madeHere(drawOnWhite(image), `${stemOf(file.name)}-rgb.png`);
+  if (!type) return madeHere(draw(image), `${stemOf(file.name)}-rgb.png`);
   return { file, type, height: image.height, width: image.width };
 }
 

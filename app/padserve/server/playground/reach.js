@@ -1,7 +1,7 @@
 // The padding calculator: how far a vectorised kernel reaches past a row's end.
 
 import { ask } from "./api.js";
-import { byId, counted } from "./dom.js";
+import { byId, counted, html } from "./dom.js";
 import { box, edgesOf, figure, paddedBoxes, shortenedAxis } from "./drawing.js";
 import { optional, readWhole } from "./fields.js";
 import { readFields } from "./forms.js";
@@ -28,8 +28,10 @@ async function fetchAnswer(signal) {
   return { request, reply: await ask("v1/padding-calculator", request, signal) };
 }
 
+const whole = (number, fallback = 0n) => BigInt(String(number ?? fallback));
+
+/** The drawing, and how many elements before the padding the first read begins. */
 function draw(request, reply) {
-  const whole = (number, fallback = 0n) => BigInt(String(number ?? fallback));
   const [top, right, bottom, left] = SIDES.map((side) => whole(reply[side]));
   const [size, step] = [whole(request.size), whole(request.processed_elements)];
   const read = whole(request.accessed_elements, step);
@@ -50,12 +52,16 @@ function draw(request, reply) {
     `A row of ${size} takes ${counted(steps, "step")} of ${step}, each reading ${counted(read, "element")}.` +
     (isLong ? " The first and the last are drawn." : "");
   const shapes = [...paddedBoxes(across, columns, down, rows), ...bars];
-  return figure(shapes, across.length, down.length + READ_PITCH * bars.length, { left, right }, caption);
+  const drawing = figure(shapes, across.length, down.length + READ_PITCH * bars.length, { left, right }, caption);
+  return { drawing, overrun: steps ? -left - reads[0][0] : 0n };
 }
 
 function show({ request, reply }) {
   byId("reach-summary").textContent = SIDES.map((side) => `${side} ${reply[side]}`).join(", ");
-  byId("reach-drawing").replaceChildren(draw(request, reply));
+  const { drawing, overrun } = draw(request, reply);
+  const warning = `The first read leaves the buffer on the left, by ${counted(overrun, "element")}.`;
+  byId("reach-drawing").replaceChildren(drawing);
+  if (overrun > 0) byId("reach-summary").append(" ", html("small", { class: "warning" }, warning));
 }
 
 export const refreshReach = livePanel(form, fetchAnswer, show);

@@ -11,6 +11,8 @@ import { readFields } from "./forms.js";
 import { readMatrix } from "./matrix.js";
 import { openPicture } from "./picture.js";
 
+const WHITE = 255;
+
 function readQuantization(fields, dtypeField) {
   if (!fields.quantized) return undefined;
   if (!fields[dtypeField].includes("int")) {
@@ -48,33 +50,33 @@ const readLayer = (fields, isPicture) => ({
   ...readValue(fields, isPicture),
 });
 
-/** `placing` decides what the picture looks like, and `converting` how it is stored. */
+/** The API's fields, less those that have its default. */
 function readLetterbox(fields) {
-  const placing = {
-    size: ["height", "width"].map((side) => readWhole(fields[side], side, 1)),
-    multiple: optional(readWhole, fields, "multiple", 1),
-    align: fields.align === "center" ? undefined : fields.align,
-    upscale: fields.upscale ? undefined : false,
-    pad_value: optional(readColour, fields, "colour"),
-  };
-  const isScaled = fields.letterbox_dtype !== "uint8" || fields.quantized;
   if (fields.letterbox_dtype === "int8" && !fields.quantized) {
-    throw new FieldError("int8 needs a scale and a zero point", "letterbox_dtype", {
-      fixes: { Quantize: { quantized: true } },
-    });
+    const fixes = { Quantize: { quantized: true } };
+    throw new FieldError("int8 needs a scale and a zero point", "letterbox_dtype", { fixes });
   }
-  const converting = {
-    // The API's colour is in the order of the output's channels.
-    ...(fields.bgr && Array.isArray(placing.pad_value) && { pad_value: placing.pad_value.toReversed() }),
-    ...(fields.bgr && { reverse_channels: true }),
-    ...(fields.layout === "chw" && { layout: "chw" }),
-    ...(isScaled && {
+  const unless = (usual, name) => (fields[name] === usual ? undefined : fields[name]);
+  const colour = () => optional(readColour, fields, "colour");
+  return {
+    size: ["height", "width"].map((side) => readWhole(fields[side], side, 1)),
+    resize: unless("contain", "resize"),
+    align: fields.resize === "stretch" ? undefined : unless("center", "align"),
+    ...(fields.resize === "contain" && {
+      multiple: optional(readWhole, fields, "multiple", 1),
+      upscale: fields.upscale ? undefined : false,
+      // The API's colour is in the order of the output's channels.
+      pad_value: fields.bgr && Array.isArray(colour()) ? colour().toReversed() : colour(),
+    }),
+    background: fields.on_white && WHITE,
+    reverse_channels: fields.bgr && true,
+    layout: unless("hwc", "layout"),
+    ...((fields.letterbox_dtype !== "uint8" || fields.quantized) && {
       dtype: fields.letterbox_dtype,
       mean: optional(readPerChannel, fields, "mean"),
       std: optional(readPerChannel, fields, "std"),
     }),
   };
-  return { placing, converting, isPlain: !Object.keys(converting).length };
 }
 
 export async function readRequest(form) {
@@ -87,11 +89,11 @@ export async function readRequest(form) {
   if (fields.source === "matrix") {
     return { ...readMatrix(fields.matrix, fields.comma), layer: readLayer(fields, false), ...typed("dtype") };
   }
-  const picture = await openPicture(await chosenFile(form.elements.picture), fields.on_white);
+  const picture = await openPicture(await chosenFile(form.elements.picture));
   if (fields.sizing === "letterbox") return { picture, letterbox: readLetterbox(fields), ...typed("letterbox_dtype") };
   // A letterbox that neither enlarges nor pads gives the pixels alone.
   const size = Math.min(optional(readWhole, fields, "longest", 1) ?? Infinity, Math.max(picture.height, picture.width));
-  const decoding = { size, upscale: false, multiple: 1 };
+  const decoding = { size, upscale: false, multiple: 1, background: fields.on_white && WHITE };
   return { picture, decoding, layer: readLayer(fields, true), ...typed("picture_dtype") };
 }
 
@@ -110,5 +112,5 @@ export function rawPath({ quantization, layer: { fit = {}, ...layer }, backend }
 
 export const letterboxPath = (fields) => withQuery("v1/letterbox", fields);
 
-export const convertedPath = ({ letterbox: { placing, converting }, quantization, backend }) =>
-  letterboxPath({ ...placing, ...converting, ...quantization, backend });
+export const boxedPath = ({ letterbox, quantization, backend }) =>
+  letterboxPath({ ...letterbox, ...quantization, backend });

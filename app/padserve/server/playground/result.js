@@ -4,7 +4,9 @@ import { fromList, toNpy } from "./arrays.js";
 import { byId, facts, html, shapeText } from "./dom.js";
 import { stemOf } from "./files.js";
 import { drawGrid, realText, toTable } from "./grid.js";
-import { toCanvas, toPng } from "./picture.js";
+import { isClipped } from "./levels.js";
+import { toCanvas } from "./picture.js";
+import { toPng } from "./running.js";
 import { copyButton, saveButton } from "./takeaway.js";
 
 const SMALL_PICTURE = 200;
@@ -39,26 +41,21 @@ function present(request, outcome) {
   if (request.rows) {
     return [drawGrid(shown, contentRanges(outcome)), copyButton("cells", () => toTable(tensor), "Copy cells"), saveNpy];
   }
-  const canvas = toCanvas(shown);
-  return [
-    framePicture(canvas, contentRanges(outcome)),
-    saveButton("Save PNG", `${stem}.png`, () => toPng(canvas)),
-    saveNpy,
-  ];
+  const savePng = saveButton("Save PNG", `${stem}.png`, () => toPng(shown));
+  return [framePicture(toCanvas(shown), contentRanges(outcome)), savePng, saveNpy];
 }
+
+const minus = (name, amount) => (amount < 0 ? `${name} + ${-amount}` : `${name} − ${amount}`);
 
 function remark({ quantization, letterbox }, { stored, scale, paddings: [[top], [left]] }) {
   if (letterbox) {
     const [y, x] = scale.map((factor) => Number(factor.toPrecision(6)));
-    return `A point (x, y) here is at ((x − ${left}) / ${x}, (y − ${top}) / ${y}) in your picture.`;
+    return `A point (x, y) here is at ((${minus("x", left)}) / ${x}, (${minus("y", top)}) / ${y}) in your picture.`;
   }
   if (!quantization) return "";
   const border =
     stored === undefined ? "" : ` The border stores ${stored}, which stands for ${realText(stored, quantization)}.`;
-  return `Real value = ${quantization.scale} × (stored − ${quantization.zero_point ?? 0}).${border}`.replace(
-    "− -",
-    "+ ",
-  );
+  return `Real value = ${quantization.scale} × (${minus("stored", quantization.zero_point ?? 0)}).${border}`;
 }
 
 function showTimings({ ranOn, reply }) {
@@ -78,5 +75,6 @@ export function showResult(request, outcome) {
   byId("result").replaceChildren(drawing);
   byId("keep").replaceChildren(...buttons);
   byId("remark").textContent = remark(request, outcome);
+  byId("clipped").hidden = !(request.letterbox && isClipped(request));
   showTimings(outcome);
 }

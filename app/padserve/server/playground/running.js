@@ -7,8 +7,9 @@ import { ask, jsonOf, post, postJson } from "./api.js";
 import { ARRAYS, elementBytes } from "./arrays.js";
 import { shapeText } from "./dom.js";
 import { FieldError } from "./errors.js";
+import { toLevels } from "./levels.js";
 import { fitsCanvas } from "./picture.js";
-import { convertedPath, jsonBody, letterboxPath, rawPath } from "./request.js";
+import { boxedPath, jsonBody, letterboxPath, rawPath } from "./request.js";
 
 const MAX_CELLS = 1_000_000;
 /** A tab holds several copies of a picture's tensor, and a phone's has little room. */
@@ -47,7 +48,7 @@ function readRaw(reply) {
   const header = (name) => reply.headers.get(`padserve-${name}`);
   const numbers = (name) => header(name)?.split(",").map(Number);
   const [dtype, amounts] = [header("dtype"), numbers("paddings")];
-  const tensor = { dtype, shape: numbers("shape"), data: new (ARRAYS[dtype] ?? Uint8Array)(reply.bytes) };
+  const tensor = { dtype, shape: numbers("shape"), data: new ARRAYS[dtype](reply.bytes) };
   const paddings = [amounts.slice(0, 2), amounts.slice(2, 4), [0, 0]];
   return {
     tensor,
@@ -59,7 +60,8 @@ function readRaw(reply) {
   };
 }
 
-const sendPicture = async (path, { file, type }, signal) => readRaw(await post(path, file, signal, type));
+const sendPicture = async (path, { file, type }, signal) =>
+  readRaw(await post(path, file, signal, { "content-type": type }));
 
 let lastDecoded = {};
 
@@ -69,9 +71,9 @@ async function decode({ picture, decoding, dtype }, signal) {
   const shape = [Math.round(picture.height * ratio), Math.round(picture.width * ratio), 3];
   const fixes = { [`Shrink it to ${SHRUNK_SIDE}`]: { longest: SHRUNK_SIDE }, "Letterbox it": { sizing: "letterbox" } };
   checkFits("the picture", shape, dtype, "longest", fixes);
-  if (lastDecoded.file !== picture.file || lastDecoded.size !== decoding.size) {
-    const { tensor } = await sendPicture(letterboxPath(decoding), picture, signal);
-    lastDecoded = { file: picture.file, size: decoding.size, tensor };
+  const path = letterboxPath(decoding);
+  if (lastDecoded.file !== picture.file || lastDecoded.path !== path) {
+    lastDecoded = { file: picture.file, path, tensor: (await sendPicture(path, picture, signal)).tensor };
   }
   return lastDecoded.tensor;
 }
@@ -86,16 +88,18 @@ async function padPicture(request, signal) {
 }
 
 async function letterbox(request, signal) {
-  const {
-    picture,
-    dtype,
-    backend,
-    letterbox: { placing, isPlain },
-  } = request;
-  checkFits("the output", [...placing.size, 3], dtype, "height width");
-  const plain = await sendPicture(letterboxPath({ ...placing, backend }), picture, signal);
-  const converted = isPlain ? plain : await sendPicture(convertedPath(request), picture, signal);
-  return { ...converted, inputShape: [...plain.source, 3], shown: plain.tensor };
+  const { picture, dtype } = request;
+  if (!ARRAYS[dtype]) throw new FieldError(`this browser is too old to show ${dtype}`, "letterbox_dtype");
+  checkFits("the output", [...request.letterbox.size, 3], dtype, "height width");
+  const boxed = await sendPicture(boxedPath(request), picture, signal);
+  return { ...boxed, inputShape: [...boxed.source, 3], shown: toLevels(boxed.tensor, request) };
+}
+
+/** A canvas would add an alpha channel. A letterbox to the picture's own size changes no pixel. */
+export async function toPng({ shape, data }) {
+  const path = letterboxPath({ shape, size: shape.slice(0, 2) });
+  const levels = new Blob([new Uint8Array(data)]);
+  return new Blob([(await post(path, levels, new AbortController().signal, { accept: "image/png" })).bytes]);
 }
 
 export const run = (request, signal) =>

@@ -6,7 +6,7 @@ import { byId } from "./dom.js";
 import { stemOf } from "./files.js";
 import { hasKey } from "./key.js";
 import { toJson, toPython } from "./numbers.js";
-import { convertedPath, jsonBody, letterboxPath, rawPath } from "./request.js";
+import { boxedPath, jsonBody, letterboxPath, rawPath } from "./request.js";
 import { outputStem } from "./result.js";
 import { copyButton, saveButton } from "./takeaway.js";
 
@@ -35,8 +35,9 @@ function curl(request) {
   const output = (extension) => `-o ${shellWord(`${outputStem(request)}.${extension}`)}`;
   const pictureAs = (type) => [`-H 'Content-Type: ${picture.type}' -H 'Accept: ${type}'`, upload(picture.file.name)];
   if (letterbox) {
-    const [type, extension] = letterbox.isPlain ? ["image/png", "png"] : [NPY, "npy"];
-    return curlCall(convertedPath(request), ...pictureAs(type), output(extension));
+    const isPicture = !letterbox.dtype && !letterbox.layout && !letterbox.reverse_channels;
+    const [type, extension] = isPicture ? ["image/png", "png"] : [NPY, "npy"];
+    return curlCall(boxedPath(request), ...pictureAs(type), output(extension));
   }
   const pad = (name) => curlCall(rawPath(request), `-H 'Content-Type: ${NPY}' ${upload(name)}`, output("npy"));
   if (needsPixelsFile(request)) return pad(pixelsName(request));
@@ -54,10 +55,8 @@ function pythonSteps(request) {
   if (rows) return [`x = ${toPython(rows)}`, pad("x", { dtype }), "print(y)"];
   const file = `file = Path(${JSON.stringify(picture.file.name)}).read_bytes()`;
   const save = `np.save(${JSON.stringify(`${outputStem(request)}.npy`)}, y)`;
-  if (letterbox) {
-    const keywords = { ...letterbox.placing, ...letterbox.converting, quantization, backend };
-    return [file, `y, placed = ${pythonCall("letterbox", "file", keywords)}`, save];
-  }
+  const keywords = { ...letterbox, quantization, backend };
+  if (letterbox) return [file, `y, placed = ${pythonCall("letterbox", "file", keywords)}`, save];
   const pixels = `x, _ = ${pythonCall("letterbox", "file", decoding)}  # decode`;
   return [file, pixels, pad(dtype === "uint8" ? "x" : `x.astype("${dtype}")`), save];
 }

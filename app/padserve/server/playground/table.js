@@ -1,16 +1,17 @@
 // Reading a matrix that has no brackets: typed, copied from a spreadsheet, or printed as CSV or in columns.
 
 import { ambiguity, matrixError, readCells } from "./cells.js";
-import { counted, quoted } from "./dom.js";
+import { quoted } from "./dom.js";
 import { toNumber } from "./numbers.js";
 
 const COMMAS = /\s*,\s*|\s+/;
 const SPACES = /,?\s+/;
 const ONE_COMMA = /^\s*[-+−]?[\d.]+(,\d+)?\s*$/;
 
-/** A mistyped number, or a spreadsheet's error, is no heading. */
+/** A heading's digits follow a letter, as in Q1. A price, a mistyped number or a missing value makes a line data. */
 const isData = (line) =>
-  /^\s*([-+]?\d|#[A-Z]{3}|#?N\/A)/.test(line) || line.split(/[\s,;|"]+/).some((word) => toNumber(word) !== undefined);
+  /(?<![\p{L}\d_])\d|#[A-Z]{3}|\b(N\/?A|None|null|NULL)\b/u.test(line) ||
+  line.split(/[\s,;|"]+/).some((word) => toNumber(word) !== undefined);
 
 /** Splits at each match of the pattern `separator` that is outside double quotes. */
 function split(line, separator) {
@@ -65,23 +66,32 @@ function trimBlanks(rows) {
 
 const countsUp = (cells) => cells.every((cell, index) => cell === String(index));
 
-/** pandas numbers the rows in a first column that has no heading, and the columns too if they have no names. */
-function dropIndex(rows, names, notes) {
+const indentOf = (line) => line.search(/[^\s,;|"]/);
+
+/**
+ * pandas numbers the rows from 0 in a first column under a blank corner, and the columns too if they have no names.
+ * With only one of those two signs, the column may as well be data.
+ */
+function dropIndex(rows, names, hasCorner, notes) {
   const [header, ...body] = names ? [names, ...rows] : rows;
-  const headed = header[0] ? header : header.slice(1);
+  const headed = header.filter(Boolean);
   const isHeader = names || (headed.length > 1 && countsUp(headed));
-  const isIndexed = body[0]?.length === headed.length + 1 && countsUp(body.map(([first]) => first));
-  if (!isHeader || !isIndexed) return rows;
+  if (!isHeader || body[0]?.length !== headed.length + 1) return rows;
+  const isNumbered = countsUp(body.map(([first]) => first));
+  if (names && isNumbered !== hasCorner) {
+    throw matrixError("the first column has no heading, and may be the rows' labels; paste the numbers alone");
+  }
+  if (!isNumbered || !hasCorner) return rows;
   notes.push("The rows' numbers are left out.");
   return body.map((row) => row.slice(1));
 }
 
 export function readTable(text, comma, notes) {
   let lines = text.split("\n");
-  const headings = lines.splice(0, Math.max(lines.findIndex(isData), 0)).filter((line) => /[^\s,;|"]/.test(line));
+  const headings = lines.splice(0, Math.max(lines.findIndex(isData), 0)).filter((line) => /[^\s,;|":=-]/.test(line));
   const written = lines.filter((line) => line.trim());
   if (!written.length) throw matrixError("type some numbers, a row on each line");
-  if (headings.length) notes.push(`${counted(headings.length, "line")} of headings left out.`);
+  if (headings.length) notes.push(`Left out as headings: ${quoted(headings.join(" ").trim())}.`);
   if (written.length === 1 && /;\s*\S/.test(written[0]) && !isOneRowOfCells(written[0], comma)) {
     [lines, comma] = [written[0].split(";"), "separator"];
   }
@@ -91,6 +101,7 @@ export function readTable(text, comma, notes) {
   }
   const cellsOf = (line) => split(separator.test(" ") ? line.trim().replace(/\s*;$/, "") : line, separator);
   const names = headings.length ? cellsOf(headings.at(-1)) : null;
-  const rows = dropIndex(trimBlanks(lines.map(cellsOf)), names, notes);
+  const [top, next = ""] = [...headings.slice(-1), ...written];
+  const rows = dropIndex(trimBlanks(lines.map(cellsOf)), names, indentOf(top) > indentOf(next), notes);
   return readCells(rows, notes, { comma, isEuropean: separator.test(";") });
 }

@@ -1,6 +1,7 @@
 // Taking an answer off the page: to the clipboard, or to a file.
 
 import { button, html } from "./dom.js";
+import { notify } from "./notice.js";
 
 const CONFIRMED_MS = 1500;
 const DOWNLOAD_MS = 60_000;
@@ -28,9 +29,10 @@ export function copyButton(what, getText, label = "Copy") {
 
 /** The file is made only once it is asked for. */
 export function saveButton(label, name, makeBlob) {
-  return button(label, async () => {
+  const save = async () => {
     const href = URL.createObjectURL(await makeBlob());
     html("a", { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
-  });
+  };
+  return button(label, () => save().catch(({ message }) => notify(`Not saved: ${message}.`)));
 }

@@ -7,16 +7,18 @@ import { readLengths, readList, readWhole } from "./fields.js";
 import { readFields } from "./forms.js";
 import { livePanel } from "./panel.js";
 
-/** In a call such as `np.pad(x[0], (1, 2), constant_values=(3, 4))`, these numbers are no amounts. */
-const BESIDE_AMOUNTS = /(?<=\w)\[[^\]]*\]|\w*values?\s*=.*/g;
-const ROW = /[([{][^a-z()[\]{}]*[)\]}]/gi;
+const ROW = /[([{][^()[\]{}]*[)\]}]/g;
 
 const form = byId("translator-form");
 
+/** A call is refused, since its name settles neither order nor mode: `F.pad` is PyTorch's, and torchvision's too. */
 function readAmounts(typed, dialect) {
+  const written = typed.replace(/^\s*(pads|paddings)\s*=/, "");
+  const rows = written.match(ROW) ?? [];
+  if (/[a-z]/i.test(written) || (rows.length && /[^\s,;()[\]{}]/.test(written.replace(ROW, "")))) {
+    throw new FieldError("give the amounts alone, such as (1, 2, 3, 4), and choose their dialect and mode", "paddings");
+  }
   const read = (part) => readList(part, "paddings", readWhole);
-  const rows = typed.replace(BESIDE_AMOUNTS, "").match(ROW) ?? [];
-  const written = /[a-z]/i.test(typed) ? (rows[0] ?? typed) : typed;
   if (rows.length > 1) return rows.map(read);
   const [amounts, { perAxis }] = [read(written), DIALECTS[dialect]];
   if (!perAxis || amounts.length % perAxis) return amounts;
@@ -61,14 +63,6 @@ function show({ pad, output, dialects }) {
   showDialects(byId("translations"), dialects);
 }
 
-/** A whole call may be pasted, with its mode. */
-function adoptMode() {
-  const { paddings, mode } = form.elements;
-  const [named] = paddings.value.toLowerCase().match(/constant\b|edge|replicate|reflect|symmetric|wrap|circular/) ?? [];
-  if (named) mode.value = { replicate: "edge", circular: "wrap" }[named] ?? named;
-}
-
 form.elements.dialect.append(...Object.keys(DIALECTS).map((name) => new Option(name, name, false, name === "torch")));
-form.elements.paddings.addEventListener("input", adoptMode);
 
 export const refreshTranslator = livePanel(form, fetchAnswer, show);

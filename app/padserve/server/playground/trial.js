@@ -25,9 +25,8 @@ function open(id, dtype, fields) {
   const form = byId(`${id}-form`);
   const isOffered = [...form.elements.dtype.options].some(({ value }) => value === dtype);
   setFields(form, { ...fields, dtype: isOffered ? dtype : "float32" });
-  // As a link does, this moves the keyboard's place too, and Back returns to the list.
+  // As a link does, this moves the keyboard's place too.
   location.hash = id;
-  byId(id).scrollIntoView();
 }
 
 /** The matrix has two axes, so it gets the last two that the operator pads. */

@@ -79,6 +79,14 @@ async def verify(exchange: Exchange) -> Reply:
 
 
 _EXAMPLE = {"inputs": {"input_ids": {"dtype": "int64", "data": [[101, 7592, 102]]}}}
+_NAME = {
+    "name": "name",
+    "in": "path",
+    "required": True,
+    "description": "A gateway model: one that /v1/models lists with an `upstream`. The body must have its inputs.",
+    "schema": {"type": "string"},
+}
+"""With no example, since no name is on every server. /docs fills one in."""
 ENDPOINTS = [
     Endpoint(
         "POST",
@@ -88,7 +96,10 @@ ENDPOINTS = [
         request=InputsRequest,
         example=_EXAMPLE,
         reply=OutputsReply,
-        openapi={"requestBody": {"content": {f"image/{kind}": BINARY for kind in ("jpeg", "png", "webp")}}},
+        openapi={
+            "parameters": [_NAME],
+            "requestBody": {"content": {f"image/{kind}": BINARY for kind in ("jpeg", "png", "webp")}},
+        },
     ),
     Endpoint(
         "POST",
@@ -98,5 +109,6 @@ ENDPOINTS = [
         request=InputsRequest,
         example=_EXAMPLE,
         reply=VerifyReply,
+        openapi={"parameters": [_NAME]},
     ),
 ]
