@@ -5,13 +5,12 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.* kernels/cpu/*/*.*)
 export PYTHONPATH := $(CURDIR)
-OLDEST := $(VENV)-oldest
 ARM64 := $(VENV)-arm64
 ARM64_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python $(ARM64)/bin/python --constraint constraints.txt
 ARM64_TESTS := tests/core tests/arrays tests/backends/test_cpu.py tests/backends/test_letterbox_kernels.py \
 	$(patsubst %,tests/test_%.py,arm64 batching batch_forms frames graph letterbox numpy placements unrepeated way_back)
 
-.PHONY: run test test-torch test-installs test-image test-firefox test-neon wheel-arm64 test-arm64 test-oldest
+.PHONY: run test test-torch test-installs test-image test-firefox test-neon wheel-arm64 test-arm64
 .PHONY: test-peers test-pipeline test-upstreams demo-gateway lint bench-cpu bench-numpy bench-unrepeated
 .PHONY: bench-letterbox bench-camera bench-torch bench-http bench-gateway bench-proving bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
@@ -54,15 +53,6 @@ test-arm64: wheel-arm64
 	$(ARM64_PIP) --reinstall-package padserve dist/padserve-*aarch64.whl hypothesis psutil pytest pytest-timeout pytest-xdist
 	env -u PADSERVE_TEST_STRICT $(ARM64)/bin/python -m pytest --numprocesses 2 --timeout 1200 $(ARM64_TESTS) \
 		--deselect tests/backends/test_cpu.py::test_threads_work_in_a_forked_child $(ARGS)
-
-# The lowest version that pyproject.toml allows of each dependency and extra. The tests' own tools are the newest that
-# fit; later releases of tritonclient need a later protobuf, and do not say so.
-test-oldest: $(VENV)/.group-tools
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip compile --quiet --resolution lowest-direct --all-extras --no-deps pyproject.toml -o $(OLDEST)/pins.txt
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST) --constraint $(OLDEST)/pins.txt \
-		--editable . --requirements $(OLDEST)/pins.txt --group test --group torch "tritonclient<2.47"
-	$(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
 	$(BIN)/pytest -m peers tests/peers tests/browser

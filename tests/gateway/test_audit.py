@@ -1,5 +1,6 @@
 """The audit finds a wrong file while it serves, and leaves a right one alone."""
 
+import asyncio
 import math
 import threading
 
@@ -137,9 +138,13 @@ def test_an_audit_is_put_off_while_the_server_is_half_full():
     service = Service(Settings(max_inflight_bytes=1 << 20), [])
     audit = Audit(service, parse_toml("m", FILES["rare"].encode()), None)
     service.budget.held = 600_000
-    for _ in range(8):
-        assert audit.is_due()
-        audit.begin(None, None, None, None, held=10)
+
+    async def offer_eight():
+        for _ in range(8):
+            assert audit.is_due()
+            audit.begin(None, None, None, None, held=10)
+
+    asyncio.run(offer_eight())
     assert (service.budget.held, audit.is_due()) == (600_000, True)
 
 

@@ -53,7 +53,7 @@ def test_each_thread_gets_its_own_answer():
 
 def test_the_libraries_stay_out_of_the_calling_process():
     code = (
-        "import sys, padserve.repository.folder as named; named.inspect_model(sys.stdin.buffer.read());"
+        "import sys, padserve.repository.files as named; named.inspect_model(sys.stdin.buffer.read());"
         "print({'onnx', 'tflite', 'flatbuffers'} & sys.modules.keys())"
     )
     result = subprocess.run([sys.executable, "-c", code], input=DATA, capture_output=True, check=True)

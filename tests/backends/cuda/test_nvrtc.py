@@ -1,6 +1,7 @@
 """NVRTC compiles the source that the backend gives it. That needs no GPU."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from functools import partial
@@ -68,6 +69,18 @@ nvrtc.library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
 print(major.value)
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) == major
+
+
+def test_compiling_leaves_the_locale_alone():
+    script = f"""
+import ctypes, locale
+ctypes.CDLL("{nvrtc_of(12)}")
+from padserve.backends.cuda import nvrtc
+nvrtc.compile_source("__global__ void nothing() {{}}", 70)
+print(locale.getencoding())
+"""
+    environment = os.environ | {"LC_ALL": "C.UTF-8"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"UTF-8\n"
 
 
 def test_without_the_extra(monkeypatch):

@@ -1,5 +1,6 @@
 """NVRTC 12 or 13: whichever PyTorch or CuPy has loaded or installed, since that is the one that suits the driver."""
 
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import CDLL, byref, c_char_p, c_size_t, c_void_p, create_string_buffer
 from functools import cache
 
@@ -22,6 +23,12 @@ def library() -> CDLL:
 
 def compile_source(source: str, architecture: int) -> bytes:
     """Machine code for a compute capability, such as 90. It needs no GPU and no driver."""
+    # NVRTC 12.1 leaves its thread in the C locale, where Python then reads and writes every file as ASCII.
+    with ThreadPoolExecutor(1) as apart:
+        return apart.submit(_compile, source, architecture).result()
+
+
+def _compile(source: str, architecture: int) -> bytes:
     nvrtc, program = library(), c_void_p()
     _check(nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"padserve.cu", 0, None, None))
     try:
