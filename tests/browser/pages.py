@@ -138,6 +138,8 @@ def paste(page, snippet, then="", folder=None):
     program = {"curl": "sh", "python": sys.executable}[snippet]
     text = f"{page.locator(f'#{snippet}').text_content()}\n{then}"
     environment = os.environ | {"PADSERVE_API_KEY": KEY}
-    done = subprocess.run([program, "-"], input=text, cwd=folder, env=environment, capture_output=True, encoding="utf-8")
+    done = subprocess.run(
+        [program, "-"], input=text, cwd=folder, env=environment, capture_output=True, encoding="utf-8"
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip().rpartition("\n")[2]

@@ -80,6 +80,9 @@ def test_other_files_are_passed_over(load, tmp_path, caplog):
     [
         ("[[layers]]\npadings = 1", "layers.0: unknown key 'padings'; did you mean 'paddings'"),
         ("[[layer]]\npaddings = 1", "unknown key 'layer'; did you mean 'layers'"),
+        ('[Upstream]\nurl = "http://localhost:8000"', "did you mean 'upstream'. The keys are .*upstream"),
+        ("[server]", "the keys are input, layers, letterbox, upstream, batch, audit, inputs, outputs"),
+        ('[letterbox]\nsize = 8\ndtype = "flot"', "must be uint8, float32, float16, bfloat16, or int8 with"),
         (_toml('dtpye = "uint8"', "paddings = 1"), "input: unknown key 'dtpye'"),
         ("[layers]\npaddings = 1", "double brackets"),
         ("", "at least one"),

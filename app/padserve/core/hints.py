@@ -41,8 +41,8 @@ _LIKENESS = 0.8
 def unknown_key(key: object, known: Collection[str]) -> InvalidRequest:
     shown = str(key)[:40].encode(errors="replace").decode()
     guess = _guess(shown.strip().lower(), known)
-    hint = f"did you mean {guess!r}?" if guess else f"the keys are {', '.join(known)}"
-    return InvalidRequest(f"unknown key {shown!r}; {hint}", shown)
+    hint = f"did you mean {guess!r}? The" if guess else "the"
+    return InvalidRequest(f"unknown key {shown!r}; {hint} keys are {', '.join(known)}", shown)
 
 
 def _guess(word: str, known: Collection[str]) -> str | None:

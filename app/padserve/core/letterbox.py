@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from padserve.core.descriptor import Descriptor, DTypeName, check_addressable, describe
-from padserve.core.dtypes import DTYPES, find_dtype
+from padserve.core.descriptor import Descriptor, check_addressable, describe, read_dtype_name
+from padserve.core.dtypes import DTYPES, find_dtype, lookup_dtype
 from padserve.core.fit import Alignment, offset
 from padserve.core.frames import YUV, Format, Picture, Size, check_same_channels
 from padserve.core.numbers import read_number, store_number
@@ -27,6 +27,13 @@ Layout = Literal["hwc", "chw"]
 Matrix = Literal["bt601", "bt709"]
 Resize = Literal["contain", "stretch", "cover"]
 _FLOATS = ("float32", "float16", "bfloat16")
+_DTYPES_IN_WORDS = f"uint8, {', '.join(_FLOATS)}, or int8 with quantization"
+
+
+def _read_dtype(value: Any) -> str:
+    if lookup_dtype(value) is None:
+        raise ValueError(f"must be {_DTYPES_IN_WORDS}, not {str(value)[:40]!r}")
+    return read_dtype_name(value)
 
 
 def _read_size(value: Any) -> list[int]:
@@ -102,7 +109,7 @@ class LetterboxFields(Schema):
     background: Annotated[int | list[int], read_as(_read_background, int | list[int])] | None = None
     reverse_channels: Boolean = False
     layout: Annotated[Layout, choice(Layout)] = "hwc"
-    dtype: DTypeName = "uint8"
+    dtype: Annotated[str, read_as(_read_dtype, str)] = "uint8"
     quantization: Quantization | None = None
     mean: Annotated[float | list[float], _per_channel(_read_real, float)] | None = None
     std: Annotated[float | list[float], _per_channel(_read_divisor, float)] | None = None
@@ -120,9 +127,7 @@ class LetterboxFields(Schema):
             raise InvalidRequest("a letterbox needs one scale, not one per channel", "quantization.scale")
         dtype = describe(self.dtype, (), self.quantization).dtype
         if dtype not in (*_FLOATS, "uint8") and not (dtype == "int8" and self.quantization):
-            raise InvalidRequest(
-                f"dtype must be uint8, {', '.join(_FLOATS)}, or int8 with quantization, not {dtype}", "dtype"
-            )
+            raise InvalidRequest(f"dtype must be {_DTYPES_IN_WORDS}, not {dtype}", "dtype")
         for name in ("mean", "std", "real_pad_value"):
             if dtype == "uint8" and not self.quantization and getattr(self, name) is not None:
                 raise InvalidRequest(f"{name} needs a float dtype or quantization: plain uint8 holds the levels", name)

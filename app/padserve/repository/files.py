@@ -8,6 +8,7 @@ from typing import Any
 
 from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import find_dtype
+from padserve.core.hints import unknown_key
 from padserve.core.layer import Layer
 from padserve.core.outline import outline, outline_letterbox
 from padserve.core.schema import Schema
@@ -24,6 +25,10 @@ class _Definition(Schema):
     input: TensorSpec | None = None
     layers: list[Layer] | None = None
     letterbox: LetterboxTable | None = None
+
+
+_TABLES = [*_Definition.model_fields, *Rule.model_fields]
+"""Those of every kind of file, since a misspelt one leaves the kind in doubt."""
 
 
 def load_file(path: Path) -> list[NamedModel]:
@@ -56,6 +61,8 @@ def parse_toml(name: str, data: bytes, file: str = "", folder: Path = Path()) ->
         return RuleFile(name, TensorSpec(), file, rule)
     if "upstream" in fields:
         raise InvalidRequest("a model with [upstream] has [inputs.NAME] tables, in place of [[layers]] or [letterbox]")
+    if unknown := [key for key in fields if key not in _TABLES]:
+        raise unknown_key(unknown[0], _TABLES)
     model = _build(name, fields)
     _log_doubts(file, [model.letterbox] if isinstance(model, LetterboxModel) else [])
     return model
