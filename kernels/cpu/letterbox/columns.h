@@ -98,6 +98,7 @@ KERNEL bool plan_blocks(pad_group_columns *columns, const pad_strip *strip, cons
 KERNEL void plan_group(pad_group_columns *columns, const pad_strip *strip, const pad_group *group) {
     const bool can_load = SHUFFLES && group->row_bytes >= PAD_LANE && group->row_bytes <= INT32_MAX / 2;
     columns->fetch = can_load ? PAD_BY_EIGHT : PAD_SCATTERED;
+    columns->blends = true;
     while (columns->fetch != PAD_SCATTERED && !plan_blocks(columns, strip, group)) columns->fetch /= 2;
 }
 
