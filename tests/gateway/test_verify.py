@@ -122,6 +122,11 @@ def test_a_model_that_refuses_the_bare_shape(verify):
     assert (result.exit_code, "the first answer has fit's padding, to ids 8" in result.output) == (0, True)
 
 
+def test_agreement_in_labels_alone_is_said_to_prove_little(verify):
+    assert "no output is a float" in verify("buckets", {"ids": sentence(8)}).output
+    assert "no output is a float" not in verify("noisy", {"ids": sentence(8)}).output
+
+
 def test_a_model_that_takes_only_some_lengths_is_still_compared(verify):
     assert "in a batch of 12" in verify("even", {"ids": sentence(6)}).output
 

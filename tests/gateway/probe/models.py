@@ -82,6 +82,11 @@ def pooled(ids, mask):
 LIMITED = {"max_shape": 512}
 
 
+@model({"ids": ragged(mask="attention_mask")}, ids=IDS, attention_mask=IDS)
+def label(ids, mask):
+    return {"label": pooled(ids, mask)["y"].argmax(-1, keepdims=True)}
+
+
 # Masks, and what is not one.
 @model(
     {"INPUT__2": ragged(fit=LIMITED, mask="INPUT__1"), "INPUT__0": {"like": "INPUT__2"}},
@@ -414,6 +419,24 @@ def wrong_when_long(ids, mask):
     return {"y": pooled(ids, mask)["y"] * (1 + (ids.shape[1] > 200))}
 
 
+@model(ids=IDS, mask=IDS)
+def leaky_label(ids, mask):
+    return {"label": (WORDS[ids[:, 0]] + 0.03 * WORDS[ids].mean(1)).argmax(-1, keepdims=True)}
+
+
+@model(ids=IDS, mask=IDS)
+def rarely_leaky_label(ids, mask):
+    """Padding on either side changes about one label in a hundred."""
+    is_padded = (mask == 0).any(1, keepdims=True)
+    return {"label": (ids * mask).sum(1, keepdims=True) % 101 < 50 + is_padded}
+
+
+@model(ids=IDS)
+def saturated(ids):
+    sure = 1 / (1 + np.exp(-6 - 4 * WORDS[ids].mean(1)[:, :1]))
+    return {"p": np.hstack([sure, 1 - sure])}
+
+
 REFUSED = {
     "does not repeat its own answer": ["dropout"],
     "depends on the other rows of a batch": ["batch_norm", "quantized"],
@@ -424,6 +447,9 @@ REFUSED = {
         "plain_mean",
         "attention_map",
         "wrong_when_long",
+        "leaky_label",
+        "rarely_leaky_label",
+        "saturated",
     ],
 }
 

@@ -14,6 +14,8 @@ from padserve.gateway.trials import Tensors
 
 _MOST_LONG_ELEMENTS, _MOST_LONG_BYTES = 1 << 14, 8 << 20
 _MOST_SAMPLES = 8
+_FURTHER_BATCHES, _FURTHER_ROWS = 12, 8
+"""That makes 384 rows, so a rule that is wrong for one in a hundred seldom passes."""
 
 
 class _Batch(NamedTuple):
@@ -36,9 +38,16 @@ class Proof:
         self._recipe = draft.recipe
 
     def run(self, tolerance: float) -> Verdict:
+        verdict = self._try(self._trimmed_batches() if self._draft.trims else self._batches(), tolerance)
+        if verdict.finding.difference > tolerance or not self._may_be_luck(verdict, tolerance):
+            return verdict
+        further = self._try(self._further_batches(), tolerance)
+        return Verdict(worst_of(further.finding, verdict.finding), further.batch, verdict.requests + further.requests)
+
+    def _try(self, batches: Iterator[_Batch], tolerance: float) -> Verdict:
         """It stops at the first batch that fails."""
         finding, requests = Finding(), 0
-        for title, made, is_as_sent in self._trimmed_batches() if self._draft.trims else self._batches():
+        for title, made, is_as_sent in batches:
             batch = self._cases.enough(made)
             found = measure(self._subject, self._draft, batch, () if is_as_sent else self._draft.made_names)
             self._subject.say(f"  {title}: {found}")
@@ -46,6 +55,23 @@ class Proof:
             if finding.difference > tolerance:
                 break
         return Verdict(finding, batch, requests)
+
+    def _may_be_luck(self, verdict: Verdict, tolerance: float) -> bool:
+        """A nearly right rule seldom changes a label, and one that leaks a little now and then leaks more."""
+        may_leak = not self._described() and verdict.finding.difference > tolerance / 20
+        return bool(self._draft.padded) and (self._subject.gives_only_labels or may_leak)
+
+    def _further_batches(self) -> Iterator[_Batch]:
+        """Their content is plain noise, since the other styles repeat themselves, and so hide a padding that does."""
+        rows = max(min(_FURTHER_ROWS, self._subject.most_rows // 2), 1) if self._subject.is_narrow else None
+        padded, trims = self._draft.padded, self._draft.trims
+        for number in range(1, _FURTHER_BATCHES + 1):
+            all_lengths = self._cases.spread(padded) if number % 2 else self._fairly_short_ones()
+            cases = [
+                self._cases.make(lengths, rows, "plain", self._some_content(lengths) if trims else {})
+                for lengths in all_lengths
+            ]
+            yield _Batch(f"to rule out luck, {number} of {_FURTHER_BATCHES}", cases, trims)
 
     def _batches(self) -> Iterator[_Batch]:
         padded, spread = self._draft.padded, self._cases.spread

@@ -19,6 +19,7 @@ from padserve.gateway.probe.writing import spell
 _AS_GOOD = 3
 """A simpler rule is kept unless another's difference is this many times smaller."""
 _MOST_CHANGES, _MOST_ROUNDING = 3, 0.02
+_MODES = ("edge", "reflect", "wrap")
 
 
 class Attempt(NamedTuple):
@@ -83,6 +84,8 @@ class Search:
     def _attempts(self, draft: Draft, group: list[Dimension], batches: Sequence[list[Case]]) -> Iterator[Attempt]:
         """Zeros on each side, then each single change to those, then further changes to the best so far."""
         sides = [draft, replace(draft, at_the_start=draft.at_the_start.union(group))]
+        # Padding that repeats the content nearly keeps a mean, and labels cannot tell that from keeping it.
+        modes: list[Fill] = [] if self._subject.gives_only_labels else [{"mode": mode} for mode in _MODES]
         attempts, drafts = [], sides
         for step in range(_MOST_CHANGES + 1):
             for each in drafts:
@@ -91,7 +94,8 @@ class Search:
             best = min(attempts, key=lambda attempt: attempt.finding.difference).draft
             if step and not any(best is each for each in drafts):
                 break
-            drafts = [changed for each in ([best] if step else sides) for changed in _changes(each, group)]
+            starts = [best] if step else sides
+            drafts = [changed for each in starts for changed in _changes(each, group, modes)]
         # Some models pad with their last id. Finding it takes many requests, so it is the last guess.
         name = next(name for name in draft.inputs if set(draft.ragged[name].values()) <= set(group))
         needs_an_id = name not in draft.made and not draft.recipe.inputs[name].is_float
@@ -109,20 +113,19 @@ class Search:
         return Attempt(draft, finding)
 
 
-def _changes(draft: Draft, group: list[Dimension]) -> Iterator[Draft]:
+def _changes(draft: Draft, group: list[Dimension], modes: list[Fill]) -> Iterator[Draft]:
     """Unlike the other made inputs, a client's own fractions are changed by the gateway, so a batch does show them."""
     recipe, role = draft.recipe, Role("fractions", (group[0],))
     for name, each in recipe.inputs.items():
         if name in recipe.roles or name in draft.fills:
             continue
         if name in draft.inputs and set(draft.ragged[name].values()) <= set(group):
-            yield from (replace(draft, fills={**draft.fills, name: fill}) for fill in _fills(each))
+            yield from (replace(draft, fills={**draft.fills, name: fill}) for fill in _fills(each, modes))
         elif len(group) == 1 and "fractions" in possible_roles(each) and role not in recipe.roles.values():
             yield replace(draft, recipe=replace(recipe, roles=recipe.roles | {name: role}))
 
 
-def _fills(each: Input) -> list[Fill]:
-    modes: list[Fill] = [{"mode": mode} for mode in ("edge", "reflect", "wrap")]
+def _fills(each: Input, modes: list[Fill]) -> list[Fill]:
     if each.dtype == bool:
         return [{"pad_value": True}, *modes[:1]]
     # Samples that their clients had padded end or begin with the model's own pad value.

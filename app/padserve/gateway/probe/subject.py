@@ -94,6 +94,11 @@ class Subject:
         return any(math.prod(shape) < _NARROW for shapes in self.row_shapes.values() for shape in shapes)
 
     @property
+    def gives_only_labels(self) -> bool:
+        """Whether no output is a float's, so that an answer cannot show that it has nearly changed."""
+        return not self._magnitudes
+
+    @property
     def quoted_numbers(self) -> list[int]:
         """A refusal often says which size was expected."""
         first_line = _STATUS.sub("", self.refusal).partition("\n")[0]
