@@ -1,14 +1,13 @@
 """A headless browser, and pages that may neither log an error nor leave the server."""
 
 import re
-import shutil
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.pages import FIREFOX_DOWNLOADS, IS_FIREFOX, KEY, PREFIX, settle
+from tests.browser.pages import IS_FIREFOX, KEY, PREFIX, settle
 from tests.browser.proxy import nginx_under_prefix
 from tests.gateway.models import FILES, mock_models
 from tests.support.needs import need_program
@@ -19,12 +18,8 @@ from tools.upstreams import gateway
 _PATIENCE_MS = 30_000
 _HANDLED = re.compile("status of (400|401|413|422|502|503)|ERR_CONNECTION|ERR_EMPTY_RESPONSE")
 """Chromium logs each refusal and outage, though the page handles it."""
-_PREFS = {
-    "dom.events.testing.asyncClipboard": True,
-    "browser.download.folderList": 2,
-    "browser.download.dir": str(FIREFOX_DOWNLOADS),
-}
-"""Firefox lets a page read the clipboard, and saves into that folder."""
+_PREFS = {"dom.events.testing.asyncClipboard": True, "browser.sessionhistory.max_total_viewers": 0}
+"""Firefox lets a page read the clipboard, and loads it anew on Back, since Playwright loses a page that was kept."""
 _MOUNTED = f"""
 import sys, uvicorn
 from starlette.applications import Starlette
@@ -45,8 +40,6 @@ def browser():
     executable = need_program("firefox-esr" if IS_FIREFOX else "chromium")
     with sync_playwright() as playwright:
         if IS_FIREFOX:
-            shutil.rmtree(FIREFOX_DOWNLOADS, ignore_errors=True)
-            FIREFOX_DOWNLOADS.mkdir(parents=True)
             yield playwright.firefox.launch(
                 executable_path=executable, channel="moz-firefox", firefox_user_prefs=_PREFS
             )

@@ -1,19 +1,15 @@
 """Working the playground, and reading what it shows."""
 
+import base64
 import mimetypes
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.needs import ROOT
-
 IS_FIREFOX = bool(os.environ.get("PADSERVE_TEST_FIREFOX"))
-FIREFOX_DOWNLOADS = ROOT / "build/firefox-downloads"
 KEY = "open-sesame"
 PREFIX = "/tools/pad"
 MARKUP = "<img src=x>"
@@ -29,6 +25,18 @@ _DROP = """(target, [name, type, bytes]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([Uint8Array.from(bytes)], name, { type }));
   target.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+
+_CATCH_LINK = """() => {
+  window.caught = new Promise(done => {
+    const address = URL.createObjectURL, blobs = new Map();
+    URL.createObjectURL = blob => { const href = address(blob); blobs.set(href, blob); return href };
+    HTMLAnchorElement.prototype.click = function () {
+      const reader = new FileReader();
+      reader.onload = () => done([this.download, reader.result]);
+      reader.readAsDataURL(blobs.get(this.href));
+    };
+  });
 }"""
 
 
@@ -84,14 +92,12 @@ def save(page, label, folder):
 
 
 def _catch_download(page, label, folder):
-    """Playwright hears of no download from Firefox, so the file is taken from the browser's own folder."""
+    """Firefox saves nothing while Playwright drives it, so the file is taken from the link that the page clicks."""
+    page.evaluate(_CATCH_LINK)
     press(page, label)
-    for _ in range(600):
-        files = list(FIREFOX_DOWNLOADS.iterdir())
-        if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
-            return Path(shutil.move(files[0], folder / files[0].name))
-        page.wait_for_timeout(50)
-    raise TimeoutError(f"{label} saved no file")
+    name, data_url = page.evaluate("window.caught")
+    (folder / name).write_bytes(base64.b64decode(data_url.partition(",")[2]))
+    return folder / name
 
 
 def choose(page, name, path):

@@ -157,7 +157,7 @@ def test_back_keeps_what_was_typed(page):
     enter(page, sizing="fit", height=1, width=3, mode="edge", crop=True)
     enter(page, "conv", kernel=5)
     page.get_by_role("link", name="API").click()
-    page.wait_for_url("**/docs")
+    expect(page.locator(".opblock").first).to_be_visible()
     page.evaluate("history.back()")
     expect(page.locator("#pad")).to_be_visible()
     settle(page)
