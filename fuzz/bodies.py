@@ -86,7 +86,7 @@ def fuzz_npy(file: bytes) -> None:
 def fuzz_inference(data: bytes) -> None:
     length, _, body = data.partition(b"\n")
     request, offset = split_body(memoryview(body), length or None)
-    request.wanted(["output"])
+    request.call(["output"])
     for name, tensor in request.tensors(memoryview(body)[offset:], offset, ["data", "pads"]).items():
         found = tensor.resolve(name)
         tensor.data.load(found)
