@@ -96,28 +96,39 @@ def test_sigterm_drains(workers):
         assert server.process.wait(30) == 0
 
 
+def workers_of(server):
+    return [p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline())]
+
+
 def test_workers_are_summed_and_replaced():
     def pad_on_new_connections(count):
         for _ in range(count):
             with Connection(server) as connection:
                 assert connection.ask(request(pad_case(0, 100)[0])).status == 200
 
-    def workers():
-        return [p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline())]
-
     padded = 'padserve_requests_total{route="/v1/pad",status="200"}'
     with Server("--workers", 2, client={"headers": {"connection": "close"}}) as server:
         wait_until(lambda: server.metric("padserve_workers") == 2)
-        for victim, total in zip(workers(), (20, 40), strict=True):
+        for victim, total in zip(workers_of(server), (20, 40), strict=True):
             pad_on_new_connections(20)
             wait_until(lambda total=total: server.metric(padded) == total)
             victim.kill()
-            wait_until(lambda victim=victim: not victim.is_running() and len(workers()) == 2)
+            wait_until(lambda victim=victim: not victim.is_running() and len(workers_of(server)) == 2)
             wait_until(lambda: server.metric("padserve_workers") == 2)
         assert server.metric(padded) == 40
-        orphans = workers()
+        orphans = workers_of(server)
         server.process.kill()
         wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in orphans))
+
+
+def test_a_worker_that_dies_during_a_health_check_is_replaced_before_the_check_times_out():
+    with Server("--workers", 2, client={"headers": {"connection": "close"}}) as server:
+        wait_until(lambda: server.metric("padserve_workers") == 2)
+        victim = workers_of(server)[0]
+        victim.suspend()
+        time.sleep(1)  # The checks come twice a second, so one now waits for its answer.
+        victim.kill()
+        wait_until(lambda: not victim.is_running() and len(workers_of(server)) == 2, seconds=15)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any
 
 import uvicorn
-from uvicorn.supervisors import Multiprocess
+from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from padserve.errors import InvalidRequest
 from padserve.gateway.rule import RuleFile
@@ -107,6 +107,12 @@ def _pass_hangup_on(self: Multiprocess) -> None:
                 os.kill(worker.pid, signal.SIGHUP)
 
 
+def _start_worker(self: Process) -> None:
+    """uvicorn keeps the worker's end of their pipe open, so a health check would wait out its timeout on a dead one."""
+    self.process.start()
+    self.child_conn.close()
+
+
 def _warn_of_split_lines(settings: Settings, models: Mapping[str, NamedModel]) -> None:
     if any(isinstance(model, RuleFile) for model in models.values()):
         log.warning(
@@ -159,6 +165,7 @@ def run(settings: Settings) -> int:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there are models to read again.
         Multiprocess.handle_hup = _pass_hangup_on  # type: ignore[method-assign]
+        Process.start = _start_worker  # type: ignore[method-assign]
         try:
             _serve(settings, address)
         except SystemExit as stop:
