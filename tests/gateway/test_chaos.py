@@ -91,6 +91,11 @@ def expected_for(inputs, version):
     return outputs | {"hidden": outputs["hidden"] * (mask[..., None] > 0)}
 
 
+def too_slow(ids, mask):
+    time.sleep(TIMEOUT + 1)
+    raise AnswerError
+
+
 def unreliable(mock, faults, calls, lock):
     def restart():
         mock.stop()
@@ -101,7 +106,7 @@ def unreliable(mock, faults, calls, lock):
         raise AnswerError(*answer)
 
     mishaps = [
-        lambda ids, mask: time.sleep(TIMEOUT + 0.2),
+        too_slow,
         lambda ids, mask: text(ids[1:], mask[1:]),
         lambda ids, mask: text(np.vstack([ids, ids]), np.vstack([mask, mask])),
         lambda ids, mask: {"hidden": ids[:, 0]},
@@ -168,7 +173,11 @@ def test_each_reply_is_its_clients_own_or_an_error_of_the_table(tmp_path):
             assert "the models were read again" in server.log
             assert "drift" not in server.log
             assert len(faults) >= 7
-            assert seen.keys() >= {422, 502, 504, *(door.__name__ for door in BINARY_DOORS[:3] + LIST_DOORS)}
+            assert seen.keys() >= {422, 502, *(door.__name__ for door in BINARY_DOORS[:3] + LIST_DOORS)}
+            # The slow calls above may all have been audits, or those of clients that hung up.
+            for mock in (first, second):
+                mock.models["text"].versions["2"] = too_slow
+            assert doors.v2_json({"ids": np.array([[1000]])}, "2") == 504
             assert server.peak_rss - idle <= 1.5 * BUDGET
             gauges = ("inflight_bytes", "requests_in_progress", "gateway_waiting_requests")
             wait_until(lambda: not any(server.metric(f"padserve_{name}") for name in gauges))
