@@ -110,12 +110,16 @@ def test_a_disagreement_is_named(more, ids, key):
 
 
 def test_a_disagreement_reaches_the_client_and_passes_with_it(gateway, client, upstream):
-    inputs = upstream.models["text"].inputs
-    inputs["tokens"] = inputs.pop("ids")
+    def rename(old, new):
+        inputs = upstream.models["text"].inputs
+        inputs[new] = inputs.pop(old)
+        gateway.http.get("/v2/models/text")  # It may share a refresh that began before the change; the next cannot.
+
+    rename("ids", "tokens")
     assert gateway.http.get("/v2/models/text").status_code == 502
     assert gateway.http.get("/v2/models/text/ready").status_code == 503
     with pytest.raises(PadError, match=r"text\.toml .*inputs\.ids"):
         client.infer("text", {"ids": sentence(1)})
     assert "text.toml disagrees" in gateway.log
-    inputs["ids"] = inputs.pop("tokens")
+    rename("tokens", "ids")
     assert client.infer("text", {"ids": [[3, 4]]})["total"].item() == 7
