@@ -158,7 +158,7 @@ def test_back_keeps_what_was_typed(page):
     enter(page, "conv", kernel=5)
     page.get_by_role("link", name="API").click()
     expect(page.locator(".opblock").first).to_be_visible()
-    page.evaluate("history.back()")
+    page.evaluate("setTimeout(() => history.back(), 100)")  # Leaving at once could destroy the call itself.
     expect(page.locator("#pad")).to_be_visible()
     settle(page)
     assert cells(page) == ["[7] [8] 8"]
