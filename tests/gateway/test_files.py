@@ -1,6 +1,7 @@
 """A mistake in a gateway's file, or a disagreement with its upstream, names the file and the key."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -110,16 +111,16 @@ def test_a_disagreement_is_named(more, ids, key):
 
 
 def test_a_disagreement_reaches_the_client_and_passes_with_it(gateway, client, upstream):
-    def rename(old, new):
-        inputs = upstream.models["text"].inputs
-        inputs[new] = inputs.pop(old)
-        gateway.http.get("/v2/models/text")  # It may share a refresh that began before the change; the next cannot.
-
-    rename("ids", "tokens")
+    """The first call after each change may share a refresh that began before it, so the second is checked."""
+    inputs = upstream.models["text"].inputs
+    inputs["tokens"] = inputs.pop("ids")
+    gateway.http.get("/v2/models/text")
     assert gateway.http.get("/v2/models/text").status_code == 502
     assert gateway.http.get("/v2/models/text/ready").status_code == 503
     with pytest.raises(PadError, match=r"text\.toml .*inputs\.ids"):
         client.infer("text", {"ids": sentence(1)})
     assert "text.toml disagrees" in gateway.log
-    rename("tokens", "ids")
+    inputs["ids"] = inputs.pop("tokens")
+    with suppress(PadError):
+        client.infer("text", {"ids": [[3, 4]]})
     assert client.infer("text", {"ids": [[3, 4]]})["total"].item() == 7
