@@ -7,8 +7,7 @@ NATIVE := pyproject.toml CMakeLists.txt constraints.txt $(wildcard kernels/*/*.*
 export PYTHONPATH := $(CURDIR)
 ARM64 := $(VENV)-arm64
 ARM64_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python $(ARM64)/bin/python --constraint constraints.txt
-ARM64_TESTS := tests/core tests/arrays tests/backends/test_cpu.py tests/backends/test_letterbox_kernels.py \
-	$(patsubst %,tests/test_%.py,arm64 batching batch_forms frames graph letterbox numpy placements unrepeated way_back)
+ARM64_TESTS := tests/core tests/api tests/test_numpy.py $(patsubst %,tests/backends/test_%.py,arm64 cpu letterbox_kernels)
 
 .PHONY: run test test-torch test-installs test-image test-firefox test-neon wheel-arm64 test-arm64
 .PHONY: test-peers test-pipeline test-upstreams demo-gateway lint bench-cpu bench-numpy bench-unrepeated
@@ -35,7 +34,7 @@ test-image: $(VENV)/.group-test
 # It needs Debian's firefox-esr, which the newest Playwright cannot drive, so an older one goes first on the path.
 test-firefox: $(VENV)/.group-test
 	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/firefox --group firefox
-	PADSERVE_TEST_FIREFOX=1 PYTHONPATH=$(VENV)/firefox:$(CURDIR) $(BIN)/pytest tests/browser $(ARGS)
+	PADSERVE_TEST_FIREFOX=1 PYTHONPATH=$(VENV)/firefox:$(CURDIR) $(BIN)/pytest tests/playground $(ARGS)
 
 test-neon: $(VENV)/.group-test
 	@$(BIN)/python -m tests.kernels.neon
@@ -55,7 +54,7 @@ test-arm64: wheel-arm64
 		--deselect tests/backends/test_cpu.py::test_threads_work_in_a_forked_child $(ARGS)
 
 test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
-	$(BIN)/pytest -m peers tests/peers tests/browser
+	$(BIN)/pytest -m peers tests/peers tests/playground
 
 # Its tokenizers is newer than the peers' transformers allows, so it has a venv of its own.
 test-pipeline:

@@ -45,8 +45,8 @@ def probe(
     Example:
       padserve probe http://localhost:8000 minilm --out models/minilm.toml
     """
-    from padserve.gateway.probe.probing import probe as find_file
     from padserve.gateway.tables import UpstreamTable
+    from padserve.probe.probing import probe as find_file
 
     if math.isnan(tolerance):
         raise click.BadParameter("must be a number", param_hint="--tolerance")

@@ -46,6 +46,10 @@ class InferCall:
     input_parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     is_binary_default: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """What a gateway sends on to its upstream, by name in lower case."""
+    batch_id: str = ""
+    """What a gateway sends as the request's id."""
     is_kept: bool = False
     """Whether a door reuses it for later requests, which then have the same model, input names, dtypes and shapes."""
 

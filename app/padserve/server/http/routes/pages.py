@@ -13,7 +13,7 @@ from padserve.errors import NotFound
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply
 
-_STATIC = Path(__file__).parents[2] / "playground"
+_STATIC = Path(__file__).parents[3] / "playground"
 _POLICY = b"default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
 _MEDIA_TYPES = {".html": b"text/html", ".css": b"text/css", ".js": b"text/javascript", ".svg": b"image/svg+xml"}
 """Not from `mimetypes`, which goes by the host's own tables: a browser refuses a module of the wrong type."""
