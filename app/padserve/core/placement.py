@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from padserve.core.dtypes import Array
 from padserve.core.frames import Size
 from padserve.core.maps import Placed, sample_maps
+from padserve.core.paddings import Paddings
 from padserve.core.predictions import read_predictions
 from padserve.core.regions import Region
 from padserve.errors import InvalidRequest
@@ -63,7 +64,7 @@ class Placement:
     @property
     def paddings(self) -> list[list[int]]:
         """`[[top, bottom], [left, right]]`. They are negative where `cover` cut."""
-        return list(map(list, self._paddings))
+        return Paddings.of(map(list, self._paddings), self.canvas, is_of_canvas=True)
 
     @property
     def canvas(self) -> list[int]:
@@ -151,7 +152,7 @@ class Placement:
         return {
             "source_shape": self.source_shape,
             "scale": self.scale,
-            "paddings": self.paddings,
+            "paddings": list(self.paddings),
             "region": self.region,
         }
 
