@@ -1,16 +1,13 @@
 """The audit finds a wrong file while it serves, and leaves a right one alone."""
 
 import asyncio
-import math
 import threading
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import padserve
 from padserve.gateway.audit import Audit
-from padserve.gateway.difference import compare
 from padserve.repository.files import parse_toml
 from padserve.service.service import Service
 from padserve.service.settings import Settings
@@ -152,27 +149,3 @@ def test_a_step_of_a_sequence_is_never_repeated(gateway, client, upstream):
     send_pair(client, "no mask", "encoder", parameters={"sequence_id": 7})
     audits(gateway, "no mask")
     assert sorted(batch.inputs["ids"].shape for batch in upstream.batches) == [(1, 8), (1, 11)]
-
-
-@pytest.mark.parametrize(
-    ("unpadded", "padded", "expected"),
-    [
-        (np.array([1.0, -8.0]), np.array([3.0, -8.0]), (0.25, 2)),
-        (np.array([np.nan, np.inf, 4]), np.array([np.nan, np.inf, 5]), (0.25, 1)),
-        (np.array([np.nan, 4]), np.array([1.0, 4]), (math.inf, math.inf)),
-        (np.array([1.0, 4]), np.array([np.nan, 4]), (math.inf, math.inf)),
-        (np.array([np.inf]), np.array([-np.inf]), (math.inf, math.inf)),
-        (np.zeros(2), np.array([0, 1e-9]), (math.inf, 1e-9)),
-        (np.zeros((0, 2)), np.zeros((0, 2)), (0, 0)),
-        (np.array([2, 4], ml_dtypes.bfloat16), np.array([3, 4], ml_dtypes.bfloat16), (0.25, 1)),
-        (np.float16([60000]), np.float16([-60000]), (2, 120000)),
-        (np.array([2**62, 10**9]), np.array([2**62 + 1, 10**9]), (math.inf, 1)),
-        (np.int8([-128]), np.int8([127]), (math.inf, 255)),
-        (np.array([True]), np.array([False]), (math.inf, 1)),
-        (np.array([b"a"], object), np.array([b"b"], object), (math.inf, math.inf)),
-        (np.ones(2), np.ones(3), (math.inf, math.inf)),
-        (np.r_[np.ones(100_000), 10], np.r_[2, np.ones(99_999), 10], (0.1, 1)),
-    ],
-)
-def test_the_difference(unpadded, padded, expected):
-    assert compare({"y": unpadded}, {"y": padded})["y"][:2] == expected

@@ -8,7 +8,7 @@ from padserve.formats.arrays import held_bytes
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import Answer
 from padserve.gateway.cutting import CutError
-from padserve.gateway.difference import Difference, compare, worst
+from padserve.gateway.difference import Difference, compare, failing, worst
 from padserve.gateway.metrics import GatewayMetrics
 from padserve.gateway.request import Request
 from padserve.gateway.rule import RuleFile
@@ -75,10 +75,11 @@ class Audit:
             log.debug("an audit got no answer", extra={"fields": {"model": self._file.name, "code": code}})
             return
         if differences:
-            self._judge(*worst(differences))
+            self._judge(*(failing(differences, self._table.tolerance) or worst(differences)))
 
     def _judge(self, output: str, difference: Difference) -> None:
-        has_passed = difference.relative <= self._table.tolerance
+        tolerance = difference.allowed(self._table.tolerance)
+        has_passed = difference.relative <= tolerance
         self._metrics.count("audits", "passed" if has_passed else "failed")
         self._failures = 0 if has_passed else self._failures + 1
         if has_passed or self.has_drifted:
@@ -87,7 +88,7 @@ class Audit:
             self._owed = max(self._owed, 1)
             return
         self.has_drifted, self.isolates = True, self._table.on_drift == "isolate"
-        found = difference.mismatch or f"differs by {difference.relative:.3g}, past {self._table.tolerance:g}"
+        found = difference.mismatch or f"differs by {difference.relative:.3g}, past {tolerance:g}"
         then = "its requests now go one to a batch" if self.isolates else "its clients may be getting wrong answers"
         fields = {"model": self._file.name, "output": output, "difference": f"{difference.relative:.3g}"}
         message = f"drift: padding changes the answers under {self._file.file}; {output}: {found}; {then}"

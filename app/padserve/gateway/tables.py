@@ -55,6 +55,8 @@ def _read_version(value: Any) -> str:
 class UpstreamTable(Schema):
     url: Annotated[tuple[str, ...], read_as(read_urls, str | list[str])] = ()
     """The replicas. With none, they are those of `--upstream`."""
+    default_url: Annotated[tuple[str, ...], read_as(read_urls, str | list[str])] = ()
+    """The replicas where there is no `url` and no `--upstream`. `probe` writes the server that it tried here."""
     model: _Name | None = None
     version: Annotated[str, read_as(_read_version, str | int)] = ""
     api_key_env: _Name | None = None
@@ -63,7 +65,7 @@ class UpstreamTable(Schema):
     timeout: float = Field(30, gt=0, le=86_400, strict=True)
     concurrency: Annotated[Integer, at_least(1)] = 2
 
-    @field_validator("url")
+    @field_validator("url", "default_url")
     @classmethod
     def _name_one(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
         if not urls:
@@ -88,6 +90,10 @@ class UpstreamTable(Schema):
         return path
 
     @property
+    def names_a_server(self) -> bool:
+        return bool(self.url or self.default_url)
+
+    @property
     def api_key(self) -> str | None:
         return self.api_key_env and os.environ[self.api_key_env].strip()
 
@@ -97,6 +103,15 @@ class BatchTable(Schema):
     max_elements: Annotated[Integer, at_least(1)] | None = None
     max_wait_ms: float = Field(2, ge=0, le=60_000, strict=True)
     sizes: Annotated[list[int], read_as(lambda value: read_list(value, _read_size, None), list[int])] | None = None
+    ignore_headers: list[_Name] | None = None
+    """In lower case. Requests that differ only in these share a batch, which is sent without them."""
+    ignore_parameters: list[_Name] | None = None
+    """Parameters of a reply, such as a timing, that are neither compared nor given to a batch's clients."""
+
+    @field_validator("ignore_headers")
+    @classmethod
+    def _spell_as_http_does(cls, names: list[str]) -> list[str]:
+        return [name.strip().lower() for name in names]
 
     @model_validator(mode="after")
     def _fit_the_sizes(self) -> Self:
@@ -111,7 +126,8 @@ class BatchTable(Schema):
 
 class AuditTable(Schema):
     every: Annotated[Integer, at_least(0)] = 200
-    tolerance: float = Field(0.02, ge=0, strict=True, allow_inf_nan=False)
+    tolerance: float | None = Field(None, ge=0, strict=True, allow_inf_nan=False)
+    """None stands for each output's default."""
     on_drift: Annotated[_OnDrift, choice(_OnDrift)] = "log"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from padserve.gateway.tables import AuditTable
+from padserve.gateway.difference import DEFAULT_TOLERANCE
 from padserve.gateway.trials import Tensors
 from padserve.probe import company
 from padserve.probe.batches import Finding, worst_of
@@ -54,7 +54,7 @@ def probe(
         )
         say(f"proven, after {subject.requests} requests. {proof}")
         audit: dict[str, Any] = {"on_drift": "isolate"}
-        if tolerance > AuditTable.model_fields["tolerance"].default:
+        if tolerance > DEFAULT_TOLERANCE:
             audit["tolerance"] = tolerance
         return write_file(draft, upstream, subject.batch, audit, proof)
 

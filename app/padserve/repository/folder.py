@@ -74,7 +74,7 @@ class Folder:
         with blaming(str(path)):
             models = load_file(path)
             for model in models:
-                if isinstance(model, RuleFile) and not (model.rule.upstream.url or self._has_upstream):
+                if isinstance(model, RuleFile) and not (model.rule.upstream.names_a_server or self._has_upstream):
                     raise InvalidRequest("upstream.url is required, unless the server has --upstream")
                 if model.name == _RESERVED_NAME:
                     raise InvalidRequest(f"the name {_RESERVED_NAME!r} is taken by the built-in model; rename the file")

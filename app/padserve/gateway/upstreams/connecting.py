@@ -15,7 +15,9 @@ def connect_model(settings: Settings, file: RuleFile) -> Replicas:
     """A file with no URL has those of `--upstream` that speak the first one's protocol, and their key."""
     table = file.rule.upstream
     urls, key = table.url, table.api_key
-    if not urls:
+    if not urls and not settings.upstream:
+        urls = table.default_url
+    elif not urls:
         urls = tuple(url for url in settings.upstream if protocol_of(url) == protocol_of(settings.upstream[0]))
         key = key or settings.upstream_key
     return _connect(settings, urls, file.upstream_model, key, table)
