@@ -15,7 +15,7 @@ from padserve.core.plan import BatchPlan
 from padserve.core.schema import resolve_axes
 from padserve.errors import UpstreamFailed
 from padserve.formats.open_inference import InferResult
-from padserve.gateway.cutting import Border, CutError, by_formula, in_proportion
+from padserve.gateway.cutting import Border, CutError, RowsError, by_formula, in_proportion
 from padserve.gateway.request import Request
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.tables import Formula, InputTable
@@ -96,7 +96,7 @@ class Batch:
         """For each request, views of its own rows. Raises `UpstreamFailed` if the reply cannot be this batch's."""
         for name, output in reply.outputs.items():
             if output.shape[:1] != (self.rows,):
-                raise UpstreamFailed(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
+                raise RowsError(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
         rows = list(map(slice, self._bounds, self._bounds[1:]))
         faults: dict[int, UpstreamFailed] = {}
         formulas: dict[str, Sequence[Formula]] = {}

@@ -13,6 +13,10 @@ class CutError(UpstreamFailed):
     """An output does not have the shape that the model's file says it has."""
 
 
+class RowsError(UpstreamFailed):
+    """An output has another number of rows than the batch that was sent."""
+
+
 class Border(NamedTuple):
     """Along one axis of a batch's input, with an entry for each request."""
 

@@ -62,7 +62,7 @@ async def verify(trials: Trials, sample: Sample) -> dict[str, Any]:
             refusals.append(f"the upstream refuses it padded to {_spell(_fitted(rule, least))}: {refusal.message}")
     if not comparisons:
         notes.append(refusals[0] if refusals else _why_not(rule))
-    elif not any(not each.dtype.hasobject and find_dtype(each.dtype).is_float for each in unpadded.values()):
+    elif not any(not each.dtype.hasobject and find_dtype(each.dtype).is_float for each in unpadded.outputs.values()):
         notes.append("no output is a float, and a wrong file often leaves a label as it is, so verify many samples")
     return {"comparisons": comparisons, "notes": notes}
 

@@ -58,7 +58,11 @@ def measure(subject: Subject, draft: Draft, cases: Sequence[Case], left_out: Col
             least = _longest(draft, requests) if len(places) == 1 else None
             outcomes = subject.batch_of(draft.inputs, draft.outputs, [requests[place] for place in places], least)
             for place, outcome in zip(places, outcomes, strict=True):
-                findings.append(finding_of(subject, cases[place], outcome.differences_from(cases[place].answer)))
+                findings.append(
+                    finding_of(
+                        subject, cases[place], outcome.differences_from(outcome._replace(outputs=cases[place].answer))
+                    )
+                )
     except (RefusalError, CutError, InvalidRequest) as error:
         return Finding(math.inf, error.message.partition("\n")[0], cases[0])
     return worst_of(*findings)._replace(again=partial(measure, subject, draft, cases, left_out))

@@ -115,7 +115,7 @@ class Subject:
     def ask(self, inputs: Tensors) -> Tensors | None:
         """The server's own answer, or None if it refuses."""
         try:
-            answer = self._try(self._agreement({}, {}), lambda trials: trials.as_it_is(Sample(inputs)))
+            answer = self._try(self._agreement({}, {}), lambda trials: trials.as_it_is(Sample(inputs))).outputs
         except RefusalError:
             return None
         for name, output in answer.items():
