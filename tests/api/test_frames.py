@@ -236,7 +236,7 @@ Y, UV = noise(4, 6), noise(2, 6)
         ([Y, Y], {"regions": [[0, 0, 1, 1]]}, "regions", "one picture"),
         (Y, {"resize": "cover", "multiple": 2}, "multiple", "contain alone"),
         (Y, {"resize": "stretch", "upscale": False}, "upscale", "contain alone"),
-        (Y, {"interpolation": "cubic"}, "interpolation", "nearest"),
+        (Y, {"interpolation": "area"}, "interpolation", "nearest"),
         (Y, {"real_pad_value": 0}, "real_pad_value", "plain uint8"),
         (Y, {"real_pad_value": 0, "pad_value": 0, "dtype": "float32"}, "real_pad_value", "only one"),
         (Y, {"real_pad_value": 1e6, "dtype": "float16"}, "real_pad_value", "does not fit"),

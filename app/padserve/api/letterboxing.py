@@ -56,7 +56,7 @@ class _Request:
 _KEYWORDS = (
     *("size", "format", "matrix", "full_range", "resize", "interpolation", "upscale", "multiple", "align"),
     *("pad_value", "real_pad_value", "background", "reverse_channels", "layout", "dtype", "quantization"),
-    *("mean", "std", "draft", "backend", "threads"),
+    *("mean", "std", "draft", "antialias", "backend", "threads"),
 )
 _requests = KeywordCache(_KEYWORDS, _Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
@@ -120,6 +120,7 @@ def letterbox(
     regions: "ArrayLike | DeviceArray | None" = None,
     resize: str | None = None,
     interpolation: str | None = None,
+    antialias: bool | None = None,
     upscale: bool | None = None,
     multiple: Axes | None = None,
     align: str | None = None,
@@ -147,7 +148,7 @@ def letterbox(
     keywords = (
         size, format, matrix, full_range, resize, interpolation, upscale, multiple, align,
         pad_value, real_pad_value, background, reverse_channels, layout, dtype, quantization,
-        mean, std, draft, backend, threads,
+        mean, std, draft, antialias, backend, threads,
     )  # fmt: skip
     return _letterbox(adapter_of, picture, _requests(keywords, unknown), regions, out)
 

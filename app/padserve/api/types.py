@@ -149,6 +149,7 @@ class LetterboxKeywords(TypedDict, total=False):
     full_range: bool | None
     resize: str | None
     interpolation: str | None
+    antialias: bool | None
     upscale: bool | None
     multiple: Axes | None
     align: str | None

@@ -1,6 +1,6 @@
 """The NumPy backend: short, and the measure of the others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from padserve.core.frames import YUV, YUV_422
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import Axis, Mode, Plan, opaque_dtype
 from padserve.core.resampling import (
+    FILTER_BITS,
     FRACTION_BITS,
     LEVELS,
     MATRIX,
@@ -25,6 +26,10 @@ from padserve.core.resampling import (
 
 _BLOCK = 1 << 18
 """Output elements gathered at once, which bounds the index arrays."""
+_Plane = tuple[Array, int, int]
+"""A channel's samples, and how many rows and how many columns each of them serves."""
+_Band = tuple[Array, Array, list[Array]]
+"""Some rows and columns of a canvas, and each channel's levels there."""
 
 
 class ReferenceBackend(Backend):
@@ -85,17 +90,48 @@ def _letterbox(plan: LetterboxPlan, source: Source, output_memory: Memory) -> No
         out = out.reshape(plan.canvases, *plan.canvas, plan.channels)
     out[...] = np.frombuffer(plan.border, table.dtype)
     for index, canvas in enumerate(out):
-        ([rows], [down]), ([columns], [across]) = (plan.taps(axis, slice(index, index + 1)) for axis in (0, 1))
-        ys, xs = np.flatnonzero(rows != NO_TAP), np.flatnonzero(columns != NO_TAP)
-        for band in np.array_split(ys, 1 + len(ys) * len(xs) * plan.channels // _BLOCK):
-            blended = [_resample(*plane, rows[band], down[band], columns[xs], across[xs]) for plane in planes]
-            for channel, levels in enumerate(_to_levels(plan.matrix, blended)):
-                canvas[band[:, None], xs, channel] = table[channel, levels]
+        for ys, xs, channels in (_filter_bands if plan.filter_radius else _blend_bands)(plan, planes, index):
+            for channel, levels in enumerate(channels):
+                canvas[ys[:, None], xs, channel] = table[channel, levels]
             step()
 
 
-def _planes_of(plan: LetterboxPlan, arrays: tuple[Array, ...]) -> list[tuple[Array, int, int]]:
-    """In the order of `find_channels`. Each is with how many rows, and how many columns, a sample of it serves."""
+def _blend_bands(plan: LetterboxPlan, planes: list[_Plane], canvas: int) -> Iterator[_Band]:
+    ([rows], [down]), ([columns], [across]) = (plan.taps(axis, slice(canvas, canvas + 1)) for axis in (0, 1))
+    ys, xs = np.flatnonzero(rows != NO_TAP), np.flatnonzero(columns != NO_TAP)
+    for band in np.array_split(ys, 1 + len(ys) * len(xs) * plan.channels // _BLOCK):
+        blended = [_resample(*plane, rows[band], down[band], columns[xs], across[xs]) for plane in planes]
+        yield band, xs, _to_levels(plan.matrix, blended)
+
+
+def _filter_bands(plan: LetterboxPlan, planes: list[_Plane], canvas: int) -> Iterator[_Band]:
+    ys, xs = (np.flatnonzero(plan.taps(axis, slice(canvas, canvas + 1))[0] != NO_TAP) for axis in (0, 1))
+    if not (len(ys) and len(xs)):
+        return
+    (rows, down), (columns, across) = plan.filter_weights(0, canvas, ys), plan.filter_weights(1, canvas, xs)
+    top, left = rows.min(), columns.min()
+    needed_rows, needed_columns = np.arange(top, rows.max() + 1), np.arange(left, columns.max() + 1)
+    narrowed = np.empty((plan.channels, len(needed_rows), len(xs)), np.uint8)
+    for band in _split(len(needed_rows), columns.size):
+        pixels = [plane[np.ix_(needed_rows[band] // tall, needed_columns // wide)] for plane, tall, wide in planes]
+        levels = _to_levels(plan.matrix, [each.astype(np.int64) << FRACTION_BITS for each in pixels])
+        narrowed[:, band] = _to_byte(np.einsum("cyxt,xt->cyx", np.array(levels)[:, :, columns - left], across))
+        step()
+    for band in _split(len(ys), rows.shape[1] * len(xs)):
+        yield ys[band], xs, list(_to_byte(np.einsum("cytx,yt->cyx", narrowed[:, rows[band] - top], down[band])))
+
+
+def _split(rows: int, row_elements: int) -> list[slice]:
+    count = max(1, _BLOCK // row_elements)
+    return [slice(first, first + count) for first in range(0, rows, count)]
+
+
+def _to_byte(sums: Array) -> Array:
+    return (sums + (1 << FILTER_BITS - 1) >> FILTER_BITS).clip(0, LEVELS - 1)
+
+
+def _planes_of(plan: LetterboxPlan, arrays: tuple[Array, ...]) -> list[_Plane]:
+    """In the order of `find_channels`."""
     pixels, (height, width) = arrays[0], plan.source
     if plan.format not in YUV:
         planes = pixels if plan.format == "planar" else np.moveaxis(np.atleast_3d(pixels), 2, 0)

@@ -31,7 +31,8 @@ def _compare(backend: Backend, kernels: Kernels, plan: Plan | LetterboxPlan, cas
 def _letterboxes() -> Iterator[LetterboxPlan]:
     windows, table = WINDOW.pack(0, 8, 3, 1, 0, 46, 19, 1), np.arange(3 * LEVELS, dtype=np.uint16).tobytes()
     for format, matrix in (("packed", b""), ("nv12", colour_matrix("bt601", False, True))):
-        yield LetterboxPlan((8, 46), (5, 21), windows, format, 3, True, False, matrix, 2, True, table, b"", b"border")
+        reading = format, 3, True, False, 0, matrix
+        yield LetterboxPlan((8, 46), (5, 21), windows, *reading, 2, True, table, b"", b"border")
 
 
 def _plans() -> Iterator[Plan]:

@@ -13,16 +13,17 @@ from padserve.core.dtypes import DTYPES, find_dtype, lookup_dtype
 from padserve.core.fit import Alignment, offset
 from padserve.core.frames import YUV, Format, Picture, Size, check_same_channels
 from padserve.core.numbers import read_number, store_number
-from padserve.core.placement import Interpolation, Placement
+from padserve.core.placement import Placement
 from padserve.core.plan import make
 from padserve.core.quantization import Quantization, quantize_all
 from padserve.core.regions import Region
-from padserve.core.resampling import LEVELS, WINDOW, LetterboxPlan, colour_matrix
+from padserve.core.resampling import FILTER_RADII, LEVELS, LONGEST_FILTERED_SIDE, WINDOW, LetterboxPlan, colour_matrix
 from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_SIDE = 1 << 24
 _MAX_SCALED_SIDE = 1 << 30
+Interpolation = Literal["linear", "nearest", "cubic", "lanczos"]
 Layout = Literal["hwc", "chw"]
 Matrix = Literal["bt601", "bt709"]
 Resize = Literal["contain", "stretch", "cover"]
@@ -101,6 +102,7 @@ class LetterboxFields(Schema):
     full_range: Boolean = False
     resize: Annotated[Resize, choice(Resize)] = "contain"
     interpolation: Annotated[Interpolation, choice(Interpolation)] = "linear"
+    antialias: Boolean = False
     upscale: Boolean = True
     multiple: Sides | None = None
     align: Alignment = "center"
@@ -121,6 +123,8 @@ class LetterboxFields(Schema):
         if self.resize != "contain" and (self.multiple or not self.upscale):
             name, given = ("multiple", "multiple") if self.multiple else ("upscale", "upscale = false")
             raise InvalidRequest(f"{given} goes with resize contain alone: {self.resize} fills the canvas", name)
+        if self.antialias and self.interpolation == "nearest":
+            raise InvalidRequest("antialias needs interpolation linear, cubic or lanczos, not nearest", "antialias")
         if self.real_pad_value is not None and "pad_value" in self.model_fields_set:
             raise InvalidRequest("give only one of pad_value and real_pad_value", "real_pad_value")
         if self.quantization and self.quantization.per_channel:
@@ -131,6 +135,12 @@ class LetterboxFields(Schema):
         for name in ("mean", "std", "real_pad_value"):
             if dtype == "uint8" and not self.quantization and getattr(self, name) is not None:
                 raise InvalidRequest(f"{name} needs a float dtype or quantization: plain uint8 holds the levels", name)
+
+    @property
+    def filter_radius(self) -> int:
+        """Of the antialiasing filter, or 0 if there is none."""
+        antialiases = self.antialias or self.interpolation in ("cubic", "lanczos")
+        return FILTER_RADII[self.interpolation] if antialiases else 0
 
     @property
     def named_format(self) -> str | None:
@@ -205,6 +215,8 @@ class LetterboxFields(Schema):
         styles = self.__dict__.setdefault("_styles", {})  # They would take most of the time that a new shape does.
         style = styles.get(kind) or styles.setdefault(kind, self._style(*kind))
         plan = make(LetterboxPlan, (picture.size, canvas, windows, *style))
+        if plan.filter_radius and (side := max(plan.source)) > LONGEST_FILTERED_SIDE:
+            raise TooLarge(f"a side of {side} pixels is past the limit of 2^20 for antialiasing", "antialias")
         shape = (plan.channels, *canvas) if plan.planar else (*canvas, *channel_axis)
         output = make(Descriptor, (find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization))
         return make(Boxed, (plan, output, placements))
@@ -217,7 +229,8 @@ class LetterboxFields(Schema):
         quantization: Any = self.quantization and (self.quantization.scale, self.quantization.zero_point)
         mean, std = self._for_each_channel("mean", channels, 0), self._for_each_channel("std", channels, 1)
         table, affine = _conversion(dtype.name, mean, std, quantization)
-        reading = format, channels, self.reverse_channels, self.interpolation == "nearest", self._matrix_for(format)
+        sampling = self.interpolation == "nearest", self.filter_radius
+        reading = format, channels, self.reverse_channels, *sampling, self._matrix_for(format)
         return *reading, dtype.numpy.itemsize, self.layout == "chw", table, affine, self._border(channels, table)
 
     def _matrix_for(self, format: str) -> bytes:

@@ -1,8 +1,12 @@
 """What backends see of a letterbox, and the integer arithmetic that makes them all agree.
 
-A level is blended along x and then along y, with 6 bits of fraction and weights of 15 bits, and then rounded. That is
-at most 0.54 from the exact value, and is what one rounding multiply of AVX2 or NEON computes. Y, U and V are not
-rounded but go through the colour matrix, by the same multiply.
+Without antialiasing, a level is blended along x and then along y, with 6 bits of fraction and weights of 15 bits, and
+then rounded. That is at most 0.54 from the exact value, and is what one rounding multiply of AVX2 or NEON computes.
+Y, U and V are not rounded but go through the colour matrix, by the same multiply.
+
+With antialiasing, the arithmetic is Pillow's. A filter, which widens by the scale where the picture shrinks, weighs
+the pixels in its reach. The weights are made to sum to 1 and are rounded to 22 bits. The picture is filtered along x
+and then along y, and each pass rounds and clips to a byte. YUV is converted before it is filtered.
 """
 
 import math
@@ -17,6 +21,11 @@ from padserve.core.frames import Channel, Size, Strides, array_shape, find_chann
 from padserve.core.memory import Memory, as_bytes
 
 FRACTION_BITS, WEIGHT_BITS, MATRIX_FRACTION_BITS = 6, 15, 4
+FILTER_BITS = 22
+FILTER_RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
+"""How many pixels each antialiasing filter reaches to either side, before it widens."""
+LONGEST_FILTERED_SIDE = 1 << 20
+"""Of a picture that is antialiased. Its weights take some tens of bytes for each pixel of a side."""
 LEVELS = 256
 NO_TAP = -1
 WINDOW = struct.Struct("=8q")
@@ -42,6 +51,8 @@ class LetterboxPlan(NamedTuple):
     reversed: bool
     """Whether the first and third channels change places."""
     is_nearest: bool
+    filter_radius: int
+    """Names the antialiasing filter, as in `FILTER_RADII`. It is 0 without antialiasing."""
     matrix: bytes
     """A `MATRIX` for YUV. Else empty."""
     width: int
@@ -95,6 +106,32 @@ class LetterboxPlan(NamedTuple):
         lowest, highest = np.maximum(start, 0), np.minimum(start + side, self.source[axis]) - 1
         position = position.clip(lowest << WEIGHT_BITS, highest << WEIGHT_BITS)
         return np.where(is_content, position >> WEIGHT_BITS, NO_TAP), position % (1 << WEIGHT_BITS) * is_content
+
+    def filter_weights(self, axis: int, canvas: int, indices: Array) -> tuple[Array, Array]:
+        """For each of these indices of a canvas, which must show the picture: the source indices, and their weights."""
+        start, side, scaled, corner = WINDOW.unpack_from(self.windows, canvas * WINDOW.size)[4 * axis : 4 * axis + 4]
+        scale = side / scaled
+        widening = max(scale, 1.0)
+        centres, reach = (indices[:, None] - corner + 0.5) * scale, self.filter_radius * widening
+        first = (centres - reach + 0.5).astype(np.int64).clip(max(-start, 0))
+        end = (centres + reach + 0.5).astype(np.int64).clip(None, min(side, self.source[axis] - start))
+        sources = first + np.arange((end - first).max())
+        weights = _filter(self.filter_radius, np.abs((sources - centres + 0.5) * (1 / widening))) * (sources < end)
+        weights /= weights.cumsum(axis=1)[:, -1:]  # `sum` would add in pairs, and round differently.
+        rounded = (weights * (1 << FILTER_BITS) + np.copysign(0.5, weights)).astype(np.int64)
+        return start + np.minimum(sources, end - 1), rounded
+
+
+def _filter(radius: int, distance: Array) -> Array:
+    if radius == FILTER_RADII["linear"]:
+        value = 1 - distance
+    elif radius == FILTER_RADII["cubic"]:
+        near = (1.5 * distance - 2.5) * distance * distance + 1
+        far = (((distance - 5) * distance + 8) * distance - 4) * -0.5
+        value = np.where(distance < 1, near, far)
+    else:
+        value = np.sinc(distance) * np.sinc(distance / 3)
+    return np.where(distance < radius, value, 0)
 
 
 def weigh(value: Any, weight: Any) -> Any:

@@ -9,7 +9,7 @@ from padserve.backends.gpu.geometry import VECTOR
 from padserve.core.frames import Channel
 from padserve.core.plan import BatchPlan, Plan
 from padserve.core.resampling import MATRIX, LetterboxPlan
-from padserve.errors import TooLarge
+from padserve.errors import InvalidRequest, TooLarge
 
 NARROW_PICTURE_BYTES = (1 << 31) - (1 << 16)
 """A letterbox's offsets below this take 32 bits."""
@@ -41,6 +41,8 @@ def fill_table(plan: Plan | BatchPlan) -> bytes:
 
 def letterbox_table(plan: LetterboxPlan, channels: Sequence[Channel]) -> bytes:
     """The struct `Letterbox` of letterbox.cl, and what lies behind it."""
+    if plan.filter_radius:
+        raise InvalidRequest("antialias needs backend cpu or reference", "antialias")
     height, width = plan.source
     span = max(abs(each.pair_stride) * height // 2 + abs(each.pixel_stride) * width for each in channels)
     if (size := max(span // 2, plan.input_bytes, plan.canvas_bytes)) > _LARGEST_PICTURE_BYTES:
