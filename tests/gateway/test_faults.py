@@ -128,7 +128,7 @@ def test_a_fault_of_the_whole_batch_is_not_sent_again(client, upstream, run, kin
     ],
 )
 def test_a_fault_that_will_pass_is_a_503_and_halves_nothing(gateway, upstream, answer):
-    upstream.models["text"].run = answering(*answer)
+    upstream.models["text"].run, upstream.models["text"].is_ready = answering(*answer), answer[0] in (429, 503)
     request = {"inputs": {"ids": {"dtype": "int64", "data": [[1]]}}}
     replies = at_once(lambda _: gateway.http.post("/v1/infer/text", json=request), range(2))
     assert {(r.status_code, r.json()["code"], r.headers["retry-after"]) for r in replies} == {(503, "overloaded", "1")}

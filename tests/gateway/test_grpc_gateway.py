@@ -178,8 +178,10 @@ def test_other_faults_fail_the_batch_and_nothing_is_sent_again(door, upstream, m
 @pytest.mark.parametrize("said", [("UNAVAILABLE", "full"), ("FAILED_PRECONDITION", "Model m is not ready yet.")])
 def test_a_fault_that_will_pass_is_overload(door, upstream, said):
     upstream.model = lambda inputs, request, context: context.abort(grpc.StatusCode[said[0]], said[1])
+    upstream.is_ready = said[0] == "UNAVAILABLE"
     calls = [begin(door, "fours", row) for row in FOUR]
     assert {dict(call.trailing_metadata())["padserve-code"] for call in calls} == {"overloaded"}
+    upstream.is_ready = True
     assert len(upstream.requests) == 1
 
 

@@ -82,6 +82,8 @@ class InferResult(NamedTuple):
     """Of the model that gave them."""
     parameters: Mapping[str, Any] = {}
     output_parameters: Mapping[str, Mapping[str, Any]] = {}
+    url: str = ""
+    """Of the replica that gave them, for a gateway."""
 
 
 def own_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class Batch:
                 views.append(map(output.__getitem__, zip(rows, *others, strict=False)))
             else:
                 views.append(map(output.__getitem__, rows))
-        names, about = list(reply.outputs), (*reply[1:], formulas)
+        names, about = list(reply.outputs), (*reply[1:4], formulas)
         answers: list[Answer | UpstreamFailed] = [
             Answer(dict(zip(names, own, strict=True)), *about) for own in zip(*views, strict=True)
         ]

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import TypeVar
 
 from padserve.core.dtypes import Array
@@ -17,12 +17,16 @@ _T = TypeVar("_T")
 REPLY = "the upstream's reply"
 _LONGEST_MESSAGE = 1000
 _LONGEST_CHECK_SECONDS = 5.0
-_NOT_READY = re.compile(r"\bnot (at )?ready\b|no available versions", re.IGNORECASE)
+_NOT_READY = re.compile(r"\bnot (at )?ready\b|no available versions|unknown model", re.IGNORECASE)
 """How MLServer and Triton say it, with the status of a bad request."""
 
 
 class UndeliveredError(UpstreamFailed):
     """The server never had the request."""
+
+
+class AbsentError(Overloaded):
+    """A check has confirmed that the server lacks the model or its version for now. Nothing was run."""
 
 
 class RefusalError(PadError):
@@ -34,12 +38,15 @@ class BadRequestError(RefusalError, InvalidRequest):
 
 
 class ModelError(RefusalError, UpstreamFailed):
-    """For a 500."""
+    """For a 500, and for any other status with which a model may fail a request."""
 
 
-def refusal(kind: type[PadError], message: str) -> PadError:
-    """A model that is not ready will be, whatever status its server has for that."""
-    return Overloaded(message) if _NOT_READY.search(message) else kind(message)
+class NotFoundError(ModelError):
+    """For a 404. The server lacks the model, or the model lacks something that a request names."""
+
+
+def says_not_ready(error: RefusalError) -> bool:
+    return bool(_NOT_READY.search(error.message))
 
 
 async def in_time(check: Awaitable[_T], timeout: float) -> _T:
@@ -55,7 +62,8 @@ class Upstream(ABC):
     """It is made and used on the event loop, and any call may be cancelled. The caller keeps the time.
 
     A call raises `UpstreamFailed` if the server cannot be reached, or answers with something unusable. No message
-    gives away the key. A `version` is empty for the server's choice.
+    gives away the key, and only a `RefusalError` quotes the server, whose words may be about one client's data.
+    A `version` is empty for the server's choice.
     """
 
     def __init__(self, url: str, model: str | None, key: str | None, table: UpstreamTable) -> None:
@@ -64,6 +72,10 @@ class Upstream(ABC):
 
     @abstractmethod
     async def is_ready(self, version: str) -> bool: ...
+
+    @abstractmethod
+    async def versions(self) -> Sequence[str]:
+        """Those that the model's metadata lists, if it has any."""
 
     @abstractmethod
     async def metadata(self, version: str) -> Description:

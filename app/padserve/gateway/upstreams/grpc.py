@@ -1,6 +1,6 @@
 """An upstream that speaks Open Inference over gRPC."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -19,15 +19,15 @@ from padserve.formats.infer_bodies import check_reply_outputs, reply_of
 from padserve.formats.open_inference import InferCall, InferInput, InferResult, Signature
 from padserve.formats.schemas.requests import Tensor
 from padserve.gateway.tables import UpstreamTable
-from padserve.gateway.upstreams.base import REPLY, BadRequestError, ModelError, Upstream, refusal
-from padserve.gateway.upstreams.grpc_channels import Channels
+from padserve.gateway.upstreams.base import REPLY, BadRequestError, ModelError, NotFoundError, Upstream
+from padserve.gateway.upstreams.grpc_channels import Channels, Headers
+from padserve.gateway.upstreams.headers import for_grpc
 from padserve.service.ticket import Ticket
 
 _Code = grpc.StatusCode
-_ERRORS: dict[Any, type[PadError]] = {
+_REFUSALS: dict[Any, type[PadError]] = {
     **dict.fromkeys([_Code.INVALID_ARGUMENT, _Code.OUT_OF_RANGE, _Code.FAILED_PRECONDITION], BadRequestError),
-    **dict.fromkeys([_Code.INTERNAL, _Code.UNKNOWN, _Code.RESOURCE_EXHAUSTED], ModelError),
-    _Code.UNAVAILABLE: Overloaded,
+    _Code.NOT_FOUND: NotFoundError,
 }
 _REPLY_COPIES = 3
 """As a reply is handed over it exists in gRPC's buffers, in pieces, and whole."""
@@ -47,6 +47,12 @@ class GrpcUpstream(Upstream):
             return bool(messages.read("Answer", reply).is_so)
         except (grpc.RpcError, MalformedBody):
             return False
+
+    async def versions(self) -> Sequence[str]:
+        try:
+            return list(messages.read("ModelMetadata", await self._ask("ModelMetadata", "")).versions)
+        except (grpc.RpcError, MalformedBody):
+            return ()
 
     async def metadata(self, version: str) -> Description:
         try:
@@ -72,6 +78,9 @@ class GrpcUpstream(Upstream):
         )
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]) -> InferResult:
+        headers = for_grpc(pair for pair in call.headers.items() if pair[0] != "authorization")
+        if ticket.traceparent:
+            headers.append(("traceparent", ticket.traceparent))
         # gRPC copies what it sends, and tells a reply's size only once it holds it. So room is reserved by a guess.
         size = 1 + sum(map(held_bytes, inputs.values()))
         guess = self._last_reply_bytes * min(size, self._last_request_bytes) // self._last_request_bytes
@@ -79,7 +88,7 @@ class GrpcUpstream(Upstream):
         ticket.service.buffers.make_room(2 * size)
         try:
             write = partial(self._request, version, call, inputs)
-            reply = await self._call("ModelInfer", await ticket.copy(size, write), ticket.traceparent)
+            reply = await self._call("ModelInfer", await ticket.copy(size, write), headers)
         except grpc.RpcError as error:
             if self.is_past_our_limit(error):
                 raise TooLarge(f"{REPLY} is past the limit of {self.largest_reply} bytes") from None
@@ -119,6 +128,7 @@ class GrpcUpstream(Upstream):
             "InferRequest",
             model_name=self.model,
             model_version=version,
+            id=call.batch_id,
             parameters=parameters,
             inputs=tensors,
             outputs=outputs,
@@ -128,10 +138,8 @@ class GrpcUpstream(Upstream):
     async def _ask(self, method: str, version: str) -> bytes:
         return await self._call(method, messages.write("Model", name=self.model, version=version))
 
-    async def _call(self, method: str, request: bytes, traceparent: str | None = None) -> bytes:
-        return await self.channels.call(
-            method, request, [("traceparent", traceparent)] if traceparent else [], self.timeout
-        )
+    async def _call(self, method: str, request: bytes, headers: Headers = ()) -> bytes:
+        return await self.channels.call(method, request, headers, self.timeout)
 
     def _said(self, error: Any) -> str:
         return self._quoted(str(error.details() or error.code().name))
@@ -139,9 +147,11 @@ class GrpcUpstream(Upstream):
     def _failure(self, error: Any) -> PadError:
         if error.code() == _Code.DEADLINE_EXCEEDED:
             return UpstreamTimeout("the upstream did not reply in time")
-        if error.code() in _ERRORS:
-            return refusal(_ERRORS[error.code()], self._said(error))
-        return refusal(UpstreamFailed, f"the upstream answered {error.code().name}: {self._said(error)}")
+        if error.code() == _Code.UNAVAILABLE:
+            return Overloaded("the upstream answered UNAVAILABLE: it is full, or not ready")
+        if error.code() == _Code.UNAUTHENTICATED:
+            return UpstreamFailed("the upstream answered UNAUTHENTICATED: it refuses padserve's key, or needs one")
+        return _REFUSALS.get(error.code(), ModelError)(self._said(error))
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """Where a request goes that padserve passes on unchanged."""
 
 import re
-import zlib
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from padserve.errors import NotFound
-from padserve.gateway.upstreams.base import UndeliveredError, Upstream
-from padserve.gateway.upstreams.replicas import Replica
+from padserve.gateway.upstreams.base import Upstream
+from padserve.gateway.upstreams.replicas import Replica, of_sequence, serving
 
+_SUSPECT_SECONDS = 2.0
+"""For this long after a failure, a replica comes after those that are as busy."""
 _PLAIN_NAME = re.compile(r"(?!\.+$)[^/\\%?#;\x00-\x1f\x7f]{0,256}")
 """No server or proxy can take one of these for more than one segment of a path."""
 
@@ -26,20 +28,17 @@ class Destination(NamedTuple):
     def candidates(self, sequence_id: object = None) -> list[Replica]:
         """The one to try, and one for when the request cannot be delivered to that. A sequence stays with one."""
         if sequence_id:
-            return [self.replicas[zlib.crc32(ascii(sequence_id).encode()) % len(self.replicas)]]
-        return sorted(self.replicas, key=lambda replica: (replica.trouble is not None, replica.passing))[:2]
+            return [of_sequence(self.replicas, sequence_id)]
+        lately = time.monotonic() - _SUSPECT_SECONDS
+        best = serving(self.replicas, self.version)
+        best.sort(key=lambda replica: (replica.under_way, max(replica.failed_at, lately)))
+        return [*best, *(replica for replica in self.replicas if replica not in best)][:2]
 
 
 @contextmanager
 def passing_to(replica: Replica) -> Iterator[Upstream]:
-    replica.passing += 1
-    try:
+    with replica.in_use():
         yield replica.upstream
-    except UndeliveredError as error:
-        replica.note(error.message)
-        raise
-    finally:
-        replica.passing -= 1
 
 
 def check_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """An upstream over HTTP."""
 
 import json
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,20 +22,17 @@ from padserve.gateway.upstreams.base import (
     REPLY,
     BadRequestError,
     ModelError,
+    NotFoundError,
     UndeliveredError,
     Upstream,
-    refusal,
 )
+from padserve.gateway.upstreams.headers import for_http
 from padserve.gateway.upstreams.sessions import PIECE_BYTES, Sessions
 from padserve.service.ticket import Ticket
 
 _HEADER_LENGTH = HEADER_LENGTH.decode()
 _SHORT_REPLY_BYTES, _LONGEST_MESSAGE = 1 << 20, 1000
-_ERRORS: dict[int, type[PadError]] = {
-    **dict.fromkeys([400, 422], BadRequestError),
-    **dict.fromkeys([413, 500], ModelError),
-    **dict.fromkeys([429, 503], Overloaded),
-}
+_REFUSALS = {400: BadRequestError, 422: BadRequestError, 404: NotFoundError}
 
 
 class RestUpstream(Upstream):
@@ -44,6 +41,9 @@ class RestUpstream(Upstream):
         self.sessions, self._chosen_binary = Sessions(key, table.ca_file), table.binary
         self._takes_binary = table.binary
         """None until the server has listed the extension, or has answered a batch."""
+        self._listed_outputs: set[str] = set()
+        self._must_name_outputs: set[str] = set()
+        """The versions that gave all of those outputs as JSON. OpenVINO sends as binary only what a request names."""
 
     def path_of(self, version: str) -> str:
         """The model's."""
@@ -53,6 +53,16 @@ class RestUpstream(Upstream):
         """KServe says `ready: false` with a 200."""
         status, document = await self._get(f"{self.path_of(version)}/ready" if self.model else "/v2/health/ready")
         return status == 200 and document.get("ready") is not False
+
+    async def versions(self) -> Sequence[str]:
+        status, document = await self._get(self.path_of(""))
+        try:
+            described = _description(document if status == 200 else {}, {})
+        except UpstreamFailed:
+            return ()
+        if (outputs := {output.name for output in described.outputs}) != self._listed_outputs:
+            self._listed_outputs, self._must_name_outputs = outputs, set()
+        return described.versions
 
     async def metadata(self, version: str) -> Description:
         if self._takes_binary is None:
@@ -64,18 +74,7 @@ class RestUpstream(Upstream):
         config_status, config = await self._get(f"{self.path_of(version)}/config")
         if config_status != 200 or not config.keys() & {"max_batch_size", "input", "output", "parameters"}:
             config = {}
-        try:
-            return Description(
-                inputs=list(map(_signature, document.get("inputs") or ())),
-                outputs=list(map(_signature, document.get("outputs") or ())),
-                platform=str(document.get("platform") or ""),
-                versions=list(map(str, document.get("versions") or ())),
-                parameters=dict(document.get("parameters") or {}),
-                max_batch_size=max(int(config.get("max_batch_size") or 0), 0),
-                upstream_config=config,
-            )
-        except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
-            raise UpstreamFailed("the upstream's metadata is not that of the Open Inference Protocol") from None
+        return _description(document, config)
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]) -> InferResult:
         """Some servers take binary tensors without listing them, so until one has answered, both ways are tried."""
@@ -102,29 +101,59 @@ class RestUpstream(Upstream):
     async def _infer(
         self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array], is_binary: bool
     ) -> InferResult:
-        parts, headers = await _encode(ticket, call, inputs, is_binary)
+        wants_all_binary = is_binary and not call.wanted
+        outputs = (
+            sorted(self._listed_outputs) if wants_all_binary and version in self._must_name_outputs else call.wanted
+        )
+        parts, headers = await _encode(ticket, call, inputs, is_binary, outputs)
         content: Any = b"".join(parts) if int(headers["content-length"]) <= PIECE_BYTES else _stream(parts)
         url = f"{self.url}{self.path_of(version)}/infer"
         async with self.sessions.request("POST", url, data=content, headers=headers) as response:
             if response.status != 200:
-                message = self._message(response.status, await _short_document(response))
-                raise refusal(_ERRORS.get(response.status, UpstreamFailed), message)
+                raise self._failure(response.status, await _short_document(response))
             body, header_length = await _read(response, ticket), response.headers.get(_HEADER_LENGTH)
         try:
             text_bytes = len(body) if header_length is None else int(header_length)
             await ticket.hold(loading_bytes(text_bytes), REPLY)
-            return await ticket.compute(text_bytes, partial(read_reply, body, text_bytes))
+            reply = await ticket.compute(text_bytes, partial(read_reply, body, text_bytes))
         except (ValueError, MalformedBody) as error:
             cause = error.message if isinstance(error, InvalidRequest | MalformedBody) else "its header's length"
             raise UpstreamFailed(f"the upstream's reply cannot be read: {cause}") from None
+        if wants_all_binary and text_bytes == len(body) and reply.outputs.keys() == self._listed_outputs:
+            self._must_name_outputs.add(version)
+        return reply
 
     async def _get(self, path: str) -> tuple[int, dict[str, Any]]:
         async with self.sessions.request("GET", self.url + path, is_check=True) as response:
             return response.status, await _short_document(response)
 
+    def _failure(self, status: int, document: dict[str, Any]) -> PadError:
+        if status in (429, 503):
+            return Overloaded(f"the upstream answered {status}: it is full, or not ready")
+        if status == 401:
+            return UpstreamFailed("the upstream answered 401: it refuses padserve's key, or needs one")
+        if status < 400 or status in (502, 504):
+            return UpstreamFailed(f"the upstream answered {status}")
+        return _REFUSALS.get(status, ModelError)(self._message(status, document))
+
     def _message(self, status: int, document: dict[str, Any]) -> str:
         said = str(document.get("error") or document.get("detail") or document.get("message") or "no reason given")
         return f"the upstream answered {status}: {self._quoted(said)}"
+
+
+def _description(metadata: dict[str, Any], config: dict[str, Any]) -> Description:
+    try:
+        return Description(
+            inputs=list(map(_signature, metadata.get("inputs") or ())),
+            outputs=list(map(_signature, metadata.get("outputs") or ())),
+            platform=str(metadata.get("platform") or ""),
+            versions=list(map(str, metadata.get("versions") or ())),
+            parameters=dict(metadata.get("parameters") or {}),
+            max_batch_size=max(int(config.get("max_batch_size") or 0), 0),
+            upstream_config=config,
+        )
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
+        raise UpstreamFailed("the upstream's metadata is not that of the Open Inference Protocol") from None
 
 
 def _signature(tensor: Any) -> Signature:
@@ -133,21 +162,22 @@ def _signature(tensor: Any) -> Signature:
 
 
 async def _encode(
-    ticket: Ticket, call: InferCall, inputs: Mapping[str, Array], is_binary: bool
+    ticket: Ticket, call: InferCall, inputs: Mapping[str, Array], is_binary: bool, outputs: Collection[str]
 ) -> tuple[Sequence[Part], dict[str, str]]:
-    document: dict[str, Any] = {}
+    document: dict[str, Any] = {"id": call.batch_id} if call.batch_id else {}
     if parameters := dict(call.parameters) | ({"binary_data_output": True} if is_binary else {}):
         document["parameters"] = parameters
-    if call.wanted:
+    if outputs:
         wish = {"parameters": {"binary_data": True}} if is_binary else {}
-        document["outputs"] = [{"name": name, **wish} for name in call.wanted]
+        document["outputs"] = [{"name": name, **wish} for name in outputs]
     try:
         binary = dict.fromkeys(inputs, is_binary)
         write = partial(write_body, opening_of(document, "inputs"), inputs, binary, call.input_parameters)
         parts, text_bytes = await ticket.encode(writing_bytes(inputs, binary), write, "the batch")
     except InvalidRequest as error:
         raise BadRequestError(f"the upstream takes only JSON, and {error.message}") from None
-    headers = {"content-length": str(sum(map(len, parts))), "content-type": JSON.media_type.decode()}
+    headers = {name: value for name, value in for_http(call.headers.items()) if name != "authorization"}
+    headers |= {"content-length": str(sum(map(len, parts))), "content-type": JSON.media_type.decode()}
     if text_bytes is not None:
         headers |= {"content-type": BYTES.decode(), _HEADER_LENGTH: str(text_bytes)}
     if ticket.traceparent:
