@@ -78,6 +78,10 @@ class Upstream(ABC):
         """Those that the model's metadata lists, if it has any."""
 
     @abstractmethod
+    async def index(self) -> list[str]:
+        """The names in the server's index of models. Raises `RefusalError` if it has no index."""
+
+    @abstractmethod
     async def metadata(self, version: str) -> Description:
         """Raises `RefusalError` if the server answers, but not with the model's metadata."""
 

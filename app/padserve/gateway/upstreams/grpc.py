@@ -54,6 +54,12 @@ class GrpcUpstream(Upstream):
         except (grpc.RpcError, MalformedBody):
             return ()
 
+    async def index(self) -> list[str]:
+        try:
+            return [each.name for each in messages.read("Index", await self._call("RepositoryIndex", b"")).models]
+        except grpc.RpcError as error:
+            raise ModelError(self._said(error)) from None
+
     async def metadata(self, version: str) -> Description:
         try:
             found = messages.read("ModelMetadata", await self._ask("ModelMetadata", version))

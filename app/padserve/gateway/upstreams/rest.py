@@ -64,6 +64,16 @@ class RestUpstream(Upstream):
             self._listed_outputs, self._must_name_outputs = outputs, set()
         return described.versions
 
+    async def index(self) -> list[str]:
+        """KServe has no index, and lists the names under `/v2/models`."""
+        async with self.sessions.request("POST", f"{self.url}/v2/repository/index", json={}) as response:
+            status, document = response.status, await _short_document(response, key_of_a_list="models")
+        if status in (404, 405):
+            status, document = await self._get("/v2/models")
+        if status != 200 or not isinstance(models := document.get("models"), list):
+            raise ModelError(self._message(status, document))
+        return [str(each.get("name", "") if isinstance(each, dict) else each) for each in models]
+
     async def metadata(self, version: str) -> Description:
         if self._takes_binary is None:
             extensions = (await self._get("/v2"))[1].get("extensions")
@@ -204,7 +214,7 @@ async def _read(response: aiohttp.ClientResponse, ticket: Ticket) -> memoryview:
     return body[:done]
 
 
-async def _short_document(response: aiohttp.ClientResponse) -> dict[str, Any]:
+async def _short_document(response: aiohttp.ClientResponse, key_of_a_list: str = "") -> dict[str, Any]:
     """A reply that is no JSON object stands as the text of an error."""
     body = b""
     while chunk := await response.content.read(_SHORT_REPLY_BYTES - len(body)):
@@ -212,4 +222,6 @@ async def _short_document(response: aiohttp.ClientResponse) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(body), dict):
             return document
+        if key_of_a_list and isinstance(document, list):
+            return {key_of_a_list: document}
     return {"error": " ".join(body[:_LONGEST_MESSAGE].decode(errors="replace").split())}
