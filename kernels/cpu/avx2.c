@@ -64,8 +64,13 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) {
 #include "letterbox/avx2.h"
 #include "letterbox/sampling.h"
 
-const pad_isa pad_avx2 = {"avx2", pad_plan_shuffles, cached, streamed, transpose, letterbox, sample};
+const pad_isa pad_avx2 = {
+    "avx2", pad_plan_shuffles, cached, streamed, transpose, letterbox, sample, store_levels, &pad_avx2_passes,
+};
 
 /* Rows are slower in 64-byte vectors, every one of which straddles two lines, so avx512.c has only tables and tiles. */
-const pad_isa pad_avx512 = {"avx512", pad_plan_permutes, cached, streamed, pad_transpose_lines, letterbox, sample};
+const pad_isa pad_avx512 = {
+    "avx512", pad_plan_permutes, cached, streamed, pad_transpose_lines, letterbox, sample, store_levels,
+    &pad_avx512_passes,
+};
 #endif

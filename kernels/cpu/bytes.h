@@ -7,7 +7,6 @@
     do { type value_; memcpy(&value_, (from), sizeof value_); memcpy((to), &value_, sizeof value_); } while (0)
 
 enum { PAGE = 4096 };
-typedef uint8_t lane __attribute__((vector_size(PAD_LANE)));
 
 /* Below one vector: two overlapping moves. */
 INLINE void copy_short(uint8_t *to, const uint8_t *from, int64_t n) {

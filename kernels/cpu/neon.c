@@ -1,4 +1,4 @@
-/* NEON, on AArch64 and on 32-bit ARMv7. There it is optional, so only this file is built with it. */
+/* NEON, on AArch64 and on 32-bit ARMv7. There it is optional, so only the files of this name are built with it. */
 #include "pad.h"
 
 #ifdef PAD_ARM
@@ -77,5 +77,7 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) { vst1q_u8(to,
 #include "letterbox/sampling.h"
 
 /* Nothing is streamed: that takes three times the instructions, and ARMv7 has no such store. */
-const pad_isa pad_neon = {"neon", pad_plan_shuffles, cached, cached, transpose, letterbox, sample};
+const pad_isa pad_neon = {
+    "neon", pad_plan_shuffles, cached, cached, transpose, letterbox, sample, store_levels, &pad_neon_passes,
+};
 #endif

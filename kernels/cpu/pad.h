@@ -15,6 +15,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-en
 
 enum { PAD_MAX_RANK = 8, PAD_PATTERN = 512 };
 enum { PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_LINE = 64 };
+typedef uint8_t lane __attribute__((vector_size(PAD_LANE)));
 typedef enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_WRAP } pad_mode;
 
 /* As padserve.core.plan.Axis, with the input's stride in bytes, and the plan's gap for the axis. */
@@ -123,10 +124,16 @@ typedef struct {
 /* Writes bytes [first, end) of the output to `to`, and nothing else. */
 typedef void pad_span_fn(const pad_program *program, const uint8_t *input, uint8_t *to, int64_t first, int64_t end);
 
-/* Writes rows [first, end) of a letterbox's canvas, in every plane. */
+/* Writes rows [first, end) of a letterbox's canvas, in every plane. False if there is no memory. */
 typedef struct pad_canvas pad_canvas;
+typedef bool pad_rows_fn(const pad_canvas *canvas, int64_t first, int64_t end);
+
+/* Converts and stores a row of levels as antialiasing's passes leave them. */
+typedef struct pad_letterbox pad_letterbox;
+typedef void pad_levels_fn(const pad_letterbox *program, const int16_t *levels, uint8_t *to, int64_t columns);
+
 typedef struct pad_sampling pad_sampling;
-typedef void pad_rows_fn(const pad_canvas *canvas, int64_t first, int64_t end);
+typedef struct pad_passes pad_passes;
 
 typedef struct {
     const char *name;
@@ -135,6 +142,8 @@ typedef struct {
     void (*transpose)(const pad_tile *tile); /* NULL if it leaves such inputs to the walk */
     pad_rows_fn *letterbox;
     bool (*sample)(const pad_sampling *job); /* false if there is no memory */
+    pad_levels_fn *store_levels;
+    const pad_passes *passes; /* for antialiasing */
 } pad_isa;
 
 /* program.c */
@@ -177,9 +186,11 @@ extern int64_t pad_stream_bytes, pad_thread_bytes; /* outputs from this size byp
 void pad_parallel(void (*task)(void *context, int64_t index), void *context, int64_t count, int threads);
 
 extern const pad_isa pad_avx512, pad_avx2, pad_neon, pad_portable;
+extern const pad_passes pad_avx512_passes, pad_avx2_passes, pad_neon_passes, pad_portable_passes;
 
 static inline int64_t pad_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pad_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t pad_round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 static inline bool pad_is_plain(const pad_level *level) { return level->before == 0 && level->kept == level->size; }
 
 /* After how many positions a mirrored or wrapped axis repeats. */

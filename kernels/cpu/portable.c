@@ -34,4 +34,6 @@ INLINE vector shuffle_vector(const uint8_t *low, const uint8_t *high, const pad_
 #include "letterbox/portable.h"
 #include "letterbox/sampling.h"
 
-const pad_isa pad_portable = {"portable", NULL, cached, cached, NULL, letterbox, sample};
+const pad_isa pad_portable = {
+    "portable", NULL, cached, cached, NULL, letterbox, sample, store_levels, &pad_portable_passes,
+};

@@ -9,7 +9,9 @@ int64_t pad_stream_bytes = 24 << 20, pad_thread_bytes = 2 << 20;
 
 const pad_isa *pad_isa_at(int index) {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vl") && index-- == 0) return &pad_avx512;
+    const bool has_avx512 = __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vl") &&
+                            __builtin_cpu_supports("avx512vnni");
+    if (has_avx512 && index-- == 0) return &pad_avx512;
     if (__builtin_cpu_supports("avx2") && index-- == 0) return &pad_avx2;
 #elif defined(__aarch64__)
     if (index-- == 0) return &pad_neon;

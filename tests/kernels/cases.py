@@ -134,8 +134,18 @@ def _encode(plan, source, generator):
 
 
 def build_driver(compiler, target, *flags, neon_flags=()):
-    sources = [ROOT / "tests/kernels/driver.c", *ROOT.glob("kernels/cpu/*.c"), *ROOT.glob("kernels/cpu/letterbox/*.c")]
-    command = [compiler, "-Wall", "-Wextra", "-Werror", *flags, f"-I{ROOT}/kernels/cpu", "-pthread"]
+    kernels = [source for source in ROOT.glob("kernels/cpu/**/*.c") if source.parent.name != "python"]
+    sources = [ROOT / "tests/kernels/driver.c", *kernels]
+    command = [
+        compiler,
+        "-ffp-contract=off",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        *flags,
+        f"-I{ROOT}/kernels/cpu",
+        "-pthread",
+    ]
 
     def build(index, source):
         own_flags = neon_flags if source.name == "neon.c" else ()

@@ -97,7 +97,7 @@ static void run_letterboxes(void) {
         for (int index = 0; pad_isa_at(index); index++) {
             buffer output = allocate(output_bytes, head.shift * 3 % 64);
             memset(output.data, 0x5A, (size_t)output_bytes);
-            pad_run_letterbox(&program, pad_isa_at(index), channels, output.data, (int)head.threads);
+            if (!pad_run_letterbox(&program, pad_isa_at(index), channels, output.data, (int)head.threads)) abort();
             fwrite(output.data, 1, (size_t)output_bytes, stdout);
             release(output);
         }

@@ -13,9 +13,9 @@ def _encode(plan, pixels, generator):
     arrays = arrays_of(pixels)
     head = [generator.choice((1, 1, 3)), generator.choice((0, 1, 7, 16, 33)), len(arrays)]
     head += [*plan.source, *plan.canvas, plan.canvases, plan.channels, plan.width, plan.planar]
-    head += [plan.is_nearest, bool(plan.affine), bool(plan.matrix)]
+    head += [plan.is_nearest, plan.filter_radius, bool(plan.affine), bool(plan.matrix)]
     half = len(plan.affine) // 2
-    parts = [struct.pack("<14q16s16s16s16s", *head, plan.matrix, plan.border, plan.affine[:half], plan.affine[half:])]
+    parts = [struct.pack("<15q16s16s16s16s", *head, plan.matrix, plan.border, plan.affine[:half], plan.affine[half:])]
     parts += [plan.windows, plan.table]
     for storage, offset in map(storage_of, arrays):
         parts += [struct.pack("<2q", len(storage), offset), storage]
@@ -24,12 +24,14 @@ def _encode(plan, pixels, generator):
 
 
 def compare_letterboxes(command, letterboxes):
-    """For each instruction set, the letterboxes that it got wrong."""
+    """For each instruction set, those that it got wrong. One that comes with no right bytes gets the reference's."""
     generator, cases = random.Random(2), []
-    for pixels, fields in letterboxes:
+    for pixels, fields, *expected in letterboxes:
         name = f"{[(array.shape, array.strides) for array in arrays_of(pixels)]}: {fields}"
         plan = plan_letterbox(pixels, fields)
-        cases.append((name, _encode(plan, pixels, generator), expected_bytes(plan, pixels)))
+        cases.append(
+            (name, _encode(plan, pixels, generator), expected[0] if expected else expected_bytes(plan, pixels))
+        )
     return run_driver(command, cases, "--letterbox")
 
 

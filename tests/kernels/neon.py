@@ -7,7 +7,8 @@ import tempfile
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
 from tests.kernels.letterboxes import compare_letterboxes, compare_maps
-from tests.support.letterboxes import draw_frames, draw_letterboxes
+from tests.support.letterboxes import draw_antialiased, draw_frames, draw_letterboxes
+from tests.support.pillow import pillow_cases
 
 # The compiler, the emulator, and Debian's packages of the first.
 TARGETS = (
@@ -39,6 +40,7 @@ def find_failures(compiler, emulator, plans, letterboxes):
 
 def main():
     plans, letterboxes = all_plans(4000), [*draw_letterboxes(800, seed=5), *draw_frames(1000, seed=5)]
+    letterboxes += [*pillow_cases(300, seed=5), *draw_antialiased(400, seed=5)]
     count, failed, skipped = len(plans) + len(letterboxes), 0, 0
     for compiler, emulator, packages in TARGETS:
         if absent := [name for name in (compiler, emulator) if not shutil.which(name)]:

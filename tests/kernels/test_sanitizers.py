@@ -6,8 +6,9 @@ import pytest
 
 from tests.kernels.cases import all_plans, build_driver, compare_with_reference
 from tests.kernels.letterboxes import compare_letterboxes, compare_maps
-from tests.support.letterboxes import draw_frames, draw_letterboxes
+from tests.support.letterboxes import draw_antialiased, draw_frames, draw_letterboxes
 from tests.support.needs import missing, need_program
+from tests.support.pillow import pillow_cases
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,12 @@ def test_pads_between_forbidden_pages(tmp_path):
 
 def test_letterboxes(driver):
     wrong = compare_letterboxes(driver, [*draw_letterboxes(800, seed=4), *draw_frames(1000, seed=4)])
+    assert "portable" in wrong
+    assert not any(wrong.values()), wrong
+
+
+def test_antialiasing(driver):
+    wrong = compare_letterboxes(driver, [*pillow_cases(300, seed=4), *draw_antialiased(500, seed=4)])
     assert "portable" in wrong
     assert not any(wrong.values()), wrong
 

@@ -8,6 +8,7 @@ from padserve.backends.reference import ReferenceBackend
 from padserve.core.frames import YUV, YUV_420, Picture, Planes, array_shape
 from padserve.core.letterbox import Letterbox
 from padserve.core.regions import read_regions
+from padserve.core.resampling import FILTER_RADII
 
 CONVERSIONS = [
     {},
@@ -132,6 +133,14 @@ def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
             yield tuple(generator.choice(VIEWS)(plane) for plane in planes), fields
         else:
             yield generator.choice(VIEWS)(pixels), fields
+
+
+def draw_antialiased(count, seed=0):
+    """The cases of `draw_letterboxes` and `draw_frames`, each with one of Pillow's filters."""
+    cases = [*draw_letterboxes(count // 2, seed=seed), *draw_frames(count // 2, seed=seed)]
+    generator = random.Random(seed)
+    for pixels, fields in cases:
+        yield pixels, fields | {"antialias": True, "interpolation": generator.choice(list(FILTER_RADII))}
 
 
 def arrays_of(pixels):

@@ -5,7 +5,6 @@ from operator import attrgetter
 
 from padserve._native import LetterboxKernel, PadKernel, instruction_sets, run_batch
 from padserve.backends.base import Backend, Kernel, chain
-from padserve.backends.reference import ReferenceBackend
 from padserve.core.memory import Memory
 from padserve.core.plan import MODES, BatchPlan, Plan
 from padserve.core.resampling import LetterboxPlan, Source
@@ -31,9 +30,7 @@ class CpuBackend(Backend):
         return PadKernel(width, MODES.index(mode), fill, axes, channel_axis, gaps, self.device, self.threads)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
-        if plan.filter_radius:
-            return ReferenceBackend().prepare_letterbox(plan)
-        kernel = LetterboxKernel(*plan[:7], *plan[8:], self.device, self.threads)
+        kernel = LetterboxKernel(*plan, self.device, self.threads)
 
         def run(source: Source, out: Memory) -> None:
             arrays = plan.arrays_of(source)

@@ -86,6 +86,7 @@ typedef struct {
 typedef struct {
     const words *top[PAD_CHANNELS], *bottom[PAD_CHANNELS];
     int16_t weight; /* of the bottom one */
+    bool is_yuv;
 } row_pair;
 
 /* The source rows of a tap, of which those that are not kept already are fetched. */

@@ -5,6 +5,7 @@
 #include "../pad.h"
 
 enum { PAD_CHANNELS = 4, PAD_COLUMNS = 16, PAD_LEVELS = 256, PAD_STRIP_BLOCKS = 64, PAD_PLANES_AT_ONCE = 3 };
+enum { PAD_STRIP_COLUMNS = PAD_STRIP_BLOCKS * PAD_COLUMNS };
 enum { PAD_FRACTION_BITS = 6, PAD_WEIGHT_BITS = 15, PAD_MATRIX_FRACTION_BITS = 4 };
 
 /* These four are as their namesakes in padserve.core. Pairs are height, then width. */
@@ -23,7 +24,7 @@ typedef struct {
 
 typedef struct {
     int64_t source[2], canvas[2], canvases;
-    int64_t channels, width, planar, is_nearest, is_affine, is_yuv;
+    int64_t channels, width, planar, is_nearest, filter_radius, is_affine, is_yuv;
     pad_matrix matrix;
     uint8_t border[PAD_CHANNELS * sizeof(float)];
     float scale[PAD_CHANNELS], bias[PAD_CHANNELS];
@@ -35,7 +36,7 @@ typedef struct {
 typedef enum { PAD_FLIPPED_BITS, PAD_AFFINE, PAD_TABLE } pad_conversion;
 
 /* How levels are stored. Sixteen columns make a lane for each channel, which go to planes or are woven into pixels. */
-typedef struct {
+struct pad_letterbox {
     pad_letterbox_plan plan;
     pad_conversion conversion;
     uint8_t flip;
@@ -44,7 +45,7 @@ typedef struct {
     float scale[PAD_CHANNELS][PAD_LANE], bias[PAD_CHANNELS][PAD_LANE];
     int64_t pixel_bytes;             /* in one plane of the output */
     pad_program fills[PAD_CHANNELS]; /* only their fills are compiled: one for each plane */
-} pad_letterbox;
+};
 
 /* Channels that share a table of columns. Either they are interleaved, so that one load serves them all, or they are
  * planes that lie apart and are laid out alike. */
@@ -64,10 +65,20 @@ typedef struct {
 
 struct pad_canvas {
     const pad_letterbox *program;
+    const pad_isa *isa;
     const pad_picture *picture;
     const pad_window *window; /* [axis] */
     uint8_t *output;
 };
+
+/* Of the canvas. */
+typedef struct {
+    int64_t top, bottom, left, right;
+} pad_rectangle;
+
+static inline int64_t pad_distance(const uint8_t *from, const uint8_t *to) {
+    return (intptr_t)((uintptr_t)to - (uintptr_t)from);
+}
 
 static inline bool pad_is_unscaled(const pad_window *window) {
     return window[0].side == window[0].scaled && window[1].side == window[1].scaled;
@@ -79,10 +90,13 @@ static inline bool pad_stores_plain_pixels(const pad_letterbox *program) {
     return is_plain && (!program->plan.planar || program->plan.channels == 1);
 }
 
-/* program.c. The program points into itself, so it must not be moved. */
+/* program.c. The program points into itself, so it must not be moved. Running it gives false if there is no memory. */
 void pad_compile_letterbox(pad_letterbox *program, const pad_letterbox_plan *plan);
-void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
+bool pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
                        int threads);
+
+/* antialias/strips.c. Writes the content alone. False if there is no memory. */
+bool pad_antialias(const pad_canvas *canvas, pad_rectangle content);
 
 /* How many columns one load serves. It takes a lane, or half for one column. With none, bytes come one by one. */
 typedef enum { PAD_SCATTERED, PAD_BY_ONE, PAD_BY_TWO, PAD_BY_FOUR = 4, PAD_BY_EIGHT = 8 } pad_fetch;

@@ -1,4 +1,5 @@
 /* A letterbox's plan to its tables, and how its canvases are shared among threads. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,11 +53,9 @@ void pad_compile_letterbox(pad_letterbox *program, const pad_letterbox_plan *pla
     plan_border(program);
 }
 
-static int64_t distance(const uint8_t *from, const uint8_t *to) { return (intptr_t)((uintptr_t)to - (uintptr_t)from); }
-
 static bool are_interleaved(const pad_channel *a, const pad_channel *b) {
     return a->row_stride == b->row_stride && a->pair_stride == b->pair_stride && a->halved[0] == b->halved[0] &&
-           llabs(distance(a->first, b->first)) < INTERLEAVED_WITHIN;
+           llabs(pad_distance(a->first, b->first)) < INTERLEAVED_WITHIN;
 }
 
 static bool are_alike(const pad_channel *a, const pad_channel *b) {
@@ -71,7 +70,7 @@ static pad_group group_of(const pad_channel *channels, int left, int64_t width) 
         group.count++;
     int64_t highest = 0;
     for (int index = 0; index < (group.is_apart ? 1 : group.count); index++) {
-        const int64_t first = distance(channels->first, channels[index].first);
+        const int64_t first = pad_distance(channels->first, channels[index].first);
         const int64_t last = first + ((width - 1) >> channels[index].halved[1]) * channels[index].pixel_stride;
         group.row_first = pad_min(group.row_first, pad_min(first, last));
         highest = pad_max(highest, pad_max(first, last));
@@ -92,7 +91,7 @@ static void plan_picture(pad_picture *picture, const pad_letterbox *program, con
     for (int index = 0; index < plan->channels; index++)
         picture->is_as_stored &= channels[index].pixel_stride == plan->channels &&
                                  are_interleaved(channels, channels + index) &&
-                                 distance(channels->first, channels[index].first) == index;
+                                 pad_distance(channels->first, channels[index].first) == index;
     const bool is_three_planes = plan->channels == 3 && picture->group_count == 1 && picture->groups[0].is_apart;
     picture->needs_only_weaving = is_three_planes && channels->pixel_stride == 1;
 }
@@ -104,31 +103,44 @@ typedef struct {
     pad_picture picture;
     uint8_t *output;
     int64_t bands, rows;
+    atomic_bool lacked_memory;
 } job;
 
 static void write_band(void *context, int64_t task) {
-    const job *j = context;
+    job *j = context;
     const pad_letterbox_plan *plan = &j->program->plan;
     const int64_t index = task / j->bands, first = task % j->bands * j->rows;
     const int64_t canvas_bytes = plan->canvas[0] * plan->canvas[1] * plan->channels * plan->width;
-    const pad_canvas canvas = {j->program, &j->picture, plan->windows + 2 * index, j->output + index * canvas_bytes};
-    j->isa->letterbox(&canvas, first, pad_min(first + j->rows, plan->canvas[0]));
+    uint8_t *output = j->output + index * canvas_bytes;
+    const pad_canvas canvas = {j->program, j->isa, &j->picture, plan->windows + 2 * index, output};
+    if (!j->isa->letterbox(&canvas, first, pad_min(first + j->rows, plan->canvas[0]))) j->lacked_memory = true;
 }
 
-void pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
+/* The bytes that could be copied in the time that antialiasing takes to read its windows. */
+static int64_t filtering_cost(const pad_letterbox_plan *plan) {
+    int64_t cost = 0;
+    for (const pad_window *window = plan->windows; window < plan->windows + 2 * plan->canvases; window += 2)
+        cost += pad_min(window[0].side, plan->source[0]) * pad_min(window[1].side, plan->source[1]);
+    return cost * plan->channels * plan->filter_radius;
+}
+
+bool pad_run_letterbox(const pad_letterbox *program, const pad_isa *isa, const pad_channel *channels, uint8_t *output,
                        int threads) {
     const pad_letterbox_plan *plan = &program->plan;
     const int64_t height = plan->canvas[0], levels = plan->canvases * height * plan->canvas[1] * plan->channels;
-    if (!levels) return;
+    if (!levels) return true;
     job j = {.program = program, .isa = isa, .output = output};
     plan_picture(&j.picture, program, channels);
     /* A resampled level costs about as much as copying a float, whatever it is stored as. */
     const bool is_copy = j.picture.is_as_stored && pad_is_unscaled(plan->windows);
-    threads = pad_threads_for(levels * (is_copy ? 1 : 4), threads);
-    j.rows = threads > 1 ? pad_min(plan->canvases * height / (TASKS_FOR_A_THREAD * threads) + 1, height) : height;
+    threads = pad_threads_for(levels * (is_copy ? 1 : 4) + (plan->filter_radius ? filtering_cost(plan) : 0), threads);
+    /* Antialiased bands overlap in the source, so there are fewer of them. */
+    const int64_t wanted = threads * (plan->filter_radius ? 2 : TASKS_FOR_A_THREAD);
+    j.rows = threads > 1 ? pad_min(plan->canvases * height / wanted + 1, height) : height;
     j.bands = (height + j.rows - 1) / j.rows;
     const int64_t tasks = plan->canvases * j.bands;
     if (threads > 1) pad_parallel(write_band, &j, tasks, threads);
     else
         for (int64_t task = 0; task < tasks; task++) write_band(&j, task);
+    return !j.lacked_memory;
 }

@@ -17,13 +17,6 @@
 
 #include "direct.h"
 
-enum { STRIP_COLUMNS = PAD_STRIP_BLOCKS * PAD_COLUMNS };
-
-/* Of the canvas. */
-typedef struct {
-    int64_t top, bottom, left, right;
-} rectangle;
-
 /* Border over `count` pixels from this one on, in every plane. */
 INLINE void fill_pixels(const pad_canvas *canvas, int64_t first, int64_t count) {
     const pad_letterbox *program = canvas->program;
@@ -47,7 +40,7 @@ INLINE void weave_row(uint8_t *to, const pad_group *planes, int64_t row, int64_t
 }
 
 /* The content, with the borders beside it, where the picture's rows need only be copied or woven. */
-KERNEL void copy_content(const pad_canvas *canvas, rectangle content) {
+KERNEL void copy_content(const pad_canvas *canvas, pad_rectangle content) {
     const pad_window *window = canvas->window;
     const pad_group *group = canvas->picture->groups;
     const int64_t bytes = canvas->program->pixel_bytes, width = canvas->program->plan.canvas[1];
@@ -63,15 +56,15 @@ KERNEL void copy_content(const pad_canvas *canvas, rectangle content) {
 }
 
 /* The content from the column `left` on, with the borders beside it if the strip touches those. */
-KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t left) {
+KERNEL void write_strip(const pad_canvas *canvas, pad_rectangle content, int64_t left) {
     const pad_letterbox *program = canvas->program;
-    const int64_t width = program->plan.canvas[1], right = pad_min(content.right, left + STRIP_COLUMNS);
+    const int64_t width = program->plan.canvas[1], right = pad_min(content.right, left + PAD_STRIP_COLUMNS);
     pad_strip strip;
     plan_strip(&strip, canvas, left, right - left);
     const bool is_direct = SHUFFLES && may_go_direct(canvas, &strip);
     kept_rows kept;
     memset(kept.rows, -1, sizeof kept.rows);
-    row_pair rows = {0};
+    row_pair rows = {.is_yuv = program->plan.is_yuv};
     pad_taps taps = pad_taps_from(canvas, 0, content.top);
     pad_tap next = pad_next_tap(&taps);
     for (int64_t y = content.top, written = y; y < content.bottom; y++) {
@@ -95,23 +88,37 @@ KERNEL void write_strip(const pad_canvas *canvas, rectangle content, int64_t lef
     }
 }
 
-KERNEL void letterbox(const pad_canvas *canvas, int64_t first, int64_t end) {
+KERNEL void store_levels(const pad_letterbox *program, const int16_t *levels, uint8_t *to, int64_t columns) {
+    row_pair rows = {0};
+    for (int channel = 0; channel < PAD_CHANNELS; channel++)
+        rows.top[channel] = rows.bottom[channel] = (const words *)(levels + channel * PAD_STRIP_COLUMNS);
+    store_row(program, &rows, to, columns);
+}
+
+KERNEL bool letterbox(const pad_canvas *canvas, int64_t first, int64_t end) {
     const int64_t width = canvas->program->plan.canvas[1];
-    rectangle content;
+    pad_rectangle content;
     pad_find_content(canvas, 0, &content.top, &content.bottom);
     pad_find_content(canvas, 1, &content.left, &content.right);
     content.top = pad_max(content.top, first);
     content.bottom = pad_min(content.bottom, end);
     if (content.top >= content.bottom || content.left >= content.right) {
         fill_pixels(canvas, first * width, (end - first) * width);
-        return;
+        return true;
     }
     fill_pixels(canvas, first * width, (content.top - first) * width);
     const bool can_weave = canvas->picture->needs_only_weaving && content.right - content.left >= PAD_COLUMNS;
     if (pad_is_unscaled(canvas->window) && (canvas->picture->is_as_stored || can_weave)) {
         copy_content(canvas, content);
+    } else if (canvas->program->plan.filter_radius && !pad_is_unscaled(canvas->window)) {
+        if (!pad_antialias(canvas, content)) return false;
+        for (int64_t y = content.top; y < content.bottom; y++) {
+            fill_pixels(canvas, y * width, content.left);
+            fill_pixels(canvas, y * width + content.right, width - content.right);
+        }
     } else {
-        for (int64_t x = content.left; x < content.right; x += STRIP_COLUMNS) write_strip(canvas, content, x);
+        for (int64_t x = content.left; x < content.right; x += PAD_STRIP_COLUMNS) write_strip(canvas, content, x);
     }
     fill_pixels(canvas, content.bottom * width, (end - content.bottom) * width);
+    return true;
 }

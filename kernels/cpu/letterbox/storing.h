@@ -101,7 +101,7 @@ INLINE void store_planes(storing s, const pad_conversion conversion) {
     const uint8_t flip = s.program->flip;
     for (int channel = 0; channel < s.program->plan.channels; channel++) {
         const factors affine = load_factors(s.program->scale[channel], s.program->bias[channel]);
-        const row_pair rows = {{s.rows->top[channel]}, {s.rows->bottom[channel]}, s.rows->weight};
+        const row_pair rows = {{s.rows->top[channel]}, {s.rows->bottom[channel]}, s.rows->weight, false};
         uint8_t *to = s.to + channel * s.apart;
         for (int64_t block = 0; block < s.blocks; block++, to += step) {
             const words whole = round_words(blend_rows(&rows, 0, block, BLEND_ALL));
@@ -182,7 +182,7 @@ KERNEL __attribute__((noinline)) void store_blocks(const pad_letterbox *restrict
     const pad_conversion conversion = program->conversion;
     const int64_t channels = program->plan.channels;
     const bool is_planes = program->plan.planar || channels == 1;
-    if (program->plan.is_yuv) store_yuv(s);
+    if (rows->is_yuv) store_yuv(s);
     else if (is_planes && conversion == PAD_AFFINE) store_planes(s, PAD_AFFINE);
     else if (is_planes) store_planes(s, conversion);
     else if (channels == 3 && conversion == PAD_FLIPPED_BITS) store_three_bytes(s, false, BLEND_ALL);

@@ -1,7 +1,7 @@
 /* LetterboxKernel: one compiled letterbox, called with a picture and an output. */
 #include "binding.h"
 
-#include "../letterbox/letterbox.h"
+#include "../antialias/antialias.h"
 
 typedef struct {
     PyObject_HEAD
@@ -26,8 +26,10 @@ static bool is_window_sound(const pad_window *window, int64_t canvas) {
 }
 
 static bool is_sound(const pad_letterbox_plan *plan) {
+    const int64_t longest = plan->filter_radius ? PAD_LONGEST_FILTERED : INT32_MAX;
+    if (!is_within(plan->filter_radius, 0, PAD_LANCZOS)) return false;
     for (int axis = 0; axis < 2; axis++)
-        if (!is_within(plan->source[axis], 1, INT32_MAX) || !is_within(plan->canvas[axis], 1, LONGEST_CANVAS))
+        if (!is_within(plan->source[axis], 1, longest) || !is_within(plan->canvas[axis], 1, LONGEST_CANVAS))
             return false;
     for (int64_t index = 0; index < 2 * plan->canvases; index++)
         if (!is_window_sound(&plan->windows[index], plan->canvas[index % 2])) return false;
@@ -36,15 +38,15 @@ static bool is_sound(const pad_letterbox_plan *plan) {
 }
 
 static int read_plan(LetterboxKernel *self, PyObject *args, pad_letterbox_plan *plan) {
-    long long source[2], canvas[2], channels, width;
+    long long source[2], canvas[2], channels, width, filter_radius;
     int planar, is_nearest;
     PyObject *format, *reversed; /* a call's channels say all that these do */
     const char *matrix, *affine, *border, *isa;
     Py_ssize_t matrix_bytes, affine_bytes, border_bytes;
     PyObject *windows, *table;
-    if (!PyArg_ParseTuple(args, "(LL)(LL)SOLOpy#LpSy#y#si", &source[0], &source[1], &canvas[0], &canvas[1], &windows,
-                          &format, &channels, &reversed, &is_nearest, &matrix, &matrix_bytes, &width, &planar, &table,
-                          &affine, &affine_bytes, &border, &border_bytes, &isa, &self->threads))
+    if (!PyArg_ParseTuple(args, "(LL)(LL)SOLOpLy#LpSy#y#si", &source[0], &source[1], &canvas[0], &canvas[1], &windows,
+                          &format, &channels, &reversed, &is_nearest, &filter_radius, &matrix, &matrix_bytes, &width,
+                          &planar, &table, &affine, &affine_bytes, &border, &border_bytes, &isa, &self->threads))
         return -1;
     self->windows = Py_NewRef(windows);
     self->table = Py_NewRef(table);
@@ -56,6 +58,7 @@ static int read_plan(LetterboxKernel *self, PyObject *args, pad_letterbox_plan *
         .width = width,
         .planar = planar,
         .is_nearest = is_nearest,
+        .filter_radius = filter_radius,
         .is_affine = affine_bytes > 0,
         .is_yuv = matrix_bytes > 0,
         .windows = (const pad_window *)PyBytes_AS_STRING(windows),
@@ -135,9 +138,11 @@ static void run_letterbox(const LetterboxKernel *self, PyObject *arrays, PyObjec
         refuse("the picture or out does not match the plan");
         return;
     }
-    PyThreadState *state = output->bytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
-    pad_run_letterbox(&self->program, self->isa, channels, output->data, self->threads);
+    const int64_t filtered_pixels = plan->filter_radius ? plan->source[0] * plan->source[1] : 0;
+    PyThreadState *state = output->bytes + filtered_pixels >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
+    const bool is_done = pad_run_letterbox(&self->program, self->isa, channels, output->data, self->threads);
     if (state) PyEval_RestoreThread(state);
+    if (!is_done) PyErr_NoMemory();
 }
 
 static PyObject *letterbox_call(LetterboxKernel *self, PyObject *args, PyObject *keywords) {
