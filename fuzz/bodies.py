@@ -61,7 +61,9 @@ def carry_out(request: PadRequest) -> np.ndarray:
 
 
 def fuzz_codec(codec: Codec, library: Callable[[bytes], Any], body: bytes) -> None:
+    envelope, split = codec.split_data(memoryview(body))
     read = carry_out(PadRequest.parse(codec.decode(memoryview(body))))
+    assert not envelope or split == read.tobytes()
     try:
         data = library(body)["tensor"]["data"]
     except ValueError:

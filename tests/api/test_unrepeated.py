@@ -12,9 +12,10 @@ import padserve
 from padserve import PadError, PadLayer, _native
 from padserve.core.dtypes import DTYPES
 from padserve.core.numbers import store_numbers
-from padserve.formats.codecs.msgpack import MSGPACK, _Walk
+from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import PLACEHOLDER, BytesPayload
 from padserve.service import pad_jobs
+from padserve.service.service import KnownRequests
 
 AMOUNT = st.one_of(st.integers(-2, 5), st.integers(0, 3), st.sampled_from([True, 1.0, 1.5, "2", None, 2**57, 2**70]))
 PADDINGS = st.one_of(
@@ -65,7 +66,7 @@ def test_a_list_of_amounts_may_be_changed_after_the_call():
     st.sampled_from([None, {"scale": 1, "zero_point": 3}, {"scale": [1, 2], "axis": 1}]),
 )
 def test_a_request_of_a_known_kind_fares_as_the_first_of_its_kind(shape, count, paddings, fields, quantization):
-    service = SimpleNamespace(check_output=lambda tensor, what: None)
+    service = SimpleNamespace(check_output=lambda tensor, what: None, known=KnownRequests())
 
     def plan(shape, count, paddings):
         data = BytesPayload(memoryview(bytes(count)))
@@ -73,11 +74,11 @@ def test_a_request_of_a_known_kind_fares_as_the_first_of_its_kind(shape, count, 
         return pad_jobs.read_pad(service, {"tensor": tensor, "paddings": paddings, **fields})[0].pipeline
 
     for size in {count, abs(int(np.prod(shape, dtype=object))) % 100}:
-        pad_jobs._validated.clear()
+        service.known.clear()
         first = outcome(lambda size=size: plan(shape, size, paddings))
-        pad_jobs._validated.clear()
+        service.known.clear()
         plan([2, 2], 4, {"torch": [0, 0], "xla": [[0, 0, 0]] * 2}.get(fields.get("dialect"), [[0, 0]] * 2))
-        assert len(pad_jobs._validated) == 1
+        assert len(service.known) == 1
         assert outcome(lambda size=size: plan(shape, size, paddings)) == first
 
 
@@ -89,16 +90,20 @@ def test_a_request_of_a_known_kind_fares_as_the_first_of_its_kind(shape, count, 
         {"data": b"abc", "tensor": {"data": PLACEHOLDER[:-1]}},
         {"data": b"abc", "tensor": {"data": b"defg"}},
         {"tensor": {"dtype": b"\xa4data\xc4\x01", "data": b"xy"}},
+        {"tensor": {"dtype": b"ab", "data": b"xy"}},
+        {"tensor": {"data": b"\xc4\x02", "dtype": "uint8"}},
     ],
 )
-def test_msgpack_is_read_alike_with_and_without_the_walk(document):
+def test_msgpack_is_read_alike_whole_and_split(document):
     def plain(value):
         if isinstance(value, BytesPayload):
-            return value.offset, value.view.tobytes()
+            return value.view.tobytes()
         return {key: plain(each) for key, each in value.items()} if isinstance(value, dict) else value
 
     body = memoryview(msgpack.packb(document))
-    assert plain(MSGPACK.decode(body)) == plain(_Walk(body).value(None, 0))
+    assert plain(MSGPACK.decode(body)) == document
+    envelope, data = MSGPACK.split_data(body)
+    assert plain(MSGPACK.read_envelope(envelope, [BytesPayload(data)])) == document if envelope else data is body
 
 
 EDGES = [

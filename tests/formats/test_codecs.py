@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from padserve import InvalidRequest, MalformedBody, PadError, TooLarge
+from padserve.core.dtypes import DTYPES
 from padserve.core.memory import as_bytes
 from padserve.formats.codecs.json import JSON
+from padserve.formats.codecs.json_data import PIECE_BYTES
 from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.payloads import Content
 from padserve.formats.schemas.requests import PadRequest
 
 ENCODERS = {
@@ -88,6 +91,56 @@ def test_json_numbers():
     assert read_text(b'["18446744073709551615", 9007199254740993.0]', "uint64").tolist() == [2**64 - 1, 2**53 + 1]
     with pytest.raises(InvalidRequest, match="past the range"):
         read_text(b"[1e999]", "float64")
+
+
+def test_null_is_nan_among_floats_alone():
+    assert str(read_text(b"[1, null, NaN]", "float16").tolist()) == "[1.0, nan, nan]"
+    for data, dtype in ((b"[null]", "int32"), (b'["null"]', "float32")):
+        with pytest.raises(InvalidRequest, match="element 0"):
+            read_text(data, dtype)
+
+
+def test_a_bare_nan_changes_no_text_and_may_lie_anywhere_in_a_long_body():
+    for spaces in range(PIECE_BYTES - 90, PIECE_BYTES - 60):
+        text = b'{"id": "a NaN\\ud800", "inputs": {"Infinity": {"data": "NaNa"}}, "value":%b-Infinity}'
+        document = JSON.decode(memoryview(text % (b" " * spaces)))
+        assert (document["id"], document["value"]) == ("a NaN\ud800", -np.inf)
+        assert document["inputs"]["Infinity"]["data"].as_file() == base64.b64decode("NaNa")
+
+
+@each_encoding
+def test_data_is_found_only_where_tensors_stand(encoding):
+    codec, encode = ENCODERS[encoding]
+    parameters = {"data": [1, "a"], "image": "cat"}
+    document = codec.decode(memoryview(encode({"parameters": parameters, "inputs": [{"data": [1]}, 5]})))
+    assert document["parameters"] == parameters
+    assert document["inputs"][0]["data"].shape == (1,)
+
+
+@pytest.mark.parametrize("encoding", ["json", "msgpack"])
+@pytest.mark.parametrize("data", [["a", {"b": "c"}], ["a", ["b"]], [["a"], "b"], ["a", 1]], ids=str)
+def test_what_is_no_list_of_byte_strings(encoding, data):
+    codec, encode = ENCODERS[encoding]
+    with pytest.raises(InvalidRequest, match="must be a list"):
+        codec.decode(memoryview(encode({"tensor": {"data": data}})))["tensor"]["data"].strings()
+
+
+def test_a_msgpack_map_has_64_keys_at_most_and_they_are_text():
+    MSGPACK.decode(memoryview(msgpack.packb(dict.fromkeys(map(str, range(64))))))
+    with pytest.raises(TooLarge, match="64"):
+        MSGPACK.decode(memoryview(msgpack.packb(dict.fromkeys(map(str, range(65))))))
+    with pytest.raises(MalformedBody, match="text keys"):
+        MSGPACK.decode(memoryview(msgpack.packb({b"tensor": {}})))
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=lambda dtype: dtype.name)
+def test_any_bits_are_written_in_json_as_their_exact_value(dtype):
+    data = memoryview(random.Random(0).randbytes(1601))[1:]  # It is not aligned.
+    with np.errstate(invalid="ignore"):
+        expected = np.frombuffer(data, dtype.part.numpy).astype(float if dtype.part.is_float else dtype.numpy)
+    written = json.loads(b"".join(JSON.encode_content(Content(data, dtype, True))))
+    assert "None" not in str(written)
+    np.testing.assert_array_equal(np.array(written, expected.dtype).ravel(), expected)
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 3, 400_001])

@@ -25,7 +25,7 @@ class Door:
     def decode(self, body):
         self.decodings += 1
         pipeline = Graph([PadLayer(1, pad_value=body[0])]).plan([len(body) - 1], "uint8")
-        return Decoded(PadJob(pipeline, "auto"), self, [BytesPayload(body[1:], 1)])
+        return Decoded(PadJob(pipeline, "auto"), self, [BytesPayload(body[1:])])
 
     def encode(self, backend, device, outputs):
         return bytes(outputs[0])
@@ -35,7 +35,10 @@ class Door:
         try:
             ticket.admit_work()
             ticket.take_body(memoryview(body))
-            return await answer(ticket, context, lambda: ticket.decode(lambda: self.decode(ticket.body)))
+            context = (*context, body[:1])
+            return await answer(
+                ticket, context, ticket.body[1:], lambda: ticket.decode(lambda: self.decode(ticket.body))
+            )
         finally:
             ticket.close("door", 200, 0, "", "")
 
@@ -45,7 +48,7 @@ def test_a_repeat_skips_decoding_and_anything_else_does_not():
         door = Door()
         assert [await door.ask(b".%d" % digit) for digit in range(5)] == [b".%d." % digit for digit in range(5)]
         assert door.decodings == 2
-        assert (await door.ask(b"-1"), await door.ask(b".1", ("other",)), await door.ask(b".12")) == (
+        assert (await door.ask(b"-1"), await door.ask(b".1", (b"other",)), await door.ask(b".12")) == (
             b"-1-",
             b".1.",
             b".12.",

@@ -3,9 +3,9 @@
 from fastapi import FastAPI
 
 from padserve.server import create_app
-from padserve.service import request_cache
+from padserve.service.service import KnownRequests
 
-request_cache._LONGEST_KEY = 0  # as the measure of the fast way, it remembers no request
+KnownRequests.remember = lambda *entry: None  # As the measure of the fast way, it remembers no request.
 
 app = FastAPI(openapi_url=None)
 app.mount("/inner", create_app())

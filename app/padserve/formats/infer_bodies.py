@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from padserve.core.cache import BoundedCache
-from padserve.core.dtypes import DTYPES, Array, find_dtype
+from padserve.core.dtypes import Array, find_dtype
 from padserve.errors import MalformedBody
 from padserve.formats.arrays import content_of, encoding_bytes, raw_bytes
 from padserve.formats.codecs.json import JSON
-from padserve.formats.codecs.json_data import JsonList
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE, Layout, read_head
 from padserve.formats.open_inference import InferInput, InferResult, datatype, own_parameters, with_data
 from padserve.formats.payloads import PLACEHOLDER, Part
@@ -92,9 +91,6 @@ def read_reply(body: memoryview, text_bytes: int) -> InferResult:
         raise MalformedBody("it has no list of outputs")
     listed = [InferInput.parse({key: output.get(key) for key in InferInput.model_fields}) for output in outputs]
     check_reply_outputs(listed)
-    for output in listed:
-        if isinstance(output.data, JsonList) and output.datatype in DTYPES:
-            output.data.has_null_for_nan = DTYPES[output.datatype].is_float
     names = [output.name for output in listed]
     tensors = dict(zip(names, with_data(listed, body[text_bytes:], text_bytes), strict=True))
     arrays = {name: tensor.array(name) for name, tensor in tensors.items()}

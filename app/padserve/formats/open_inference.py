@@ -14,7 +14,7 @@ from padserve.core.dtypes import Array
 from padserve.core.quantization import Quantization
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
-from padserve.formats.codecs.json import JSON, plain
+from padserve.formats.codecs.json import JSON
 from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas.requests import MAX_INPUTS, STRINGS, AnyDTypeName, Data, Tensor, TensorName, Text, at_most
 
@@ -88,7 +88,7 @@ class InferResult(NamedTuple):
 
 def own_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Without those about a message's encoding."""
-    return {key: plain(value) for key, value in parameters.items() if key not in _ENCODING_PARAMETERS}
+    return {key: value for key, value in parameters.items() if key not in _ENCODING_PARAMETERS}
 
 
 class InferInput(Schema):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from padserve._native import read_lists
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, DType
 from padserve.core.memory import Memory
@@ -136,8 +137,8 @@ class ListPayload(Payload):
     shape: tuple[int, ...]
 
     @abstractmethod
-    def pieces(self) -> Iterator[list[Any]]:
-        """The numbers in C order, a few thousand at a time."""
+    def pieces(self, dtype: DType) -> Iterator[list[Any]]:
+        """The numbers in C order, a few thousand at a time, to be stored as `dtype`."""
 
     def count(self, dtype: DType) -> int:
         return math.prod(self.shape) // (1 + dtype.is_complex)
@@ -152,10 +153,12 @@ class ListPayload(Payload):
     def load(self, tensor: Descriptor) -> Memory:
         part = tensor.element.part
         array, done = np.empty(tensor.nbytes // part.numpy.itemsize, part.numpy), 0
-        for values in self.pieces():
+        for values in self.pieces(part):
             if done + len(values) > array.size:
                 raise ragged(self.field)
-            array[done : done + len(values)] = store_numbers(values, part, self.field, done)
+            plain = read_lists((values,), part.numpy)  # It is quick, but leaves NaN, text and misfits to the other.
+            stored = plain[0] if plain and plain[0].ndim == 1 else store_numbers(values, part, self.field, done)
+            array[done : done + len(values)] = stored
             done += len(values)
         if done < array.size:
             raise ragged(self.field)
@@ -202,12 +205,10 @@ class Content(NamedTuple):
     dtype: DType
     as_list: bool
 
-    def pieces(self) -> Iterator[list[Any]]:
-        array = np.frombuffer(self.view, self.dtype.numpy)
-        for start in range(0, array.size, PIECE_ELEMENTS):
-            piece = array[start : start + PIECE_ELEMENTS]
-            with np.errstate(invalid="ignore"):  # a signalling NaN
-                if self.dtype.is_complex:
-                    piece = piece.view(self.dtype.part.numpy).reshape(-1, 2)
-                values: list[Any] = (piece.astype(np.float64) if self.dtype.part.is_float else piece).tolist()
-            yield values
+    def pieces(self) -> Iterator[Array]:
+        """The elements, a few thousand at a time. A complex number is a row of its two parts."""
+        array = np.frombuffer(self.view, self.dtype.part.numpy)
+        if self.dtype.is_complex:
+            array = array.reshape(-1, 2)
+        for start in range(0, len(array), PIECE_ELEMENTS):
+            yield array[start : start + PIECE_ELEMENTS]

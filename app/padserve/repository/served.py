@@ -19,8 +19,7 @@ from padserve.repository.folder import Folder
 from padserve.service.budget import Share
 from padserve.service.local_models import NamedLetterbox, NamedPad, OnnxPad
 from padserve.service.model import Model
-from padserve.service.request_cache import RequestCache
-from padserve.service.service import UPKEEP_SECONDS, Service
+from padserve.service.service import UPKEEP_SECONDS, KnownRequests, Service
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -153,7 +152,7 @@ class Repository:
         loaded = {name: self._run(each) for name, each in definitions.items() if each is not service.models.get(name)}
         removed = [name for name in service.models if name not in definitions]
         self._models = {name: loaded.get(name) or old[name] for name in ("pad", *definitions)}
-        service.models, service.requests = definitions, RequestCache()
+        service.models, service.known = definitions, KnownRequests()
         for name in (*loaded, *removed):
             if isinstance(retired := old.get(name), GatewayModel):
                 self._begin(retired.close_when_idle())

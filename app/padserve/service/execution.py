@@ -13,7 +13,6 @@ from padserve.formats.payloads import BytesPayload, Payload
 from padserve.service.buffers import POOLED_FROM
 from padserve.service.jobs import Decoded, Encoder, Job
 from padserve.service.pool import Lane
-from padserve.service.request_cache import Context
 from padserve.service.ticket import Ticket
 
 _T = TypeVar("_T")
@@ -22,19 +21,26 @@ _INLINE_BYTES = 2 << 20
 _SHORT_KERNEL_BYTES = 64 << 20
 
 
-async def answer(ticket: Ticket, context: Context, decode: Callable[[], Awaitable[Decoded[_T]]]) -> _T:
-    """Run the request in the ticket's body, and encode its reply. `decode` is called unless it is a repeat."""
+async def answer(
+    ticket: Ticket, context: tuple[bytes, ...], data: memoryview, decode: Callable[[], Awaitable[Decoded[_T]]]
+) -> _T:
+    """Run the request in the ticket's body, and encode its reply. `decode` is called unless the request is a repeat.
+
+    `data` is the part of the body that may be a tensor's bytes. `context` is all else that decides what the request
+    means: the route, the query, some headers and the rest of the body.
+    """
     sources: Sequence[Memory]
     encoder: Encoder[_T]
-    requests = ticket.service.requests  # Should the models be loaded again meanwhile, this job goes to the old cache.
-    if known := requests.recall(context, ticket.body):
-        job, encoder, data = known
-        sources = [data]
+    known = ticket.service.known  # Should the models be loaded again meanwhile, this job goes to the old cache.
+    key = context, len(data)
+    if repeat := known.get(key):
+        (job, encoder), sources = repeat, [data]
     else:
         job, encoder, payloads = await decode()
-        if len(payloads) == 1 and type(payload := payloads[0]) is BytesPayload:
-            requests.offer(context, ticket.body, payload.offset, len(payload.view), job, encoder)
-            sources = [payload.view]
+        if len(payloads) == 1 and type(payloads[0]) is BytesPayload and len(payloads[0].view) == len(data):
+            sources = [data]
+            if known.sightings.is_repeat(key):  # Requests that never repeat must not push out those that do.
+                known.remember(key, (job, encoder), job.table_bytes + sum(map(len, context)))
         else:
             sources = await _load(ticket, payloads, job.inputs)
     outputs = await run_job(ticket, job, sources, encoder.encoding_bytes)

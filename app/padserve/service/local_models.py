@@ -1,14 +1,13 @@
 """The models that padserve runs itself: `pad`, named pads and letterboxes."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from padserve.backends.names import BackendChoice, BackendName
-from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.core.dialects import from_flat
 from padserve.core.dtypes import Array, find_dtype
@@ -40,8 +39,6 @@ _LAYER_PARAMETERS = frozenset(
 """All that someone could take for a way to shape the pad. Each is either obeyed or refused."""
 _LETTERBOX_PARAMETERS = _LAYER_PARAMETERS | LetterboxFields.model_fields.keys()
 _MOST_ELEMENTS = {"pads": 3 * MAX_RANK, "axes": MAX_RANK, "constant_value": 1}
-_jobs: BoundedCache[Hashable, tuple[PadJob, Array]] = BoundedCache(512)
-"""With the paddings, for the calls that a door keeps."""
 
 
 class _Parameters(Schema):
@@ -77,14 +74,14 @@ class _PaddingModel(LocalModel):
         self._check(version, inputs)
         data = inputs.pop("data")
         key = (call, *map(np.ndarray.tobytes, inputs.values()))
-        if (known := _jobs.get(key)) is None:
+        if (known := ticket.service.known.get(key)) is None:
             for name, array in {"data": data, **inputs}.items():
                 find_dtype(dtype_name(array), name)  # It refuses byte strings.
             tensor = Descriptor(dtype_name(data), data.shape, self.fixed.quantization)
             pipeline = self._plan(ticket.service, call, tensor, inputs)
             known = PadJob(pipeline, _backend(call) or "auto"), np.array(pipeline.paddings, np.int64).reshape(-1, 2)
             if call.is_kept:
-                _jobs.remember(key, known)
+                ticket.service.known.remember(key, known)
         job, paddings = known
         [output] = await run_job(ticket, job, [data])
         return InferResult({"output": np.ndarray(job.output.shape, data.dtype, output), "paddings": paddings}, VERSION)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from padserve.api.keywords import spelling
 from padserve.backends.names import BackendName
 from padserve.core.batch import Batch, check_alike, shapes_of
-from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor, is_plain_shape
 from padserve.core.dtypes import DType
 from padserve.core.pipeline import Pipeline, Planner
@@ -34,9 +33,6 @@ class _Validated(NamedTuple):
     """Where no shape can disagree with the tensor's other fields, or with a model."""
 
 
-_validated: BoundedCache[bytes, _Validated] = BoundedCache(256)
-
-
 def read_pad(
     service: Service, document: Any, parse: Callable[[Any], PadRequest] = PadRequest.parse, field: str | None = "tensor"
 ) -> tuple[PadJob, Payload]:
@@ -45,7 +41,7 @@ def read_pad(
     `field` is as for `Tensor.resolve`.
     """
     key = _key_without_shape(document)
-    if key and (known := _validated.get(key)):
+    if key and (known := service.known.get(key)):
         given = document["tensor"]
         try:
             pipeline = _plan_again(service, known, given["shape"], given["data"], document.get("paddings"), field)
@@ -58,7 +54,8 @@ def read_pad(
     if key and len(key) <= _LONGEST_SPELLING:
         takes_any_shape = request.model is None and not (tensor.quantization and tensor.quantization.per_channel)
         element = job.output.element if takes_any_shape else None
-        _validated.remember(key, _Validated(tensor.model_copy(update={"data": None}), request.backend, layers, element))
+        without_data = tensor.model_copy(update={"data": None})
+        service.known.remember(key, _Validated(without_data, request.backend, layers, element))
     return job, tensor.data
 
 

@@ -4,13 +4,15 @@ import asyncio
 import hashlib
 import hmac
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 from padserve.backends.discovery import Device
 from padserve.backends.probe import list_safe_devices
 from padserve.backends.registry import Registry, Status
 from padserve.backends.supervisor import Timeouts
+from padserve.core.cache import BoundedCache, Sightings
 from padserve.core.descriptor import Descriptor
 from padserve.errors import TooLarge, Unauthorized
 from padserve.models.kinds import Kind, NamedModel, find_model
@@ -18,11 +20,21 @@ from padserve.service.budget import Budget
 from padserve.service.buffers import Buffers
 from padserve.service.metrics import Metrics
 from padserve.service.pool import Pool
-from padserve.service.request_cache import RequestCache
 from padserve.service.settings import Settings
 
 FindDevices = Callable[[], list[Device]]
 UPKEEP_SECONDS = 0.25
+
+
+class KnownRequests(BoundedCache[Hashable, Any]):
+    """The service's one cache: what was made of a request, under all of the request that it was made of.
+
+    Entries depend on the models, so a new cache replaces this one when those are loaded again.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(1024)
+        self.sightings = Sightings()
 
 
 class Service:
@@ -34,7 +46,7 @@ class Service:
         self.budget = Budget(settings.max_inflight_bytes, settings.queue_timeout)
         self.buffers = Buffers(settings.max_inflight_bytes)
         self.metrics = Metrics(routes, settings.metrics_dir)
-        self.requests = RequestCache()
+        self.known = KnownRequests()
         self.in_progress = self.waiting_at_doors = 0
         self.is_draining = False
         self.is_benchmarking = False

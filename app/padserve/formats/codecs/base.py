@@ -16,7 +16,14 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(self, body: memoryview) -> Any:
-        """The document, with a `Payload` for each tensor's `data`."""
+        """The document, with a `Payload` for each tensor's `data` and for `image`.
+
+        The rest of a body is its envelope. Only that becomes Python objects here, and its size is limited.
+        """
+
+    def split_data(self, body: memoryview) -> tuple[bytes, memoryview]:
+        """The envelope and the data where one tensor lies in the body as bytes. Else b"" and the whole body."""
+        return b"", body
 
     @abstractmethod
     def encode(self, document: Any) -> bytes:
@@ -50,6 +57,16 @@ class Codec(ABC):
             if after:
                 parts.append(after)
         return parts
+
+
+def envelope_parts(body: memoryview, cuts: Sequence[tuple[slice, bytes]]) -> list[Part]:
+    """The body, with each span replaced by the mark beside it. Nothing is copied yet."""
+    parts: list[Part] = []
+    position = 0
+    for span, mark in cuts:
+        parts += body[position : span.start], mark
+        position = span.stop
+    return [*parts, body[position:]]
 
 
 def tensor_document(tensor: Descriptor) -> dict[str, Any]:

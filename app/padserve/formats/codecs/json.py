@@ -1,100 +1,39 @@
-"""JSON. Each `data` and `image` is cut out before the rest is parsed, so that few Python objects are made."""
+"""JSON, with what Python's own writer adds to it: bare NaN and Infinity."""
 
 import base64
 import json
-import re
 from typing import Any
 
+import msgspec
+import numpy as np
+import orjson
 from pydantic_core import to_json
 
 from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest, MalformedBody, TooLarge
-from padserve.formats.codecs.base import Codec
+from padserve.formats.codecs.base import Codec, envelope_parts
+from padserve.formats.codecs.finding import DataFinder
 from padserve.formats.codecs.json_data import (
+    NOT_TEXT,
     PIECE_BYTES,
-    STARTS_WITH_TEXT,
-    STRING,
+    TOO_DEEP,
     Base64Payload,
-    JsonList,
+    JsonNumbers,
     parse_json,
     read_float,
 )
-from padserve.formats.payloads import MAX_STRINGS, MAX_TENSORS, PLACEHOLDER, Content, Part, Payload, Strings
+from padserve.formats.payloads import PLACEHOLDER, Content, Part, Payload, Strings
 
 MAX_ENVELOPE_BYTES = 4 << 20
 MAX_ENVELOPE_ITEMS = 1 << 18
 """These two limit everything but `data`."""
 
-_BULKY_KEYS = frozenset({"data", "image"})
-_DATA = re.compile(rb'(?<!\\)"(?:data|image)"\s*:\s*(["\[])')
-_TEXTS = re.compile(rb"(?:[\[\]\s,]*+%b(?=\s*[,\]])){1,%d}+" % (STRING, MAX_STRINGS + 1))
 _LONGEST_NUMBER = len("-1.2345678901234567e-100,")
-
-
-class _Cutter:
-    def __init__(self, body: memoryview) -> None:
-        self.body = body
-        self.payloads: list[Payload] = []
-        self.listed = 0
-
-    def envelope(self) -> bytes:
-        """The body with a placeholder for each payload."""
-        text, position = bytearray(), 0
-        while found := _DATA.search(self.body, position, position + MAX_ENVELOPE_BYTES - len(text)):
-            start = found.start(1)
-            end = self._find(b'"', start + 1) + 1 if found[1] == b'"' else self._end_of_list(start)
-            if not start < end <= len(self.body):
-                break  # This is no list of numbers, or it is cut short. The parser will say which.
-            if len(self.payloads) == MAX_TENSORS:
-                raise TooLarge(f"the body holds more tensors than the limit of {MAX_TENSORS}", "tensors")
-            text += self.body[position:start]
-            text += b'"%b%d"' % (PLACEHOLDER.encode(), len(self.payloads))
-            self.payloads.append(self._payload(self.body[start:end]))
-            position = end
-        text += self.body[position : position + MAX_ENVELOPE_BYTES + 1]
-        if len(text) > MAX_ENVELOPE_BYTES or sum(map(text.count, b",[{")) > MAX_ENVELOPE_ITEMS:
-            raise TooLarge(
-                f"apart from well-formed data, a JSON body may have {MAX_ENVELOPE_BYTES} bytes "
-                f"and {MAX_ENVELOPE_ITEMS} items, and this one has more"
-            )
-        return bytes(text)
-
-    def restore(self, fields: dict[str, Any]) -> dict[str, Any]:
-        for key in _BULKY_KEYS.intersection(fields):
-            data = fields[key]
-            if isinstance(data, str) and data.startswith(PLACEHOLDER):
-                fields[key] = self.payloads[int(data.removeprefix(PLACEHOLDER))]
-            elif isinstance(data, str | list):  # The cutter missed it, as it does in a UTF-16 body.
-                fields[key] = self._payload(memoryview(json.dumps(data, default=str).encode()))
-        return fields
-
-    def _payload(self, text: memoryview) -> Payload:
-        if text[0] == ord('"'):
-            return Base64Payload(text[1:-1])
-        payload = JsonList(text, self.listed)
-        self.listed += payload.entries
-        return payload
-
-    def _end_of_list(self, start: int) -> int:
-        """A list of numbers or texts ends at the last bracket before its map goes on or closes. 0 if there is none."""
-        if STARTS_WITH_TEXT.match(self.body, start) and (texts := _TEXTS.match(self.body, start)):
-            start = texts.end()
-        stop = self._find(b":{}", start)
-        if stop == len(self.body) or self.body[stop] == ord("{"):
-            return 0
-        window = max(start, stop - PIECE_BYTES)
-        last = self.body[window:stop].tobytes().rfind(b"]")
-        return 0 if last < 0 else window + last + 1
-
-    def _find(self, characters: bytes, start: int) -> int:
-        """The first of any of them, else the body's end."""
-        size = 256
-        while start < len(self.body):
-            piece = self.body[start : start + size].tobytes()
-            if found := [index for index in map(piece.find, characters) if index >= 0]:
-                return start + min(found)
-            start, size = start + size, min(4 * size, PIECE_BYTES)
-        return len(self.body)
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
+_STRICT_SPELLINGS = {b"NaN": b"0  ", b"Infinity": b"0       ", b"\\ud": b"\\ue", b"\\uD": b"\\ue"}
+"""For each thing that msgspec refuses and padserve reads, one of the same length. The last two are surrogates."""
+_finder = DataFinder(msgspec.json)
 
 
 def refuse_multipart(body: memoryview) -> None:
@@ -103,16 +42,99 @@ def refuse_multipart(body: memoryview) -> None:
         raise MalformedBody("the body is a multipart upload; post the file itself, as curl --data-binary @FILE does")
 
 
+def _as_utf8(body: memoryview) -> memoryview:
+    encoding = json.detect_encoding(body[:4].tobytes())
+    if encoding == "utf-8":
+        return body
+    if encoding == "utf-8-sig":
+        return body[3:]
+    if len(body) > MAX_ENVELOPE_BYTES:
+        raise TooLarge(f"a JSON body that is not in UTF-8 may have {MAX_ENVELOPE_BYTES} bytes, and this one has more")
+    try:
+        return memoryview(str(body, encoding, "surrogatepass").encode(errors="surrogatepass"))
+    except UnicodeDecodeError:
+        raise MalformedBody(NOT_TEXT) from None
+
+
+def _find_data(body: memoryview) -> list[slice]:
+    try:
+        try:
+            return _finder.find(body)
+        except msgspec.DecodeError:
+            return _finder.find(_strict_copy(body))
+    except RecursionError:
+        raise MalformedBody(TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        if len(body) <= PIECE_BYTES:
+            parse_json(body.tobytes())  # Its refusal is the clearer, and gives the line.
+        cause = str(error).removeprefix("JSON is malformed: ").lower()
+        raise MalformedBody(NOT_TEXT if body[0] > 127 else f"the body is not JSON: {cause}") from None
+
+
+def _strict_copy(body: memoryview) -> bytearray:
+    """Strict JSON in which every value lies where it does in the body. It only serves to find the data."""
+    copy = bytearray(body)
+    for start in range(0, len(copy), PIECE_BYTES):
+        span = slice(start, start + PIECE_BYTES + len("Infinity"))
+        piece = copy[span].translate(_CONTROLS_TO_SPACES)
+        for loose, strict in _STRICT_SPELLINGS.items():
+            piece = piece.replace(loose, strict)
+        copy[span] = piece
+    return copy
+
+
+def _join_envelope(parts: list[Part]) -> bytes:
+    if (size := sum(map(len, parts))) <= MAX_ENVELOPE_BYTES:
+        envelope = b"".join(parts)
+        if size <= MAX_ENVELOPE_ITEMS or sum(map(envelope.count, b",[{")) <= MAX_ENVELOPE_ITEMS:
+            return envelope
+    raise TooLarge(
+        f"apart from well-formed data, a JSON body may have {MAX_ENVELOPE_BYTES} bytes "
+        f"and {MAX_ENVELOPE_ITEMS} items, and this one has more"
+    )
+
+
+def write_numbers(array: Array) -> bytes:
+    """A flat JSON list, or one of pairs for an array of rank 2. A float is written with its exact value."""
+    if array.dtype.kind in "iub":
+        return orjson.dumps(array.copy(), option=orjson.OPT_SERIALIZE_NUMPY)  # The copy is aligned and in C order.
+    with np.errstate(invalid="ignore"):  # A signalling NaN would warn.
+        doubles = array.astype(np.float64, order="C")
+    text = orjson.dumps(doubles, option=orjson.OPT_SERIALIZE_NUMPY)
+    has_null = b"n" in text  # orjson writes that for NaN and the infinities.
+    return to_json(doubles.tolist(), inf_nan_mode="strings") if has_null else text
+
+
 class JsonCodec(Codec):
     media_type = b"application/json"
 
     def decode(self, body: memoryview) -> Any:
         refuse_multipart(body)
-        cutter = _Cutter(body)
-        return parse_json(cutter.envelope(), object_hook=cutter.restore, parse_float=read_float)
+        body = _as_utf8(body)
+        payloads: dict[str, Payload] = {}
+        cuts, listed = [], 0
+        for span in _find_data(body):
+            text, mark = body[span], f"{PLACEHOLDER}{len(payloads)}"
+            if text[0] == ord('"'):
+                payloads[mark] = Base64Payload(text[1:-1])
+            elif text[0] == ord("["):
+                payloads[mark] = numbers = JsonNumbers(text, listed)
+                listed += numbers.entries
+            else:
+                continue
+            cuts.append((span, b'"%b"' % mark.encode()))
+
+        def put_data_back(fields: dict[str, Any]) -> dict[str, Any]:
+            for key in ("data", "image"):
+                if type(value := fields.get(key)) is str:
+                    fields[key] = payloads.get(value, value)
+            return fields
+
+        envelope = _join_envelope(envelope_parts(body, cuts))
+        return parse_json(envelope, object_hook=put_data_back, parse_float=read_float)
 
     def decoding_bytes(self, body_bytes: int) -> int:
-        return body_bytes * 3 // 4  # Base64 is decoded to learn its length.
+        return body_bytes  # For a strict copy, and after it for base64, which is decoded to learn its length.
 
     def encode(self, document: Any) -> bytes:
         return to_json(document, inf_nan_mode="strings")
@@ -125,7 +147,7 @@ class JsonCodec(Codec):
                 *(base64.b64encode(content.view[i : i + step]) for i in range(0, len(content.view), step)),
                 b'"',
             ]
-        pieces = (self.encode(piece)[1:-1] for piece in content.pieces())
+        pieces = (write_numbers(piece)[1:-1] for piece in content.pieces())
         return [b"[", *(b"," + piece if index else piece for index, piece in enumerate(pieces)), b"]"]
 
     def encode_strings(self, strings: Strings) -> bytes:
@@ -146,12 +168,3 @@ class JsonCodec(Codec):
 
 
 JSON = JsonCodec()
-
-
-def plain(value: Any) -> Any:
-    """A part of a decoded document that holds no tensor, with whatever was taken for one put back."""
-    if isinstance(value, Base64Payload | JsonList):
-        return parse_json(b'"%b"' % value.text.tobytes() if isinstance(value, Base64Payload) else value.text.tobytes())
-    if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
-    return list(map(plain, value)) if isinstance(value, list) else value

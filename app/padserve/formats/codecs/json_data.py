@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+import msgspec
+
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DType
 from padserve.core.memory import Memory
@@ -27,23 +29,29 @@ from padserve.formats.payloads import (
 )
 
 PIECE_BYTES = 1 << 18
-_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[],")
+"""That bounds the Python objects alive, and lets other threads run."""
+NOT_TEXT = "the body is not JSON text; msgpack needs Content-Type: application/vnd.msgpack"
+TOO_DEEP = "the JSON is nested too deeply"
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[],{")
 _STARTS_EMPTY = re.compile(rb"[\[\s]{1,4096}\]")
-_LONG_WHOLE_PART = re.compile(rb"\.(?<=\d{16}\.)")
 _DATA_URL = re.compile(rb"data:[^,]{0,100};base64,")
-STARTS_WITH_TEXT = re.compile(rb'[\[\s]{1,4096}"')
-STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_STARTS_WITH_TEXT = re.compile(rb'[\[\s]{1,4096}"')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def read_float(text: str) -> float | int:
-    """A JSON number with a point or an exponent, without the two ways in which `float` loses it."""
+    """A JSON number with a point or an exponent. An overflow is refused, and a whole number stays exact."""
     value = float(text)
     if math.isinf(value):
         raise InvalidRequest('a number is past the range of float64; infinity is written "Infinity"')
     if 2**53 <= abs(value) <= 2**64 and (exact := Decimal(text)) == int(exact):
         return int(exact)
     return value
+
+
+_parse_floats = msgspec.json.Decoder().decode
+_parse_integers = msgspec.json.Decoder(float_hook=read_float).decode
 
 
 def parse_json(text: bytes, **options: Any) -> Any:
@@ -54,9 +62,9 @@ def parse_json(text: bytes, **options: Any) -> Any:
     except json.JSONDecodeError as error:
         raise MalformedBody(f"the body is not JSON: {error.msg} (line {error.lineno})") from None
     except RecursionError:
-        raise MalformedBody("the JSON is nested too deeply") from None
+        raise MalformedBody(TOO_DEEP) from None
     except ValueError:
-        raise MalformedBody("the body is not JSON text; msgpack needs Content-Type: application/vnd.msgpack") from None
+        raise MalformedBody(NOT_TEXT) from None
 
 
 class Base64Payload(Payload):
@@ -102,36 +110,35 @@ class Base64Payload(Payload):
         return self._decoded.view
 
 
-class JsonList(ListPayload):
-    """Its shape is read off its brackets and commas, so that a limit is met before any number is parsed."""
+class JsonNumbers(ListPayload):
+    """A list that is known to be well-formed. It may also hold byte strings.
 
-    has_null_for_nan = False
-    """As KServe and MLServer write their replies."""
+    Its length and its shape are read off its commas and brackets, so that a limit is met before any number is made.
+    """
 
     def __init__(self, text: memoryview, elements_before: int = 0) -> None:
-        self.text = text
-        self.entries = 1
-        skeleton = bytearray()
-        if STARTS_WITH_TEXT.match(text):  # Brackets and commas within text are no structure.
-            text = memoryview(re.sub(STRING, b"", text, count=MAX_STRINGS + 1))
+        self.text, self.entries = text, 1
+        self._skeleton = bytearray()
+        """The commas and brackets alone."""
+        if _STARTS_WITH_TEXT.match(text):
+            text = memoryview(_STRING.sub(b"", text, count=MAX_STRINGS + 1))
         for start in range(0, len(text), PIECE_BYTES):
             part = text[start : start + PIECE_BYTES].tobytes().translate(None, _NOT_STRUCTURE)
             self.entries += part.count(b",")
             check_list_length(elements_before + self.entries)
-            skeleton += part
-            if len(skeleton) > 2 * MAX_RANK * self.entries + self.entries:
+            self._skeleton += part
+            if len(self._skeleton) > (2 * MAX_RANK + 1) * self.entries:
                 raise ragged("data")
-        if skeleton.count(b"[") != skeleton.count(b"]"):
-            raise MalformedBody("the body is not JSON: the brackets of data do not match")
-        self._skeleton = skeleton
 
     @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The first list of each depth says how long all of that depth are."""
         skeleton, self._skeleton = self._skeleton, bytearray()
-        rank = len(skeleton[: MAX_RANK + 1]) - len(skeleton[: MAX_RANK + 1].lstrip(b"["))
+        opening = skeleton[: MAX_RANK + 1]
+        rank = len(opening) - len(opening.lstrip(b"["))
         shape: list[int] = []
         expected = b""
-        for depth in range(1, rank + 1):  # the first list of each depth says how long they all are
+        for depth in range(1, rank + 1):
             extent = skeleton.find(b"]" * depth) + depth - (rank - depth)
             shape.insert(0, max(1, (extent - 1) // (len(expected) + 1)))
             expected = b"[" + (expected + b",") * (shape[0] - 1) + expected + b"]"
@@ -139,28 +146,28 @@ class JsonList(ListPayload):
             raise ragged("data")
         return (*shape[:-1], 0) if _STARTS_EMPTY.match(self.text) else tuple(shape)
 
-    def pieces(self) -> Iterator[list[Any]]:
+    def pieces(self, dtype: DType) -> Iterator[list[Any]]:
+        """Among floats `null` is NaN, as KServe and MLServer write it."""
         start = depth = 0
         while start < len(self.text):
-            piece = self.text[start : start + PIECE_BYTES].tobytes()
+            piece, open_before = self.text[start : start + PIECE_BYTES].tobytes(), depth
             if start + len(piece) < len(self.text):
                 piece = piece[: max(0, piece.rfind(b","))]
                 if not piece:
                     raise TooLarge(f"an entry of {self.field} is longer than {PIECE_BYTES} characters", self.field)
+                depth += piece.count(b"[") - piece.count(b"]")
+            else:
+                depth = 0
             start += len(piece) + 1
-            # Reopen the lists that the last piece was cut in, and close those that this one is.
-            opened, depth = depth, depth + piece.count(b"[") - piece.count(b"]")
-            text = b"[" * opened + piece + b"]" * depth
-            if self.has_null_for_nan:
-                text = text.replace(b"null", b"NaN")
-            values = self._flatten(parse_json(text))
-            if math.inf in values or -math.inf in values or _LONG_WHOLE_PART.search(text):
-                values = self._flatten(parse_json(text, parse_float=read_float))
+            values = self._flatten(_parse_numbers(b"[" * open_before + piece + b"]" * depth, dtype))
+            if dtype.is_float and b"u" in piece:
+                values = [math.nan if value is None else value for value in values]
             yield values
 
     def strings(self) -> list[bytes]:
         """As UTF-8."""
         check_string_count(self.entries, self.field)
+        _ = self.shape  # It refuses maps, which would take memory without bound.
         try:
             return [str.encode(text) for text in self._flatten(parse_json(self.text.tobytes()))]
         except (TypeError, UnicodeEncodeError):
@@ -169,7 +176,14 @@ class JsonList(ListPayload):
     def _flatten(self, values: Any) -> list[Any]:
         try:
             for _ in self.shape[1:]:
-                values = chain.from_iterable(values)
-            return list(values)
+                values = list(chain.from_iterable(values))
         except TypeError:
             raise ragged(self.field) from None
+        return values  # type: ignore[no-any-return]
+
+
+def _parse_numbers(text: bytes, dtype: DType) -> Any:
+    try:
+        return _parse_floats(text) if dtype.is_float else _parse_integers(text)
+    except ValueError:  # msgspec reads no bare NaN, and does not say what else is wrong as a client should hear it.
+        return parse_json(text, parse_float=read_float)

@@ -1,28 +1,30 @@
-"""msgpack. The library decodes the values; this walks the outer maps, so that `data` is never copied."""
+"""msgpack. Data in `bin` is never copied, and a list is read a piece at a time."""
 
 import math
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import msgpack
+import msgspec
+import numpy as np
 
 from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import DType
 from padserve.core.schema import MAX_RANK
-from padserve.errors import InvalidRequest, MalformedBody, PadError, TooLarge
-from padserve.formats.codecs.base import Codec
+from padserve.errors import InvalidRequest, MalformedBody, TooLarge
+from padserve.formats.codecs.base import Codec, envelope_parts
+from padserve.formats.codecs.finding import DataFinder
 from padserve.formats.payloads import (
-    MAX_STRINGS,
-    MAX_TENSORS,
     PIECE_ELEMENTS,
     PLACEHOLDER,
     BytesPayload,
     Content,
     ListPayload,
     Part,
+    Payload,
     Strings,
     check_list_length,
     check_string_count,
@@ -34,53 +36,67 @@ MAX_ENVELOPE_BYTES = 1 << 20
 """The limit on everything but `data`. It is low because one byte of msgpack can become 64 of Python objects."""
 
 _MAX_KEYS = 64
-_MAPS = {*range(0x80, 0x90), 0xDE, 0xDF}
-_ARRAY_LENGTH_BYTES = dict.fromkeys(range(0x90, 0xA0), 0) | {0xDC: 2, 0xDD: 4}
-_BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
-_STRING_LENGTH_BYTES = _BIN_LENGTH_BYTES | dict.fromkeys(range(0xA0, 0xC0), 0) | {0xD9: 1, 0xDA: 2, 0xDB: 4}
+_SHORT_ENVELOPE_BYTES = 2048
+_ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
+_BIN_HEADER_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}
 _LONGEST_NUMBER = 26  # a 64-bit integer as text
 _LONGEST_HEADER = 5
-_NUMPY_FIRST_KEYS = (msgpack.packb(b"nd"), msgpack.packb("nd"))
-_NOT_MSGPACK_NUMPY = (
-    "an array packed by msgpack-numpy is not read; "
-    'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
-)
-_BINARY_DATA = re.compile(rb"\xa4data(\xc4.|\xc5..|\xc6....)", re.DOTALL)
-_USUAL_ENVELOPE_BYTES = 256
+_NUMPY_ARRAY = re.compile(rb"nd[\xc2\xc3](?:\xc4\x04|\xa4)type")
+"""How msgpack-numpy begins an array's map."""
+_NO_TEXT_KEYS = "the body is not msgpack with text keys"
+_SECRET = PLACEHOLDER.encode()
 _PACKED_PLACEHOLDER = msgpack.packb(PLACEHOLDER)
 _pack_short: Callable[[Any], bytes] = msgpack.Packer(buf_size=512).pack
 """Threads may share it, since it holds the GIL throughout."""
 _HEADER = struct.Struct(">BI")
+_finder = DataFinder(msgspec.msgpack)
+_check_syntax = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
-class _OverrunError(Exception):
-    """A value goes on past where it may."""
+class _Reader:
+    """A view as a file, which `io.BytesIO` would copy."""
 
-
-class _Source:
-    """A file for the library to read from, which ends at `stop`."""
-
-    def __init__(self, body: memoryview, position: int, stop: int) -> None:
-        self.body, self.position, self.stop = body, position, stop
+    def __init__(self, view: memoryview) -> None:
+        self._rest = view
 
     def read(self, size: int) -> bytes:
-        if self.stop <= self.position < len(self.body):
-            raise _OverrunError
-        chunk = self.body[self.position : min(self.position + size, self.stop)]
-        self.position += len(chunk)
+        chunk, self._rest = self._rest[:size], self._rest[size:]
         return chunk.tobytes()
-
-    def unpacker(self, read_size: int) -> Any:
-        """It builds no containers, whose headers could lie: those are skipped, or read header by header."""
-        return msgpack.Unpacker(self, read_size=read_size, max_array_len=0, max_map_len=0, max_buffer_size=1 << 22)
 
 
 class _List(ListPayload):
-    def __init__(self, view: memoryview, shape: tuple[int, ...]) -> None:
-        self.view, self.shape = view, shape
+    """Its shape is that of its first entries. The others are held to it as they are read."""
 
-    def pieces(self) -> Iterator[list[Any]]:
-        unpacker = _Source(self.view, 0, len(self.view)).unpacker(1 << 16)
+    def __init__(self, view: memoryview) -> None:
+        self.view = view
+        unpacker, shape = self._unpacker(512), list[int]()
+        while not shape or (shape[-1] and view[unpacker.tell()] in _ARRAYS):
+            if len(shape) == MAX_RANK:
+                raise ragged(self.field)
+            shape.append(unpacker.read_array_header())
+        self.shape = tuple(shape)
+        self.entries = math.prod(filter(None, shape))
+
+    def pieces(self, dtype: DType) -> Iterator[list[Any]]:
+        if len(self.view) > self.entries * (_LONGEST_NUMBER + MAX_RANK * _LONGEST_HEADER):
+            raise ragged(self.field)
+        return self._pieces(self._unpacker(1 << 16), ragged)
+
+    def strings(self) -> list[bytes]:
+        check_string_count(math.prod(self.shape), self.field)
+        pieces = self._pieces(self._unpacker(1 << 16, raw=True), not_strings)
+        values = [value for piece in pieces for value in piece]
+        if not all(type(value) is bytes for value in values):
+            raise not_strings(self.field)
+        return values
+
+    def _unpacker(self, read_size: int, raw: bool = False) -> Any:
+        """It builds no list or map, so a ragged list cannot take more memory than an even one."""
+        size = len(self.view)
+        limits = {"read_size": min(read_size, size), "max_buffer_size": size, "max_array_len": 0, "max_map_len": 0}
+        return msgpack.Unpacker(_Reader(self.view), raw=raw, **limits)
+
+    def _pieces(self, unpacker: Any, refusal: Callable[[str], InvalidRequest]) -> Iterator[list[Any]]:
         values: list[Any] = []
         try:
             for length in self._rows(unpacker, self.shape):
@@ -90,23 +106,11 @@ class _List(ListPayload):
                         yield values
                         values = []
         except (ValueError, msgpack.UnpackException):
-            raise ragged(self.field) from None
+            raise refusal(self.field) from None
         yield values
 
-    def strings(self) -> list[bytes]:
-        check_string_count(math.prod(self.shape), self.field)
-        try:
-            values = msgpack.unpackb(self.view, raw=True, max_array_len=MAX_STRINGS, max_map_len=0)
-            for _ in self.shape[1:]:
-                values = list(chain.from_iterable(values))
-        except (TypeError, ValueError):
-            raise not_strings(self.field) from None
-        if not all(type(value) is bytes for value in values):
-            raise not_strings(self.field)
-        return values  # type: ignore[no-any-return]
-
     def _rows(self, unpacker: Any, shape: tuple[int, ...]) -> Iterator[int]:
-        """Stops at the first number of each innermost list."""
+        """The length of each innermost list, with the unpacker at its first entry."""
         if unpacker.read_array_header() != shape[0]:
             raise ValueError
         if len(shape) == 1:
@@ -116,171 +120,99 @@ class _List(ListPayload):
                 yield from self._rows(unpacker, shape[1:])
 
 
-class _Walk:
-    def __init__(self, body: memoryview) -> None:
-        self.body = body
-        self.stop = MAX_ENVELOPE_BYTES
-        self.listed = 0
-        self.path: tuple[str | int, ...] = ()
-        self.jump(0)
-
-    def jump(self, position: int) -> None:
-        self.base = position
-        self.unpacker = _Source(self.body, position, self.stop).unpacker(512)
-
-    @property
-    def position(self) -> int:
-        return self.base + self.unpacker.tell()  # type: ignore[no-any-return]
-
-    def value(self, key: str | None, depth: int) -> Any:
-        """`key` is None for the document itself and for an entry of `tensors`, `inputs` or `outputs`."""
-        unpacker = self.unpacker
-        start = self.base + unpacker.tell()
-        kind = self.body[start]
-        if kind in _ARRAY_LENGTH_BYTES:
-            if key == "data":
-                return self.numbers(start)
-            if key == "tensors":
-                return self.tensors(depth)
-        elif kind in _BIN_LENGTH_BYTES:
-            return self.binary(start + 1, _BIN_LENGTH_BYTES[kind])
-        elif kind not in _MAPS:
-            return unpacker.unpack()
-        elif self.body[start + 1 : start + 5].tobytes().startswith(_NUMPY_FIRST_KEYS):
-            raise InvalidRequest(_NOT_MSGPACK_NUMPY, self.field or None)
-        elif depth < 2 and key in (None, "tensor", "mask"):
-            return self.fields(depth)
-        elif depth == 1 and key in ("inputs", "outputs"):
-            return self.fields(0, holds_tensors=True)
-        unpacker.skip()
-        return msgpack.unpackb(self.body[start : self.base + unpacker.tell()])
-
-    def fields(self, depth: int, holds_tensors: bool = False) -> dict[str, Any]:
-        fields, path = {}, self.path
-        for _ in self.entries(self.unpacker.read_map_header(), _MAX_KEYS):
-            key = self.unpacker.unpack()
-            if type(key) is not str:
-                raise ValueError("a key is not text")
-            self.path = (*path, key)
-            fields[key] = self.value(None if holds_tensors else key, depth + 1)
-        self.path = path
-        return fields
-
-    def tensors(self, depth: int) -> list[Any]:
-        tensors, path = [], self.path
-        for index in self.entries(self.unpacker.read_array_header(), MAX_TENSORS):
-            self.path = (*path, index)
-            tensors.append(self.value(None, depth))
-        return tensors
-
-    @property
-    def field(self) -> str:
-        return ".".join(str(key)[:40] for key in self.path)
-
-    def too_large(self, cause: str) -> TooLarge:
-        return TooLarge(f"{self.field or 'the body'} {cause}", self.field or None)
-
-    def entries(self, count: int, limit: int) -> range:
-        if count > limit:
-            if count > len(self.body):
-                raise msgpack.OutOfData
-            raise self.too_large(f"has {count} entries, past the limit of {limit}")
-        return range(count)
-
-    def binary(self, header: int, length_bytes: int) -> BytesPayload:
-        start = header + length_bytes
-        end = start + int.from_bytes(self.body[header:start], "big")
-        self.pass_over(start, end)
-        return BytesPayload(self.body[start:end], start)
-
-    def numbers(self, start: int) -> _List:
-        """The shape is read off the first entries; `pieces` holds the others to it."""
-        shape: list[int] = []
-        while not shape or (shape[-1] and self.body[self.position] in _ARRAY_LENGTH_BYTES):
-            if len(shape) == MAX_RANK:
-                raise ragged(self.field)
-            shape.append(self.unpacker.read_array_header())
-        count = math.prod(filter(None, shape))
-        if start + count > len(self.body):
-            raise msgpack.OutOfData
-        self.listed += count
-        check_list_length(self.listed, self.field)
-        if 0 < math.prod(shape) <= MAX_STRINGS and self.body[self.position] in _STRING_LENGTH_BYTES:
-            with suppress(KeyError):  # Numbers may follow one that is given as text.
-                return self.list_until(start, self.end_of_strings(start, shape), shape)
-        lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
-        longest = count * _LONGEST_NUMBER + lists * _LONGEST_HEADER
-        unpacker = _Source(self.body, start, start + longest).unpacker(min(longest, 1 << 16))
-        try:
-            unpacker.skip()
-        except _OverrunError:
-            raise ragged(self.field) from None
-        return self.list_until(start, start + unpacker.tell(), shape)
-
-    def end_of_strings(self, position: int, shape: Sequence[int]) -> int:
-        """By their headers alone, since they may be whole files. Raises `KeyError` at anything else."""
-        kind = self.body[position]
-        if not shape:
-            start = position + 1 + _STRING_LENGTH_BYTES[kind]
-            return start + (
-                int.from_bytes(self.body[position + 1 : start], "big") if start > position + 1 else kind & 31
-            )
-        position += 1 + _ARRAY_LENGTH_BYTES[kind]
-        for _ in range(shape[0]):
-            position = self.end_of_strings(position, shape[1:])
-        return position
-
-    def list_until(self, start: int, end: int, shape: Sequence[int]) -> _List:
-        self.pass_over(start, end)
-        return _List(self.body[start:end], tuple(shape))
-
-    def pass_over(self, start: int, end: int) -> None:
-        if end > len(self.body):
-            raise msgpack.OutOfData
-        self.stop += end - start
-        self.jump(end)
+class _Tensor(msgspec.Struct):
+    data: msgspec.Raw
 
 
-def _decode_usual(body: memoryview) -> Any:
-    """The library alone reads a short document with one tensor in bytes, once those are cut out. Else None."""
-    if not (found := _BINARY_DATA.search(body, 0, _USUAL_ENVELOPE_BYTES)):
-        return None
-    start = found.end()
-    end = start + int.from_bytes(found[1][1:], "big")
-    if not 0 <= len(body) - end <= _USUAL_ENVELOPE_BYTES:
-        return None
-    envelope = b"".join([body[: found.start(1)], _PACKED_PLACEHOLDER, body[end:]])
-    try:
-        # Any other bin, and an array from msgpack-numpy, is left to the walk.
-        document = msgpack.unpackb(envelope, max_array_len=32, max_map_len=_MAX_KEYS, max_bin_len=0)
-        if document["tensor"]["data"] != PLACEHOLDER or "nd" in document["tensor"]:
-            return None
-    except (ValueError, LookupError, TypeError, OverflowError, msgpack.UnpackException):
-        return None
-    document["tensor"]["data"] = BytesPayload(body[start:end], start)
-    return document
+class _OneTensor(msgspec.Struct):
+    tensor: _Tensor
+
+
+_read_one_tensor = msgspec.msgpack.Decoder(_OneTensor).decode
+
+
+def _mark(index: int) -> bytes:
+    """What stands for a payload in an envelope: an extension value that no sender can guess."""
+    return msgpack.packb(msgpack.ExtType(0, b"%b%d" % (_SECRET, index)))  # type: ignore[no-any-return]
+
+
+_FIRST_MARK = _mark(0)
+
+
+def _refuse_numpy_array(packed: Part) -> None:
+    if _NUMPY_ARRAY.search(packed):
+        raise InvalidRequest(
+            "an array packed by msgpack-numpy is not read; "
+            'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
+        )
 
 
 class MsgpackCodec(Codec):
     media_type = b"application/vnd.msgpack"
 
     def decode(self, body: memoryview) -> Any:
-        if document := _decode_usual(body):
-            return document
-        walk = _Walk(body)
         try:
-            document = walk.value(None, 0)
-        except PadError:
-            raise
-        except _OverrunError:
-            raise walk.too_large(f"takes all but data past the limit of {MAX_ENVELOPE_BYTES} bytes") from None
-        except (IndexError, msgpack.OutOfData):
-            raise MalformedBody(f"the msgpack body is cut short after {len(body)} bytes") from None
-        except (ValueError, OverflowError, msgpack.UnpackException):
-            raise MalformedBody(f"the body is not msgpack with text keys, near byte {walk.position}") from None
-        if walk.position < len(body):
-            raise MalformedBody(f"the body goes on after its msgpack value ends at byte {walk.position}")
+            _check_syntax(body)  # After this, no header claims more than follows it.
+            spans = _finder.find(body)
+        except RecursionError:
+            raise MalformedBody("the msgpack is nested too deeply") from None
+        except msgspec.DecodeError as error:
+            cause = str(error).removeprefix("MessagePack data is malformed: ").lower()
+            raise MalformedBody(f"the msgpack body of {len(body)} bytes cannot be read: {cause}") from None
+        payloads: list[Payload] = []
+        cuts: list[tuple[slice, bytes]] = []
+        listed = 0
+        for span in spans:
+            value = body[span]
+            if value[0] in _BIN_HEADER_BYTES:
+                payloads.append(BytesPayload(value[_BIN_HEADER_BYTES[value[0]] :]))
+            elif value[0] in _ARRAYS:
+                payloads.append(numbers := _List(value))
+                listed += numbers.entries
+                check_list_length(listed)
+            else:
+                continue
+            cuts.append((span, _mark(len(cuts))))
+        parts = envelope_parts(body, cuts)
+        if sum(map(len, parts)) > MAX_ENVELOPE_BYTES:
+            _refuse_numpy_array(body[:_SHORT_ENVELOPE_BYTES])
+            raise TooLarge(f"apart from data, the msgpack body is past the limit of {MAX_ENVELOPE_BYTES} bytes")
+        document = self.read_envelope(b"".join(parts), payloads)
+        if isinstance(document, dict) and bytes in map(type, document):
+            raise MalformedBody(_NO_TEXT_KEYS)
         return document
+
+    def split_data(self, body: memoryview) -> tuple[bytes, memoryview]:
+        """For the usual request, which has `tensor` in `bin` and little else. Its time does not grow with the data."""
+        try:
+            value = memoryview(_read_one_tensor(body).tensor.data)
+        except (ValueError, RecursionError):
+            return b"", body
+        header_bytes, rest = _BIN_HEADER_BYTES.get(value[0]), len(body) - len(value)
+        if header_bytes is None or rest > _SHORT_ENVELOPE_BYTES:
+            return b"", body
+        # The value begins within `rest` bytes. If its header occurs only once there, that is its place.
+        header, opening = value[:header_bytes], body[: rest + header_bytes].tobytes()
+        start = opening.find(header)
+        if start != opening.rfind(header):
+            return b"", body
+        return opening[:start] + _FIRST_MARK + body[start + len(value) :], value[header_bytes:]
+
+    def read_envelope(self, envelope: bytes, payloads: Sequence[Payload]) -> Any:
+        """The document, with each payload in the place of its mark."""
+
+        def put_data_back(code: int, content: bytes) -> Any:
+            if content.startswith(_SECRET):
+                return payloads[int(content[len(_SECRET) :])]
+            return msgpack.ExtType(code, content)
+
+        _refuse_numpy_array(envelope)
+        try:
+            return msgpack.unpackb(envelope, max_map_len=_MAX_KEYS, ext_hook=put_data_back)
+        except (ValueError, OverflowError, msgpack.UnpackException) as error:
+            if "max_map_len" in str(error):
+                raise TooLarge(f"a map in the body has more keys than the limit of {_MAX_KEYS}") from None
+            raise MalformedBody(_NO_TEXT_KEYS) from None
 
     def encode(self, document: Any) -> bytes:
         return msgpack.Packer(buf_size=512).pack(document)  # type: ignore[no-any-return]
@@ -294,7 +226,11 @@ class MsgpackCodec(Codec):
             return [_HEADER.pack(0xC6, len(content.view)), content.view]
         packer = msgpack.Packer()
         parts = [packer.pack_array_header(len(content.view) // content.dtype.numpy.itemsize)]
-        return parts + [packer.pack(piece)[len(packer.pack_array_header(len(piece))) :] for piece in content.pieces()]
+        for piece in content.pieces():
+            with np.errstate(invalid="ignore"):  # A signalling NaN would warn.
+                values = (piece.astype(np.float64) if content.dtype.part.is_float else piece).tolist()
+            parts.append(packer.pack(values)[len(packer.pack_array_header(len(values))) :])
+        return parts
 
     def encode_strings(self, strings: Strings) -> bytes:
         return self.encode(strings.values)

@@ -83,9 +83,10 @@ def letterbox(exchange: Exchange) -> Awaitable[Reply]:
     The body may also be a picture's file, a .npy file, or bare pixels with their `shape`. The fields are then in the
     query, and the reply is bare bytes, or the PNG or .npy file that `Accept` asks for. A .npy file gets one back.
     """
-    headers = exchange.headers
-    context = ("letterbox", exchange.scope["query_string"], headers.get(b"content-type"), headers.get(b"accept"))
-    return answer(exchange, context, lambda: _read(exchange))
+    envelope, data = exchange.codecs[0].split_data(exchange.body)
+    headers = [exchange.headers.get(name, b"") for name in (b"content-type", b"accept")]
+    context = (b"letterbox", exchange.scope["query_string"], *headers, envelope)
+    return answer(exchange, context, data, lambda: _read(exchange))
 
 
 _BODIES = ("image/jpeg", "image/png", "image/webp", BYTES.decode(), NPY.decode())

@@ -1,6 +1,7 @@
 """/v1/pad/raw: bare bytes or a .npy file, with the fields in the query."""
 
 from collections.abc import Awaitable
+from functools import partial
 
 from padserve.errors import InvalidRequest
 from padserve.formats.codecs.media import BYTES, NPY, media_type
@@ -32,8 +33,8 @@ def pad_raw(exchange: Exchange) -> Awaitable[Reply]:
     Lists in the query are flat and comma-separated, in the dialect's order.
     """
     query, content_type = exchange.scope["query_string"], exchange.headers.get(b"content-type", b"")
-    context = ("raw", query, content_type)
-    return answer(exchange, context, lambda: exchange.decode(lambda: _read(exchange, query, content_type)))
+    read = partial(_read, exchange, query, content_type)
+    return answer(exchange, (b"raw", query, content_type), exchange.body, lambda: exchange.decode(read))
 
 
 _EXAMPLE = {"dtype": "uint8", "shape": "2,2", "paddings": "1,1,0,2", "pad_value": "46"}

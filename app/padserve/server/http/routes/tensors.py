@@ -1,9 +1,11 @@
 """/v1/pad, /v1/plan and /v1/collate."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas import replies
 from padserve.formats.schemas.requests import CollateRequest, PadRequest
 from padserve.server.http.encoders import DocumentEncoder
@@ -12,11 +14,6 @@ from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
 from padserve.service.jobs import CollateJob, Decoded
 from padserve.service.pad_jobs import plan_collate, plan_without_data, read_pad
-
-
-def _answer(exchange: Exchange, route: str, read: Callable[[Exchange, Any], Decoded[Reply]]) -> Awaitable[Reply]:
-    context = (route, exchange.headers.get(b"content-type"), exchange.headers.get(b"accept"))
-    return answer(exchange, context, lambda: exchange.parse(partial(read, exchange)))
 
 
 def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
@@ -35,12 +32,19 @@ def _read_collate(exchange: Exchange, document: Any) -> Decoded[Reply]:
 
 def pad(exchange: Exchange) -> Awaitable[Reply]:
     """Pad a tensor by a layer's fields, by `layers` in order, or by a named `model`."""
-    return _answer(exchange, "pad", _read_pad)
+    envelope, data = exchange.codecs[0].split_data(exchange.body)
+
+    async def decode() -> Decoded[Reply]:
+        if envelope:
+            return _read_pad(exchange, MSGPACK.read_envelope(envelope, [BytesPayload(data)]))
+        return await exchange.parse(partial(_read_pad, exchange))
+
+    return answer(exchange, (b"pad", exchange.codecs[2], envelope), data, decode)
 
 
 def collate(exchange: Exchange) -> Awaitable[Reply]:
     """Pad ragged tensors to one shape and stack them on a new first axis, with a mask if asked for."""
-    return _answer(exchange, "collate", _read_collate)
+    return answer(exchange, (b"collate",), exchange.body, lambda: exchange.parse(partial(_read_collate, exchange)))
 
 
 async def plan(exchange: Exchange) -> Reply:
