@@ -1,7 +1,6 @@
 """What cameras give, and parts of it: formats, planes, regions, and the ways to resize."""
 
 import math
-import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -190,20 +189,8 @@ def test_real_pad_value(backend):
 
     assert border(dtype="float32", real_pad_value=0) == [0, 0, 0]
     assert border(dtype="float16", real_pad_value=[-1, 0.25, -np.inf]) == [-1, 0.25, -np.inf]
-    assert border(dtype="int8", quantization={"scale": 0.5, "zero_point": -3}, real_pad_value=[0, 1.25, 99]) == [
-        -3,
-        0,
-        127,
-    ]
-
-
-def test_levels_for_mean_and_std_are_warned_of_in_every_call():
-    for fields in ({"mean": 123.675, "std": 58.395}, {"std": [58, 57, 57]}, {"mean": 127.5}, {"mean": 127.5}):
-        with pytest.warns(UserWarning, match="scale of 0 to 1") as caught:
-            padserve.letterbox(noise(2, 2, 3), 2, dtype="float32", **fields)
-        assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        padserve.letterbox(noise(2, 2, 3), 2, dtype="float32", mean=1, std=[1, 2, 3])
+    quantization = {"scale": 0.25, "zero_point": -3}
+    assert border(dtype="int8", quantization=quantization, real_pad_value=[0, 0.625, 99]) == [-3, 0, 127]
 
 
 Y, UV = noise(4, 6), noise(2, 6)

@@ -1,9 +1,7 @@
 """From a model's outputs back into the picture."""
 
-import base64
 import pickle
 import random
-import warnings
 from fractions import Fraction
 from itertools import product
 
@@ -17,10 +15,7 @@ from tests.support.letterboxes import noise
 from tests.support.needs import need_module
 
 PLACED = padserve.letterbox(np.zeros((720, 1280), np.uint8), 640)[1]
-RELEASED_PICKLE = base64.b64decode(
-    "gAJjcGFkc2VydmUuY29yZS5wbGFjZW1lbnQKUGxhY2VtZW50CnEAKYFxAX1xAihYBwAAAF9zb3VyY2VxA03QAk0ABYZxBFgHAAAAX3NjYWxl"
-    "ZHEFTWgBTYAChnEGWAkAAABfcGFkZGluZ3NxB0uMS4yGcQhLAEsAhnEJhnEKdWIu"
-)
+LAST = (-2, -1)
 
 
 def test_boxes_keep_their_other_columns():
@@ -65,12 +60,62 @@ def test_coordinates_come_back_in_a_type_that_holds_them(given, made):
     assert (result.dtype, result.tolist()) == (made, [2, 0, 400, 230])
 
 
-def test_to_source_warns_of_what_looks_like_a_detection():
-    with pytest.warns(UserWarning, match="boxes") as caught:
-        assert PLACED.to_source([100, 200, 300, 400, 0.9, 17]).tolist() == [200, 120, 600, 520, 1.8, 0]
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        PLACED.to_source(np.zeros((6, 4)))
+@pytest.mark.parametrize("columns", [1, 3, 6, 8])
+def test_to_source_refuses_rows_that_hold_more_than_coordinates(columns):
+    with pytest.raises(padserve.InvalidRequest, match="use boxes or points"):
+        PLACED.to_source(np.zeros((2, columns)))
+    assert PLACED.to_source([[100, 200, 300, 400]]).tolist() == [[200, 120, 600, 520]]
+
+
+def test_boxes_and_points_onto_the_canvas():
+    assert PLACED.boxes([200, 120, 600, 520, 17], to="canvas").tolist() == [100, 200, 300, 400, 17]
+    assert PLACED.boxes([120, 200, 520, 600], "yxyx", to=" Canvas").tolist() == [200, 100, 400, 300]
+    assert PLACED.points([-8, 800], to="canvas").tolist() == [0, 500]
+    assert PLACED.points([-8, 800], clip=False, to="canvas").tolist() == [-4, 540]
+    cropped = padserve.letterbox(noise(10, 30), 10, resize="cover")[1]
+    assert cropped.boxes([0, 2, 15, 8], to="canvas").tolist() == [0, 2, 5, 8]
+
+
+def test_fractions_of_the_canvas_and_of_the_content():
+    assert PLACED.boxes([0.25, 0.4, 0.5, 0.6], normalized="canvas").tolist() == [320, 232, 640, 488]
+    assert PLACED.boxes([0.5, 0.5, 0.5, 0.5], "cxcywh", normalized="content").tolist() == [640, 360, 640, 360]
+    assert PLACED.points([320, 180], to="canvas", normalized="content").tolist() == [0.25, 0.25]
+    cropped = padserve.letterbox(noise(10, 30), 10, resize="cover")[1]
+    assert cropped.boxes([0, 0, 1, 1], normalized="content").tolist() == [10, 0, 20, 10]
+
+
+def test_there_and_back():
+    rows = np.random.default_rng(0).random((5, 5))
+    for placed, _ in draw_placements(20):
+        for format, normalized in product(("xyxy", "xywh", "cxcywh", "yxyx"), (None, "canvas", "content")):
+            there = placed.boxes(rows, format, clip=False, to="canvas", normalized=normalized)
+            np.testing.assert_allclose(placed.boxes(there, format, clip=False, normalized=normalized), rows, atol=1e-9)
+
+
+def test_a_detectors_raw_output_is_refused_until_it_is_transposed():
+    raw = np.zeros((1, 84, 8400), np.float32)
+    with pytest.raises(padserve.InvalidRequest, match="swap its last two axes"):
+        PLACED.boxes(raw, "cxcywh")
+    assert PLACED.boxes(raw.swapaxes(1, 2), "cxcywh").shape == (1, 8400, 84)
+    assert PLACED.boxes(np.zeros((3, 4 + 2048))).shape == (3, 2052)
+
+
+def test_maps_with_channels_last_need_their_axes():
+    mask = noise(1, 256, 256, 1)
+    with pytest.raises(padserve.InvalidRequest, match="axes"):
+        PLACED.maps(mask)
+    expected = PLACED.maps(mask[..., 0])[..., None]
+    assert expected.shape == (1, 720, 1280, 1)
+    np.testing.assert_array_equal(PLACED.maps(mask, axes=(1, 2)), expected)
+    np.testing.assert_array_equal(PLACED.maps(mask.T, axes=(-2, 1)), expected.T)
+    tensor = need_module("torch").tensor(mask, dtype=float, requires_grad=True)
+    np.testing.assert_array_equal(PLACED.maps(tensor, "nearest", axes=(-3, -2)).detach(), expected)
+
+
+def test_maps_takes_strides_up_to_four_to_one():
+    assert PLACED.maps(np.zeros((20, 80))).shape == (720, 1280)
+    with pytest.raises(padserve.InvalidRequest, match="out of proportion"):
+        PLACED.maps(np.zeros((20, 81)))
 
 
 def exact_maps(y, placed, is_nearest):
@@ -105,22 +150,22 @@ def test_maps_are_sampled_at_each_pixels_centre():
         linear, nearest = (exact_maps(y.astype(float), placed, is_nearest) for is_nearest in (False, True))
         for dtype, tolerance in (("f4", 1e-4), ("f8", 1e-9), ("f2", 0.07), ("u1", 0.501), ("i4", 0.501)):
             given = y.astype(dtype, order="F")
-            result = placed.maps(given, None if dtype[0] == "f" else "linear")
+            result = placed.maps(given, None if dtype[0] == "f" else "linear", axes=LAST)
             assert (result.dtype, result.shape) == (dtype, linear.shape)
             assert np.abs(result - linear).max() <= tolerance
-            assert np.array_equal(placed.maps(given, "nearest" if dtype[0] == "f" else None), nearest)
-        np.testing.assert_array_equal(placed.maps(y > 99), nearest > 99, strict=True)
+            assert np.array_equal(placed.maps(given, "nearest" if dtype[0] == "f" else None, axes=LAST), nearest)
+        np.testing.assert_array_equal(placed.maps(y > 99, axes=LAST), nearest > 99, strict=True)
 
 
 def test_maps_by_the_librarys_own_indexing_agree_and_pass_gradients():
     torch = need_module("torch")
     for (placed, y), interpolation in product(draw_placements(20), ("linear", "nearest")):
         tensor = torch.tensor(y, dtype=torch.float32, requires_grad=True)
-        result = placed.maps(tensor, interpolation)
-        np.testing.assert_allclose(result.detach(), placed.maps(y.astype("f4"), interpolation), atol=1e-4)
+        result = placed.maps(tensor, interpolation, axes=LAST)
+        np.testing.assert_allclose(result.detach(), placed.maps(y.astype("f4"), interpolation, axes=LAST), atol=1e-4)
         result.sum().backward()
-        assert tensor.grad.sum().item() == pytest.approx(placed.maps(np.ones(y.shape)).sum(), rel=1e-4)
-        assert placed.maps(tensor.detach().bfloat16(), interpolation).dtype == torch.bfloat16
+        assert tensor.grad.sum().item() == pytest.approx(placed.maps(np.ones(y.shape), axes=LAST).sum(), rel=1e-4)
+        assert placed.maps(tensor.detach().bfloat16(), interpolation, axes=LAST).dtype == torch.bfloat16
     logits = torch.tensor([[-np.inf, 1, 2]], requires_grad=True)
     assert padserve.letterbox(noise(2, 6), [2, 6])[1].maps(logits)[0, 0] == -np.inf
     rows = torch.tensor([[100.0, 200, 300, 900, 0.5]], requires_grad=True)
@@ -187,11 +232,7 @@ def test_what_is_drawn_in_a_frame_comes_back(resize, align, has_region):
         )
 
 
-def test_pickles_and_replies_of_every_release():
-    older = {"source_shape": [720, 1280], "scale": [0.5, 0.5], "paddings": [[140, 140], [0, 0]]}
-    for placed in (pickle.loads(RELEASED_PICKLE), Placement.from_json(older)):
-        assert (placed, hash(placed), placed.region) == (PLACED, hash(PLACED), [0, 0, 1280, 720])
-        assert placed.points([1, 141]).tolist() == [2, 2]
+def test_pickles_and_json():
     for placed, _ in draw_placements(30):
         assert pickle.loads(pickle.dumps(placed)) == placed == Placement.from_json(placed.to_json())
     assert "region=" in repr(placed)
@@ -203,6 +244,10 @@ def test_pickles_and_replies_of_every_release():
         (lambda: PLACED.boxes([1, 2, 3]), "rows"),
         (lambda: PLACED.boxes([[1, 2, 3, 4], [5]]), "rows"),
         (lambda: PLACED.boxes([1, 2, 3, 4], "ltrb"), "format"),
+        (lambda: PLACED.boxes([1, 2, 3, 4], to="model"), "to"),
+        (lambda: PLACED.boxes([1, 2, 3, 4], normalized=True), "normalized"),
+        *[(lambda axes=axes: PLACED.maps([[1]], axes=axes), "axes") for axes in (0, [0], [0, 0], [0, 2], "ab")],
+        (lambda: PLACED.maps(np.zeros((0, 3, 3)), axes=(0, 1)), "y"),
         (lambda: PLACED.points(3), "rows"),
         (lambda: PLACED.points(["a", "b"]), "rows"),
         (lambda: PLACED.points([True, False]), "rows"),

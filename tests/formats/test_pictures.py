@@ -92,14 +92,15 @@ def test_an_image_is_its_array_or_else_read_as_its_file(name):
     data = sample(name)
     image = Image.open(io.BytesIO(data))
     for fields in ({}, {"background": [9, 99, 199]}):
-        expected = np.asarray(image) if image.mode in ("L", "RGB", "RGBA") else read(data, **fields)
+        is_array = image.mode in ("L", "RGB", "RGBA") and not (fields and image.has_transparency_data)
+        expected = np.asarray(image) if is_array else read(data, **fields)
         assert np.array_equal(read(image, **fields), expected)
     assert read(Image.open(io.BytesIO(sample(name, exif=exif(6))))).shape[:2] == (37, 50)
 
 
 def test_images_of_rare_modes():
     samples, colours = noise(9, 11, 2).view(np.uint16)[..., 0], Image.fromarray(noise(9, 11, 4))
-    for array in (samples, samples.astype(">u2"), samples.astype(np.int32)):
+    for array in (samples, samples.astype(">u2")):
         assert np.array_equal(read(Image.fromarray(array)), np.dstack([samples >> 8] * 3))
     for mode in ("YCbCr", "HSV", "RGBX"):
         image = colours.convert("RGB").convert(mode)
@@ -107,8 +108,35 @@ def test_images_of_rare_modes():
     for image in (colours.convert("RGBa"), colours.convert("RGB").convert("P").convert("PA"), colours.quantize(9)):
         assert np.array_equal(read(image, background=77), laid_over(image, 77))
     assert read(colours.convert("LA").convert("La")).shape == (9, 11, 3)
-    with pytest.raises(padserve.InvalidRequest, match="float32"):
-        read(colours.convert("F"))
+    for mode in "IF":
+        with pytest.raises(padserve.InvalidRequest, match=f"mode {mode}, whose numbers have no range"):
+            read(Image.new(mode, (4, 4), 200))
+
+
+def test_the_background_lies_under_any_image():
+    clear = [Image.new("RGBA", (4, 4)), Image.new("LA", (4, 4))]
+    for mode, colour in (("L", 0), ("RGB", (0, 0, 0)), ("P", 0), ("I;16", 0), ("1", 0)):
+        clear.append(Image.new(mode, (4, 4)))
+        clear[-1].info["transparency"] = colour
+    for image in clear:
+        assert read(image, background=255).tolist() == [[[255] * 3] * 4] * 4
+    assert not np.asarray(clear[0]).any()
+    with pytest.raises(padserve.InvalidRequest, match=r"Image\.fromarray"):
+        read(np.asarray(clear[0]), background=255)
+
+
+def test_grey_and_rgba_images_become_rgb_where_the_fields_list_three_channels():
+    for image in (Image.fromarray(noise(5, 7)), Image.fromarray(noise(5, 7, 4))):
+        assert np.array_equal(read(image, pad_value=[1, 2, 3]), image.convert("RGB"))
+
+
+def test_images_however_pillow_stores_them():
+    in_several_blocks = Image.fromarray(noise(9, 11, 3)).resize((2100, 2100), Image.Resampling.NEAREST)
+    over_a_buffer = Image.frombuffer("RGBA", (5, 4), noise(4, 8, 4), "raw", "RGBA", 32, -1)
+    for image in (in_several_blocks, over_a_buffer):
+        assert np.array_equal(padserve.letterbox(image, 64)[0], padserve.letterbox(np.asarray(image), 64)[0])
+    with pytest.raises(padserve.InvalidRequest, match="no length 0"):
+        read(Image.new("RGB", (0, 3)))
 
 
 def test_regions_of_a_file_are_never_drafted():

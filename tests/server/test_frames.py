@@ -13,7 +13,7 @@ import padserve
 from padserve.cli import main
 from padserve.repository.files import parse_toml
 from tests.server.test_letterbox import assert_same, file_of
-from tests.support.letterboxes import as_picture, draw_frames, noise
+from tests.support.letterboxes import as_picture, draw_frames, in_buffer, noise
 from tests.support.picture_files import sample
 from tests.support.server import Server
 
@@ -21,6 +21,9 @@ MODELS = {
     "camera": {"size": [16, 24], "format": "nv12", "matrix": "bt709", "full_range": True, "resize": "cover"},
     "planes": {"size": 9, "format": "planar", "interpolation": "nearest", "dtype": "float32", "real_pad_value": -1.5},
     "scans": {"size": 20, "background": [255, 250, 245], "resize": "stretch"},
+    "strided": {"size": 9, "format": "i420", "visible": [10, 36]},
+    "masked": {"size": [9, 12], "long_side": 10, "antialias": True, "layout": "chw", "return_mask": True},
+    "mixed": {"size": 4, "dtype": "float32", "mean": 0.5, "std": 58},
 }
 FRAME, BOXES = noise(30, 44), [[1.5, 2, 30, 12.2, 0.9, 3], [-5, -5, 9, 40, 0.8, 1]]
 RAW = {"content-type": "application/octet-stream"}
@@ -61,8 +64,8 @@ def test_batches_files_and_the_limits_of_regions(client):
         (FRAME, {"regions": np.random.default_rng(0).random((4096, 4)) + np.array([0, 0, 9, 9])}),
     ):
         assert_same(client.letterbox(picture, 6, **fields), padserve.letterbox(picture, 6, **fields))
-    with pytest.warns(UserWarning, match="scale of 0 to 1"):
-        client.letterbox(FRAME, 4, dtype="float32", std=255)
+    with pytest.raises(padserve.InvalidRequest, match="mix two scales"):
+        client.letterbox(FRAME, 4, dtype="float32", mean=0.5, std=255)
 
 
 def test_named_models(client):
@@ -73,6 +76,8 @@ def test_named_models(client):
         ("planes", noise(3, 7, 12)),
         ("scans", sample("PNG RGBA")),
         ("scans", palette),
+        ("scans", Image.fromarray(noise(5, 7, 4))),
+        ("strided", FRAME),
         ("scans", palette.convert("RGB").convert("CMYK")),
     ):
         for regions in (None, BOXES):
@@ -136,7 +141,10 @@ def test_regions_in_json(server):
     ("query", "headers", "status", "words"),
     [
         ("size=8", RAW, 422, "give their shape"),
-        ("size=8&shape=20,44&format=nv12", RAW, 422, "880 elements, but data has 1320"),
+        ("size=8&shape=20,44&format=nv12", RAW, 422, "lacks the chroma that the data holds"),
+        ("size=8&shape=15,44&format=yuyv", RAW, 422, "write 15,44,2"),
+        ("size=8&shape=30,44&visible=44,30", RAW, 422, "height comes first"),
+        ("size=8&shape=30,44&return_mask=true", RAW, 422, "msgpack or JSON"),
         ("size=8&shape=44x30", RAW, 422, "HEIGHT,WIDTH"),
         ("size=8&shape=30,44", {"content-type": "image/png"}, 422, "application/octet-stream"),
         ("size=8", {"content-type": "application/x-npy"}, 400, "not a .npy file"),
@@ -191,10 +199,74 @@ def test_a_bad_table_is_refused_at_the_start(text, words):
 
 
 @pytest.mark.parametrize("table", ["[letterbox]", "[upstream]\nurl = 'http://127.0.0.1:1'\n[inputs.x.letterbox]"])
-def test_levels_for_a_files_mean_are_logged(table, caplog):
-    parse_toml("fine", f"{table}\nsize = 4\ndtype = 'float32'\nmean = 0.5".encode(), "fine.toml")
-    parse_toml("odd", f"{table}\nsize = 4\ndtype = 'float32'\nmean = 127.5".encode(), "odd.toml")
-    assert [message[:22] for message in caplog.messages] == ["odd.toml: mean above 1"]
+def test_a_file_with_a_mistaken_scale_loads_and_logs_it(table, caplog):
+    for name, lines in {
+        "fine": "dtype = 'float32'\nmean = 127.5",
+        "mixed": "dtype = 'float32'\nmean = 0.5\nstd = 58",
+        "flat": "dtype = 'int8'\nquantization = { scale = 1, zero_point = -128 }",
+    }.items():
+        parse_toml(name, f"{table}\nsize = 4\n{lines}".encode(), name)
+    assert [message.split(": ")[:2] for message in caplog.messages] == [
+        [name, "its calls will be refused"] for name in ("mixed", "flat")
+    ]
+
+
+def test_only_a_mistaken_models_own_calls_are_refused(server, client):
+    with pytest.raises(padserve.InvalidRequest, match="mix two scales"):
+        client.letterbox(FRAME, model="mixed")
+    body = {"inputs": [{"name": "data", "datatype": "UINT8", "shape": [1, 1], "data": [0]}]}
+    assert "mix two scales" in server.http.post("/v2/models/mixed/infer", json=body).json()["error"]
+    assert server.http.post("/v2/models/scans/infer", json=body).status_code == 200
+
+
+@pytest.mark.parametrize("format", ["nv12", "i420"])
+def test_a_cameras_dump_with_a_stride_and_an_aligned_height(server, format):
+    frame = noise(1620, 1920)
+    query = f"size=64&resize=cover&align=end&format={format}&shape=1632,2048&visible=1080,1920"
+    reply = server.http.post(f"/v1/letterbox?{query}", content=in_buffer(frame, format, 1088, 2048).tobytes())
+    assert reply.content == padserve.letterbox(frame, 64, resize="cover", align="end", format=format)[0].tobytes()
+    assert reply.headers["padserve-source-shape"] == "1080,1920"
+
+
+def test_a_slice_of_i420_is_refused_before_it_is_sent(client):
+    for fields in ({"size": 8, "format": "i420"}, {"model": "strided"}):
+        with pytest.raises(padserve.InvalidRequest, match="visible"):
+            client.letterbox(FRAME[:, :40], **fields)
+
+
+@pytest.mark.parametrize(
+    ("picture", "fields"),
+    [
+        (FRAME, {"visible": [7, 9]}),
+        (noise(2, 30, 44), {"format": "i420", "visible": [6, 10]}),
+        (padserve.Planes(FRAME[:20], FRAME[20:]), {"visible": [6, 10], "regions": BOXES}),
+        (sample("JPEG RGB", 200, 300), {"visible": [100, 50], "draft": True}),
+        (FRAME, {"short_side": 13, "align": "center_even", "interpolation": "lanczos"}),
+        ([FRAME, FRAME.T], {"short_side": 5, "long_side": 7, "multiple": 1, "antialias": True, "return_mask": True}),
+        (FRAME, {"scaled": [3, 20], "regions": BOXES, "return_mask": True}),
+        (Image.fromarray(noise(5, 7, 4)), {"background": 255}),
+        (Image.fromarray(noise(5, 7, 4)), {}),
+    ],
+)
+def test_buffers_sides_and_masks_through_the_client(client, picture, fields):
+    got, expected = client.letterbox(picture, 8, **fields), padserve.letterbox(picture, 8, **fields)
+    assert_same(got, expected)
+    np.testing.assert_array_equal(got[2:], expected[2:], strict=True)
+
+
+def test_a_models_mask(server, client):
+    fields, given = MODELS["masked"], triton.InferInput("data", [30, 44], "UINT8").set_data_from_numpy(FRAME)
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as remote:
+        reply, metadata = remote.infer("masked", [given]), remote.get_model_metadata("masked")
+    output, _, mask = padserve.letterbox(FRAME, **fields)
+    assert metadata["outputs"][-1] == {"name": "mask", "datatype": "BOOL", "shape": [9, 12]}
+    np.testing.assert_array_equal(reply.as_numpy("mask"), mask, strict=True)
+    np.testing.assert_array_equal(client.letterbox(FRAME, model="masked")[2], mask, strict=True)
+    assert len(client.letterbox(FRAME, model="masked", return_mask=False)) == 2
+    assert client.letterbox(FRAME, model="scans", return_mask=True)[2].all()
+    assert (
+        server.http.post("/v1/letterbox?model=masked&shape=30,44", content=FRAME.tobytes()).content == output.tobytes()
+    )
 
 
 @pytest.mark.parametrize("is_remote", [False, True])
@@ -212,4 +284,11 @@ def test_the_command(server, folder, tmp_path, is_remote):
         assert json.loads(printed) == [each.to_json() for each in placed]
         assert np.array_equal(np.load(tmp_path / "x.npy"), expected)
     assert "must end in .npy" in run("x.png", "--size 4 --regions 1,1,2,2").output
-    assert "scale of 0 to 1" in run("x.npy", "--size 4 --dtype float32 --mean 120").stderr
+    assert "mix two scales" in run("x.npy", "--size 4 --dtype float32 --mean 0.5 --std 120").stderr
+    assert "write 30,44" in run("x.npy", "--size 4 --format NV12 --shape 20,44").stderr
+    run("y.npy", "--size 9 --visible 20,40 --short-side 4 --long-side 7 --antialias --return-mask")
+    output, _, mask = padserve.letterbox(
+        FRAME[:20, :40], 9, short_side=4, long_side=7, antialias=True, return_mask=True
+    )
+    assert np.array_equal(np.load(tmp_path / "y.npy"), output)
+    assert np.array_equal(np.load(tmp_path / "y.mask.npy"), mask)

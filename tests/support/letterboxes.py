@@ -54,7 +54,7 @@ def draw_fields(generator, channels, size):
         **generator.choice(CONVERSIONS[:2] + CONVERSIONS),
     }
     if "dtype" in fields and generator.random() < 0.5:
-        fields["mean"] = [generator.random() for _ in range(channels)]
+        fields["mean"] = [generator.uniform(0, 0.8) for _ in range(channels)]
         fields["std"] = [generator.uniform(0.2, 1) for _ in range(channels)]
     return fields
 
@@ -97,6 +97,14 @@ def split_planes(frame, format):
     )
 
 
+def in_buffer(frame, format, height, width):
+    """A frame of 4:2:0 as a camera with this aligned height and stride would give it, with noise around each plane."""
+    buffer = noise(height * 3 // 2, width, seed=1)
+    for whole, plane in zip(split_planes(buffer, format), split_planes(frame, format), strict=True):
+        whole[: len(plane), : plane.shape[1]] = plane
+    return buffer
+
+
 def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
     """As `draw_letterboxes`, in every format, with regions and every other field. Planes come as a tuple."""
     generator = random.Random(seed)
@@ -132,7 +140,9 @@ def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
                 planes[1] = planes[1].reshape(height // 2, -1, 2)
             yield tuple(generator.choice(VIEWS)(plane) for plane in planes), fields
         else:
-            yield generator.choice(VIEWS)(pixels), fields
+            view = generator.choice(VIEWS)(pixels)
+            is_refused = format == "i420" and view.strides[0] != view.strides[1] * width
+            yield pixels if is_refused else view, fields
 
 
 def draw_antialiased(count, seed=0):

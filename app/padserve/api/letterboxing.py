@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Never, TypeVar, Unpack, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api.arrays import adapter_of
@@ -17,18 +18,18 @@ from padserve.api.types import (
     PerChannel,
     Pictures,
     QuantizationLike,
+    Whole,
 )
-from padserve.api.warning import warn
 from padserve.backends.base import Kernels
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, dtype_name
-from padserve.core.frames import Picture, Planes, check_takes_files, is_stack
+from padserve.core.frames import Picture, Planes, check_rows_adjoin, is_stack, visible_planes
 from padserve.core.letterbox import Letterbox, LetterboxFields
-from padserve.core.placement import Placement
+from padserve.core.placement import Placement, draw_masks
 from padserve.core.regions import Region, read_regions
 from padserve.errors import InvalidRequest
-from padserve.formats.colours import colours_of, without_alpha
+from padserve.formats.images import pixels_of
 from padserve.formats.pictures import PictureFile
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 
 _Device = TypeVar("_Device", bound="DeviceArray")
 _PLANNED_BYTES_PER_KERNEL, _PLANNED_BYTES_PER_PICTURE = 16_384, 1024
-_MODES_THAT_ARE_ARRAYS = ("L", "RGB", "RGBA", "F")
 
 
 class _Planned(NamedTuple):
@@ -50,13 +50,14 @@ class _Request:
     def __init__(self, fields: dict[str, Any]) -> None:
         self.options: BackendOptions = take_options(fields)
         self.letterbox = Letterbox.parse(fields)
-        self.doubt = self.letterbox.doubt
+        self.letterbox.check_scale()
 
 
 _KEYWORDS = (
-    *("size", "format", "matrix", "full_range", "resize", "interpolation", "upscale", "multiple", "align"),
-    *("pad_value", "real_pad_value", "background", "reverse_channels", "layout", "dtype", "quantization"),
-    *("mean", "std", "draft", "antialias", "backend", "threads"),
+    *("size", "format", "visible", "matrix", "full_range", "resize", "interpolation", "antialias", "upscale"),
+    *("short_side", "long_side", "scaled", "multiple", "align", "pad_value", "real_pad_value", "background"),
+    *("reverse_channels", "layout", "dtype", "quantization", "mean", "std", "draft", "return_mask"),
+    *("backend", "threads"),
 )
 _requests = KeywordCache(_KEYWORDS, _Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
@@ -115,6 +116,7 @@ def letterbox(
     size: Axes | None = None,
     *,
     format: str | None = None,
+    visible: Axes | None = None,
     matrix: str | None = None,
     full_range: bool | None = None,
     regions: "ArrayLike | DeviceArray | None" = None,
@@ -122,6 +124,9 @@ def letterbox(
     interpolation: str | None = None,
     antialias: bool | None = None,
     upscale: bool | None = None,
+    short_side: Whole | None = None,
+    long_side: Whole | None = None,
+    scaled: Axes | None = None,
     multiple: Axes | None = None,
     align: str | None = None,
     pad_value: PerChannel | None = None,
@@ -137,43 +142,46 @@ def letterbox(
     backend: str | None = None,
     threads: int | None = None,
     out: "Array | DeviceArray | None" = None,
+    return_mask: bool | None = None,
     **unknown: Never,
-) -> "tuple[Array | DeviceArray, Placement | list[Placement]]":
+) -> tuple[Any, ...]:
     """Scale a picture to fit `size`, keeping its proportions, pad the rest, and convert it, in one pass.
 
     The picture is uint8 pixels in any `format`, `Planes`, a Pillow image, or the bytes of a JPEG, PNG or WebP file.
     Returns the model's input, and a placement that maps boxes, points and masks back. A list of pictures, an array
-    with a batch axis, or `regions` of one picture give one batch and a list of placements.
+    with a batch axis, or `regions` of one picture give one batch and a list of placements. `return_mask` also gives,
+    last, a bool mask of the canvas that is true on the picture.
     """
     keywords = (
-        size, format, matrix, full_range, resize, interpolation, upscale, multiple, align,
-        pad_value, real_pad_value, background, reverse_channels, layout, dtype, quantization,
-        mean, std, draft, antialias, backend, threads,
+        size, format, visible, matrix, full_range, resize, interpolation, antialias, upscale,
+        short_side, long_side, scaled, multiple, align, pad_value, real_pad_value, background,
+        reverse_channels, layout, dtype, quantization, mean, std, draft, return_mask, backend, threads,
     )  # fmt: skip
     return _letterbox(adapter_of, picture, _requests(keywords, unknown), regions, out)
 
 
 def letterbox_with(
     adapter_of: AdapterOf, picture: Any, regions: Any = None, out: Any = None, **fields: Any
-) -> tuple[Any, Any]:
+) -> tuple[Any, ...]:
     """`letterbox`, for a caller that has the keywords by name."""
     return _letterbox(adapter_of, picture, _requests(take_in_order(fields, _KEYWORDS), fields), regions, out)
 
 
-def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, Any]:
-    letterbox, is_listed = request.letterbox, isinstance(picture, (list, tuple))
-    if request.doubt:
-        warn(request.doubt)
+def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, ...]:
+    letterbox = request.letterbox
     given, is_batch = split_pictures(picture, letterbox.format, regions)
+    if is_batch and letterbox.visible:  # A stack is one array, but the visible part of YUV is several planes.
+        picture = [given[index] for index in range(len(given))]
+    is_listed = isinstance(picture, (list, tuple))
     first = picture[0] if is_listed else picture
     adapter = adapter_of(first.arrays[0] if isinstance(first, Planes) else first)
     if is_listed:
-        each = [_read(adapter, value, letterbox, f"picture.{index}") for index, value in enumerate(picture)]
+        each = [read_picture(adapter, value, letterbox, f"picture.{index}") for index, value in enumerate(picture)]
         sources, pictures = zip(*each, strict=True)
         adapter.check_together([arrays[0] for arrays in sources], "picture")
         inputs = tuple([array for arrays in sources for array in arrays])
     else:  # A stack stays whole, and its first picture's plan stands for them all.
-        inputs, described = _read(adapter, picture, letterbox, "picture", is_batch, may_shrink=regions is None)
+        inputs, described = read_picture(adapter, picture, letterbox, "picture", is_batch, may_shrink=regions is None)
         sources, pictures = (inputs,), (described,)
 
     if regions is not None:  # They seldom repeat, so their plan is not kept.
@@ -186,7 +194,13 @@ def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: 
     target = adapter.target_for(output, inputs, out)
     if placements:
         adapter.run_letterbox(kernels, sources, is_batch and not is_listed, target, request.options)
-    return adapter.deliver(target, out), placements if is_batch or regions is not None else placements[0]
+    is_batch = is_batch or regions is not None
+    result = adapter.deliver(target, out), placements if is_batch else placements[0]
+    if not letterbox.return_mask:
+        return result
+    canvas = kernels[0].plans.canvas  # type: ignore[union-attr]
+    masks = np.empty((len(placements), *canvas) if is_batch else canvas, bool)
+    return *result, adapter.from_host(draw_masks(placements, masks), target)
 
 
 def split_pictures(given: Any, format: str, regions: Any) -> tuple[Sequence[Any], bool]:
@@ -209,31 +223,41 @@ def regions_on_host(regions: Any) -> list[Region]:
     return read_regions(regions)
 
 
-def image_colours(value: Any, letterbox: LetterboxFields, field: str) -> Array | None:
-    """RGB or RGBA, for a Pillow image that is read as its file would be. Else None."""
-    if not is_from("PIL.Image", "Image", value) or value.mode in _MODES_THAT_ARE_ARRAYS:
-        return None
-    check_takes_files(letterbox.format, field)
-    return colours_of(value)
-
-
-def _read(
-    adapter: Adapter, value: Any, letterbox: Letterbox, field: str, is_stacked: bool = False, may_shrink: bool = True
+def read_picture(
+    adapter: Adapter,
+    value: Any,
+    letterbox: LetterboxFields,
+    field: str,
+    is_stacked: bool = False,
+    may_shrink: bool = True,
 ) -> tuple[Arrays, Picture]:
+    """Its visible pixels or planes, and what they are."""
     if type(value) is not adapter.array_type:
         if isinstance(value, (bytes, bytearray, memoryview)):
             pixels, picture = PictureFile(value, letterbox, field, may_shrink).decode()
-            return (pixels,), picture
+            return picture.visible_part(pixels), picture
         if isinstance(value, Planes):
-            planes = tuple([adapter.pixels(plane, field) for plane in value.arrays])
-            adapter.check_together(planes, f"{field}.planes")
-            described = [(dtype_name(plane.dtype), plane.shape) for plane in planes]
-            return planes, Picture.of_planes(described, field, letterbox.named_format)
-        if (colours := image_colours(value, letterbox, field)) is not None:
-            value = without_alpha(colours, letterbox.background) if colours.shape[2] == 4 else colours
+            return _read_planes(adapter, value, letterbox, field)
+        if is_from("PIL.Image", "Image", value):
+            value = pixels_of(value, letterbox, field)
     pixels = adapter.pixels(value, field)
     shape = pixels.shape[1:] if is_stacked else pixels.shape
-    return (pixels,), Picture.of(dtype_name(pixels.dtype), shape, field, letterbox.format)
+    picture = Picture.of(dtype_name(pixels.dtype), shape, field, letterbox.format, letterbox.visible)
+    letterbox.check_background(picture, field)
+    if letterbox.format == "i420":
+        check_rows_adjoin(pixels, field)
+    return picture.visible_part(pixels) if letterbox.visible else (pixels,), picture
+
+
+def _read_planes(
+    adapter: Adapter, value: Planes[Any], letterbox: LetterboxFields, field: str
+) -> tuple[Arrays, Picture]:
+    planes = tuple([adapter.pixels(plane, field) for plane in value.arrays])
+    adapter.check_together(planes, f"{field}.planes")
+    if letterbox.visible:
+        planes = visible_planes(planes, letterbox.visible, letterbox.named_format or "nv12")
+    described = [(dtype_name(plane.dtype), plane.shape) for plane in planes]
+    return planes, Picture.of_planes(described, field, letterbox.named_format)
 
 
 def _plan(request: _Request, pictures: tuple[Picture, ...]) -> _Planned:

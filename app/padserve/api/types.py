@@ -145,12 +145,16 @@ PerChannel = float | Sequence[float] | Array
 
 class LetterboxKeywords(TypedDict, total=False):
     format: str | None
+    visible: Axes | None
     matrix: str | None
     full_range: bool | None
     resize: str | None
     interpolation: str | None
     antialias: bool | None
     upscale: bool | None
+    short_side: Whole | None
+    long_side: Whole | None
+    scaled: Axes | None
     multiple: Axes | None
     align: str | None
     pad_value: PerChannel | None

@@ -1,7 +1,6 @@
 """`padserve letterbox`."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +14,31 @@ _FLAGS = [
     ("size", "H,W", "The canvas: height and width, or one number for both."),
     ("format", "NAME", "Of pixels: packed, planar, nv12, nv21, i420, yuyv or uyvy. [packed]"),
     ("shape", "LIST", "IN is bare pixels of this shape, such as 1080,1280 for an NV12 frame of 720 rows."),
+    ("visible", "H,W", "The picture is the top left of IN; the rest is a camera's stride and aligned height."),
     ("matrix", "NAME", "For YUV: bt601 or bt709. [bt601]"),
     ("full-range", "true", "For YUV whose levels run from 0 to 255."),
     ("regions", "ROWS", "Boxes to take, as 'x0,y0,x1,y1;...'. OUT is then a batch, in a .npy file."),
     ("resize", "NAME", "contain, stretch or cover. [contain]"),
-    ("interpolation", "NAME", "linear or nearest. [linear]"),
+    ("interpolation", "NAME", "linear, nearest, cubic or lanczos. [linear]"),
+    ("antialias", "true", "Resample as Pillow does, which cubic and lanczos always do."),
     ("upscale", "true", "With false, a small picture is only padded. [true]"),
+    ("short-side", "N", "In place of --resize, scale the shorter side to this."),
+    ("long-side", "N", "Scale the longer side to this; with --short-side, to no more than this."),
+    ("scaled", "H,W", "In place of those, stretch the picture to this."),
     ("multiple", "N", "Shrink the canvas to the scaled picture, rounded up to this."),
-    ("align", "SIDE", "Where the picture sits: start, end or center. [center]"),
+    ("align", "SIDE", "Where the picture sits: start, end, center or center_even. [center]"),
     ("pad-value", "LIST", "A level from 0 to 255, or one for each channel. [0]"),
     ("real-pad-value", "LIST", "In its place, the border's value after mean and std."),
     ("background", "LIST", "A level, or red, green and blue, to lay a file's transparency over."),
     ("reverse-channels", "true", "Swap the first and third channels."),
     ("layout", "NAME", "hwc or chw. [hwc]"),
     ("dtype", "NAME", "uint8, float32 or float16; or int8 or uint8 with --scale. [uint8]"),
-    ("mean", "LIST", "The value is (level / 255 - mean) / std. [0]"),
+    ("mean", "LIST", "The value is (level / 255 - mean) / std; with a mean above 1, (level - mean) / std. [0]"),
     ("std", "LIST", "[1]"),
     ("scale", "NUMBER", "The output's quantization."),
     ("zero-point", "NUMBER", ""),
     ("draft", "true", "Let a large JPEG be decoded at a reduced size, which is faster."),
+    ("return-mask", "true", "Also save NAME.mask.npy beside OUT, which is true on the picture."),
     ("model", "NAME", "A named letterbox model, of the server or of --models."),
     ("backend", "NAME", "One of those that `padserve devices` lists. [auto]"),
 ]
@@ -68,41 +73,40 @@ def letterbox(
     shape = fields.pop("shape", None)
     if url is None and "model" in fields:
         table = local_model(models, fields.pop("model"), LetterboxModel).letterbox.to_json()
-        for key in sorted(fields.keys() - {"backend", "regions"}):
+        for key in sorted(fields.keys() - {"backend", "regions", "return_mask"}):
             raise InvalidRequest(f"give model or {key}, not both")
         fields = table | fields
     try:
-        picture = _read(source, shape, fields.get("format", ""))
-        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
-            if url is None:
-                result, placed = padserve.letterbox(picture, fields.pop("size", None), **fields)
-            else:
-                with padserve.Client(url, api_key=api_key) as client:
-                    result, placed = client.letterbox(picture, **fields)
+        picture = _read(source, shape, fields.get("format", "").strip().lower())
+        if url is None:
+            result, placed, *masks = padserve.letterbox(picture, fields.pop("size", None), **fields)
+        else:
+            with padserve.Client(url, api_key=api_key) as client:
+                result, placed, *masks = client.letterbox(picture, **fields)
     except PadError as error:
         raise (error.within(str(source)) if error.field in ("picture", "image") else error) from None
-    for doubt in doubts:
-        click.echo(f"Warning: {doubt.message}", err=True)
     _save(result, placed, target)
+    for mask in masks:
+        _save(mask, placed, target.with_suffix(".mask.npy"))
     click.echo(json.dumps([each.to_json() for each in placed] if isinstance(placed, list) else placed.to_json()))
 
 
 def _read(source: Path, shape: list[int] | None, format: str) -> Any:
-    from padserve.core.frames import is_stack
+    from padserve.core.frames import check_chroma_rows, is_stack
     from padserve.formats.npy import NPY_MAGIC, NpyPayload
     from padserve.formats.payloads import BytesPayload
     from padserve.formats.schemas.requests import Tensor
 
     data = source.read_bytes()
     if shape is not None:
-        pixels = Tensor.parse({"dtype": "uint8", "shape": shape, "data": BytesPayload(memoryview(data))}).array(
-            "picture"
-        )
+        tensor = Tensor.parse({"dtype": "uint8", "shape": shape, "data": BytesPayload(memoryview(data))})
+        check_chroma_rows(format, tensor.shape, len(data))
+        pixels = tensor.array("picture")
     elif data.startswith(NPY_MAGIC):
         pixels = NpyPayload(memoryview(data)).array()
     else:
         return data
-    if pixels.ndim > 3 or is_stack(format.strip().lower(), pixels):
+    if pixels.ndim > 3 or is_stack(format, pixels):
         raise InvalidRequest(f"it has shape {list(pixels.shape)}, and must be one picture", "picture")
     return pixels
 

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api.arrays.host import HOST
-from padserve.api.arrays.reading import to_pixels
+from padserve.api.arrays.reading import is_from, to_pixels
 from padserve.api.keywords import named_arguments, take, take_options
-from padserve.api.letterboxing import image_colours, regions_on_host, split_pictures
-from padserve.api.types import Axes, DTypeName, OnePicture, PerChannel, Pictures, QuantizationLike
-from padserve.api.warning import warn
-from padserve.client.calls import Call, Calls, read_array, send_tensor
+from padserve.api.letterboxing import read_picture, regions_on_host, split_pictures
+from padserve.api.types import Axes, DTypeName, OnePicture, PerChannel, Pictures, QuantizationLike, Whole
+from padserve.client.calls import Call, Calls, models, read_array, send_tensor
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array
 from padserve.core.frames import MAX_CHANNELS, ONE_RGB_PIXEL, Picture, Planes, check_same_channels, check_takes_files
@@ -19,9 +18,8 @@ from padserve.core.letterbox import LetterboxFields
 from padserve.core.placement import Placement
 from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import PLACEHOLDER, Content
-from padserve.formats.pictures import encode_picture
 
-_Boxed = tuple[Array, list[Placement]]
+_PLANAR = LetterboxFields.model_construct(format="planar")
 
 
 class _Source(NamedTuple):
@@ -35,12 +33,17 @@ def letterbox(
     size: Axes | None = None,
     *,
     format: str | None = None,
+    visible: Axes | None = None,
     matrix: str | None = None,
     full_range: bool | None = None,
     regions: ArrayLike | None = None,
     resize: str | None = None,
     interpolation: str | None = None,
+    antialias: bool | None = None,
     upscale: bool | None = None,
+    short_side: Whole | None = None,
+    long_side: Whole | None = None,
+    scaled: Axes | None = None,
     multiple: Axes | None = None,
     align: str | None = None,
     pad_value: PerChannel | None = None,
@@ -57,60 +60,69 @@ def letterbox(
     backend: str | None = None,
     threads: int | None = None,
     out: Array | None = None,
+    return_mask: bool | None = None,
     **unknown: Never,
-) -> Calls[tuple[Array, Placement | list[Placement]]]:
+) -> Calls[tuple[Any, ...]]:
     """As `padserve.letterbox`; `model=` names one of the server's models in place of the fields."""
     fields = named_arguments(locals(), but=("picture", "regions", "out"))
     document = {"backend": take_options(fields).to_json().get("backend"), **take(fields, "model")}
     letterbox = LetterboxFields.parse(fields)
-    if doubt := letterbox.doubt:
-        warn(doubt)
     given, is_batch = split_pictures(picture, letterbox.format, regions)
     document |= letterbox.to_json() | ({} if regions is None else {"regions": regions_on_host(regions)})
     names = [f"picture.{index}" for index in range(len(given))] if is_batch else ["picture"]
-    sources = [_source(each, name, letterbox, model) for each, name in zip(given, names, strict=True)]
-    check_same_channels([source.picture for source in sources])
 
-    def calls(**more: Any) -> list[Call[_Boxed]]:
-        return [_call(document | more | source.fields, source.content) for source in sources]
+    def send(known: LetterboxFields) -> Calls[Any]:
+        sources = [_source(each, name, known, model) for each, name in zip(given, names, strict=True)]
+        check_same_channels([source.picture for source in sources])
+        return _calls(document, sources, is_batch, out)
 
-    def join(results: list[_Boxed]) -> Any:
-        placements = [placement for _, placed in results for placement in placed]
-        canvases = np.array([placement.canvas for placement in placements])
-        if (canvases != canvases[:1]).any():  # With `multiple`, the largest picture's canvas is everyone's.
-            return Calls(calls(min_size=canvases.max(axis=0).tolist()), join)
-        result = np.stack([array for array, _ in results]) if is_batch else results[0][0]
-        if out is not None:
-            HOST.check_out(out, Descriptor(result.dtype.name, result.shape))
-            out[...], result = result, out
-        return result, placements if is_batch or regions is not None else placements[0]
+    if model is not None and any(map(_depends_on_fields, given)):
+        return Calls([models()], lambda listings: send(_fields_of(model, listings[0]) or letterbox))
+    return send(letterbox)
 
-    return Calls(calls(), join)
+
+def _depends_on_fields(picture: Any) -> bool:
+    """Whether only a model's fields can say which pixels to send: for transparency, or for a slice of i420."""
+    if is_from("PIL.Image", "Image", picture):
+        return bool(picture.mode != "RGB" or picture.has_transparency_data)
+    return getattr(picture, "ndim", 0) == 2 and not to_pixels(picture, "picture").flags.c_contiguous
+
+
+def _fields_of(model: str, listing: list[dict[str, Any]]) -> LetterboxFields | None:
+    """Without `visible`, since the model itself cuts the buffer. None if it is no letterbox: the server says why."""
+    table = next((entry.get("letterbox") for entry in listing if entry["name"] == model), None)
+    if table is None:
+        return None
+    return LetterboxFields.parse({key: value for key, value in table.items() if key not in ("backend", "visible")})
 
 
 def _source(picture: Any, field: str, letterbox: LetterboxFields, model: str | None) -> _Source:
-    if (colours := image_colours(picture, letterbox, field)) is not None:
-        # Transparency goes as a file, since only the server knows a model's background.
-        picture = encode_picture(colours) if colours.shape[2] == 4 else colours
     if isinstance(picture, bytes | bytearray | memoryview):
         check_takes_files(letterbox.format, field)
         content = Content(memoryview(picture).cast("B"), DTYPES["uint8"], as_list=False)
         return _Source({"image": PLACEHOLDER}, content, ONE_RGB_PIXEL)
-    if isinstance(picture, Planes):
-        planes = [to_pixels(plane, field) for plane in picture.arrays]
-        described = Picture.of_planes([(str(each.dtype), each.shape) for each in planes], field, letterbox.named_format)
-        tensor, content = send_tensor(np.concatenate(planes, axis=None).reshape(described.shape), None, None)
-        return _Source({"tensor": tensor, "format": described.format}, content, described)
-    pixels, format = to_pixels(picture, field), letterbox.format
-    if model is not None and not letterbox.named_format and pixels.ndim == 3 and pixels.shape[2] > MAX_CHANNELS:
-        format = "planar"  # No other could take it. The server checks it against the model's.
-    described = Picture.of(pixels.dtype, pixels.shape, field, format)
+    is_channels_first = getattr(picture, "ndim", 0) == 3 and picture.shape[2] > MAX_CHANNELS
+    if model is not None and not letterbox.named_format and is_channels_first:
+        letterbox = _PLANAR  # No other format could take it. The server checks it against the model's.
+    arrays, described = read_picture(HOST, picture, letterbox, field)
+    pixels = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None).reshape(described.shape)
     tensor, content = send_tensor(pixels, None, None)
-    return _Source({"tensor": tensor}, content, described)
+    named = {"format": described.format} if isinstance(picture, Planes) else {}
+    return _Source({"tensor": tensor, **named}, content, described)
 
 
-def _call(document: dict[str, Any], content: Content) -> Call[_Boxed]:
-    def read(reply: Any) -> _Boxed:
-        return read_array(reply["tensor"]), list(map(Placement.from_json, reply.get("placements", [reply])))
+def _calls(document: dict[str, Any], sources: list[_Source], is_batch: bool, out: Array | None) -> Calls[Any]:
+    def join(replies: list[dict[str, Any]]) -> Any:
+        placements = [Placement.from_json(each) for reply in replies for each in reply.get("placements", [reply])]
+        canvases = np.array([placement.canvas for placement in placements])
+        if (canvases != canvases[:1]).any():  # With `multiple`, the largest picture's canvas is everyone's.
+            return _calls(document | {"min_size": canvases.max(axis=0).tolist()}, sources, is_batch, out)
+        arrays = [[read_array(reply[key]) for reply in replies] for key in ("tensor", "mask") if key in replies[0]]
+        result, *mask = (np.stack(each) if is_batch else each[0] for each in arrays)
+        if out is not None:
+            HOST.check_out(out, Descriptor(result.dtype.name, result.shape))
+            out[...], result = result, out
+        return result, placements if is_batch or "regions" in document else placements[0], *mask
 
-    return Call("/v1/letterbox", MSGPACK.assemble(MSGPACK.frame(document), [content]), read)
+    bodies = [MSGPACK.assemble(MSGPACK.frame(document | source.fields), [source.content]) for source in sources]
+    return Calls([Call("/v1/letterbox", body) for body in bodies], join)

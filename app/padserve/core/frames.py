@@ -1,5 +1,6 @@
 """How pictures lie in arrays: the formats, their shapes, and where each channel's samples are."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -40,14 +41,18 @@ class Picture(NamedTuple):
     full_size: Size
     """The same as `size`, unless it was decoded at a reduced one."""
     format: str = "packed"
+    buffer_shape: tuple[int, ...] | None = None
+    """With `visible`, that of the larger array whose top left it is."""
 
     @classmethod
-    def of(cls, dtype: Any, shape: Sequence[int], field: str, format: str = "packed") -> "Picture":
+    def of(
+        cls, dtype: Any, shape: Sequence[int], field: str, format: str = "packed", visible: Sequence[int] | None = None
+    ) -> "Picture":
         if dtype != "uint8" or not _is_shaped_for(format, shape):
             subject = field if format == "packed" else f"for format {format}, {field}"
             raise InvalidRequest(
                 f"{subject} must be uint8 of shape {describe_shape(format)}, with no length 0, "
-                f"not {dtype} of shape {list(shape)}",
+                f"not {dtype} of shape {list(shape)}{_advice(dtype, shape, format)}",
                 field,
             )
         if max(shape) >> 31:
@@ -55,7 +60,11 @@ class Picture(NamedTuple):
         size = _size_of(format, shape)
         if format in YUV:
             _check_even(size, format, field)
-        return make(cls, (tuple(shape), size, format))
+        if visible is None:
+            return make(cls, (tuple(shape), size, format, None))
+        size = _check_visible(visible, size, format)
+        channels = shape[0 if format == "planar" else -1]
+        return cls(array_shape(format, size, channels)[: len(shape)], size, format, tuple(shape))
 
     @classmethod
     def of_planes(cls, planes: Sequence[tuple[str, Sequence[int]]], field: str, format: str | None) -> "Picture":
@@ -80,6 +89,18 @@ class Picture(NamedTuple):
                     field,
                 )
         return cls.of("uint8", (height * 3 // 2, width), field, format or formats[0])
+
+    def visible_part(self, buffer: Any) -> tuple[Any, ...]:
+        """Views of the picture's pixels or planes, in any library's array of `buffer_shape`."""
+        height, width = self.size
+        if self.format not in YUV_420:
+            return (buffer[:, :height, :width] if self.format == "planar" else buffer[:height, :width],)
+        rows, columns = _size_of(self.format, buffer.shape)
+        chroma = [buffer[rows:]]
+        if self.format == "i420":
+            both = buffer[rows:].reshape(2, rows // 2, columns // 2)
+            chroma = [both[0], both[1]]
+        return visible_planes((buffer[:rows], *chroma), self.size, self.format)
 
     @property
     def size(self) -> Size:
@@ -110,6 +131,63 @@ def _is_shaped_for(format: str, shape: Sequence[int]) -> bool:
     if len(shape) != 3:
         return len(shape) == 2 and format == "packed"
     return shape[2] == 2 if format in YUV_422 else shape[0 if format == "planar" else 2] <= MAX_CHANNELS
+
+
+def _advice(dtype: Any, shape: Sequence[int], format: str) -> str:
+    """What to write, where the shape or the dtype shows what was meant."""
+    if dtype != "uint8":
+        return "; give the levels from 0 to 255, since the letterbox does the normalising"
+    if format in YUV_420 and len(shape) == 2 and shape[0] % 3:
+        return f"; below {shape[0]} rows of luma, it lacks the {shape[0] // 2} rows of chroma"
+    if format == "packed" and len(shape) == 3 and _is_shaped_for("planar", shape):
+        return "; for channels first, give format planar"
+    if format == "planar" and _is_shaped_for("packed", shape):
+        return "; for channels last, leave format out, and give layout chw if the output is to have them first"
+    return ""
+
+
+def _check_visible(visible: Sequence[int], whole: Sequence[int], format: str) -> Size:
+    height, width = visible
+    if height > whole[0] or width > whole[1]:
+        advice = "; its height comes first" if width <= whole[0] and height <= whole[1] else ""
+        raise InvalidRequest(f"visible is {list(visible)}, but the buffer holds only {list(whole)}{advice}", "visible")
+    if format in YUV:
+        _check_even((height, width), format, "visible")
+    return height, width
+
+
+def visible_planes(planes: Sequence[Any], visible: Sequence[int], format: str) -> tuple[Any, ...]:
+    """Views of the top left of each. A plane of a wrong rank is left as it is, for `Picture.of_planes` to refuse."""
+    y, *chroma = planes
+    if any(plane.ndim < 2 for plane in planes):
+        return tuple(planes)
+    height, width = _check_visible(visible, y.shape[:2], format)
+    is_interleaved = len(chroma) == 1 and chroma[0].ndim == 2
+    return y[:height, :width], *(plane[: height // 2, : width if is_interleaved else width // 2] for plane in chroma)
+
+
+def check_rows_adjoin(i420: Any, field: str) -> None:
+    """Two rows of chroma share a row of the array, so a slice of its columns holds the wrong ones."""
+    *_, row, pixel = i420.stride() if hasattr(i420, "stride") else i420.strides
+    if row != pixel * i420.shape[-1]:
+        raise InvalidRequest(
+            f"{field} is a view of i420 whose rows do not lie end to end, which misplaces its chroma; "
+            "pass the whole buffer with visible=[height, width], or Planes",
+            field,
+        )
+
+
+def check_chroma_rows(format: str, shape: Sequence[int] | None, nbytes: int) -> None:
+    """Refuses the picture's own height and width as the `shape` of bare pixels that also hold chroma."""
+    if format in YUV and shape is not None and len(shape) == 2 and min(shape) > 0:
+        height, width = shape
+        whole = array_shape(format, (height, width), 3)
+        if nbytes == math.prod(whole):
+            raise InvalidRequest(
+                f"shape {list(shape)} lacks the chroma that the data holds: in {format}, a picture of that size "
+                f"has the shape {describe_shape(format)}, so write {','.join(map(str, whole))}",
+                "shape",
+            )
 
 
 def _size_of(format: str, shape: Sequence[int]) -> Size:

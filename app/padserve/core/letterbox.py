@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import model_validator
 
 from padserve.core.descriptor import Descriptor, check_addressable, describe, read_dtype_name
-from padserve.core.dtypes import DTYPES, find_dtype, lookup_dtype
-from padserve.core.fit import Alignment, offset
-from padserve.core.frames import YUV, Format, Picture, Size, check_same_channels
+from padserve.core.dtypes import find_dtype, lookup_dtype
+from padserve.core.fit import offset
+from padserve.core.frames import MAX_CHANNELS, YUV, Format, Picture, Size, check_same_channels
+from padserve.core.levels import check_scale, conversion
 from padserve.core.numbers import read_number, store_number
 from padserve.core.placement import Placement
 from padserve.core.plan import make
-from padserve.core.quantization import Quantization, quantize_all
+from padserve.core.quantization import Quantization
 from padserve.core.regions import Region
 from padserve.core.resampling import FILTER_RADII, LEVELS, LONGEST_FILTERED_SIDE, WINDOW, LetterboxPlan, colour_matrix
+from padserve.core.scaling import by_long_side, by_short_side
 from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_SIDE = 1 << 24
 _MAX_SCALED_SIDE = 1 << 30
 Interpolation = Literal["linear", "nearest", "cubic", "lanczos"]
+Align = Literal["start", "end", "center", "center_even"]
 Layout = Literal["hwc", "chw"]
 Matrix = Literal["bt601", "bt709"]
 Resize = Literal["contain", "stretch", "cover"]
@@ -37,13 +38,21 @@ def _read_dtype(value: Any) -> str:
     return read_dtype_name(value)
 
 
+def _read_side(value: Any) -> int:
+    if is_list(value):
+        raise ValueError("must be one number")
+    if (side := read_integer(value)) < 1:
+        raise ValueError(f"must be at least 1, not {side}")
+    if side > MAX_SIDE:
+        raise TooLarge(f"a side of {side} pixels is past the limit of {MAX_SIDE}", "size")
+    return side
+
+
 def _read_size(value: Any) -> list[int]:
     sides = read_list(value, read_integer) if is_list(value) else [read_integer(value)] * 2
     if len(sides) != 2 or min(sides) < 1:
         raise ValueError(f"must be [height, width] or one number, each at least 1, not {sides}")
-    if max(sides) > MAX_SIDE:
-        raise TooLarge(f"a side of {max(sides)} pixels is past the limit of {MAX_SIDE}", "size")
-    return sides
+    return list(map(_read_side, sides))
 
 
 def _read_level(value: Any) -> int:
@@ -80,6 +89,7 @@ def _per_channel(read: Callable[[Any], Any], kind: Any) -> Any:
     return read_as(lambda value: read_list(value, read, None) if is_list(value) else read(value), kind | list[kind])
 
 
+Side = Annotated[int, read_as(_read_side, int)]
 Sides = Annotated[list[int], read_as(_read_size, int | list[int])]
 
 
@@ -98,14 +108,18 @@ class LetterboxFields(Schema):
 
     size: Sides | None = None
     format: Annotated[Format, choice(Format)] = "packed"
+    visible: Sides | None = None
     matrix: Annotated[Matrix, choice(Matrix)] = "bt601"
     full_range: Boolean = False
     resize: Annotated[Resize, choice(Resize)] = "contain"
     interpolation: Annotated[Interpolation, choice(Interpolation)] = "linear"
     antialias: Boolean = False
     upscale: Boolean = True
+    short_side: Side | None = None
+    long_side: Side | None = None
+    scaled: Sides | None = None
     multiple: Sides | None = None
-    align: Alignment = "center"
+    align: Annotated[Align, choice(Align, {"centre": "center", "centre_even": "center_even"})] = "center"
     pad_value: Annotated[int | list[int], _per_channel(_read_level, int)] = 0
     real_pad_value: Annotated[float | list[float], _per_channel(_read_border, float)] | None = None
     background: Annotated[int | list[int], read_as(_read_background, int | list[int])] | None = None
@@ -116,10 +130,12 @@ class LetterboxFields(Schema):
     mean: Annotated[float | list[float], _per_channel(_read_real, float)] | None = None
     std: Annotated[float | list[float], _per_channel(_read_divisor, float)] | None = None
     draft: Boolean = False
+    return_mask: Boolean = False
 
     def check_complete(self) -> None:
         if self.size is None:
             raise InvalidRequest("size is required", "size")
+        self._check_one_rule_for_scaling()
         if self.resize != "contain" and (self.multiple or not self.upscale):
             name, given = ("multiple", "multiple") if self.multiple else ("upscale", "upscale = false")
             raise InvalidRequest(f"{given} goes with resize contain alone: {self.resize} fills the canvas", name)
@@ -147,29 +163,56 @@ class LetterboxFields(Schema):
         """None unless it was given, since `Planes` have a default of their own."""
         return self.format if "format" in self.model_fields_set else None
 
+    def _check_one_rule_for_scaling(self) -> None:
+        rules = [name for name in ("scaled", "short_side", "long_side") if getattr(self, name)]
+        rivals: list[str] = [name for name in ("resize", "upscale") if name in self.model_fields_set]
+        rivals += rules[1:] if self.scaled else []
+        if rules and rivals:
+            raise InvalidRequest(f"give {rules[0]} or {rivals[0]}, not both: each says how to scale", rules[0])
+        if self.short_side and self.long_side and self.short_side > self.long_side:
+            raise InvalidRequest(f"long_side {self.long_side} is less than short_side {self.short_side}", "long_side")
+
+    def check_scale(self) -> None:
+        """Apart from `check_complete`, since a stored file with such a mistake still loads."""
+        if self.mean is None and self.std is None and not self.quantization:
+            return
+        lengths = {len(value) for value in (self.mean, self.std) if isinstance(value, list)} or {1}
+        if len(lengths) == 1 and 1 <= min(lengths) <= MAX_CHANNELS:  # Any other is refused beside the picture.
+            check_scale(*self._conversion_for(min(lengths)))
+
+    def check_background(self, pixels: Picture, field: str) -> None:
+        if self.background is not None and pixels.channel_axis == (4,):
+            raise InvalidRequest(
+                f"background lies under the transparency of a file or a Pillow image, but {field} is an array, whose "
+                "fourth channel is data; pass Image.fromarray(pixels), or leave background out",
+                "background",
+            )
+
     @property
-    def doubt(self) -> str | None:
-        """What to warn of: numbers that are valid, but most likely meant as levels."""
-        large = [name for name in ("mean", "std") if np.min(getattr(self, name) or 0) > 1]
-        if not large:
-            return None
-        return (
-            f"{' and '.join(large)} above 1 in all channels: mean and std are on the scale of 0 to 1, since the "
-            "value is (level / 255 - mean) / std. If these are levels, divide them by 255"
-        )
+    def listed_channels(self) -> int | None:
+        """How many channels the picture must have, if a field lists a value for each."""
+        values = (self.pad_value, self.real_pad_value, self.mean, self.std)
+        return next((len(value) for value in values if isinstance(value, list)), None)
 
     def scaled_size(self, source: Size) -> Size:
         assert self.size is not None
-        (height, width), (wanted_height, wanted_width) = source, self.size
-        if self.resize == "stretch":
+        (height, width), (wanted_height, wanted_width) = source, self.scaled or self.size
+        if self.scaled or self.resize == "stretch":
             return wanted_height, wanted_width
-        if self.resize == "contain":
-            ratio = min(wanted_height / height, wanted_width / width, math.inf if self.upscale else 1)
+        if self.short_side:
+            scaled = by_short_side(source, self.short_side, self.long_side)
+        elif self.long_side:
+            scaled = by_long_side(source, self.long_side)
         else:
-            ratio = max(wanted_height / height, wanted_width / width)
-            if max(source) * ratio > _MAX_SCALED_SIDE:
-                raise TooLarge(f"to cover the canvas, {width} x {height} pixels would grow past 2^30 a side", "resize")
-        return round(height * ratio) or 1, round(width * ratio) or 1
+            if self.resize == "contain":
+                ratio = min(wanted_height / height, wanted_width / width, math.inf if self.upscale else 1)
+            else:
+                ratio = max(wanted_height / height, wanted_width / width)
+            scaled = round(height * ratio), round(width * ratio)
+        if max(scaled) > _MAX_SCALED_SIDE:
+            name, aim = ("short_side", "reach short_side") if self.short_side else ("resize", "cover the canvas")
+            raise TooLarge(f"to {aim}, {width} x {height} pixels would grow past 2^30 a side", name)
+        return scaled[0] or 1, scaled[1] or 1
 
     def apply(self, pictures: Sequence[Picture], least_canvas: Sequence[int] = (1, 1)) -> list[Boxed]:
         """Pictures that go together get one canvas."""
@@ -180,7 +223,8 @@ class LetterboxFields(Schema):
             (top, _), (left, _) = paddings = _paddings(self.align, size, canvas)
             height, width = picture.size
             window = WINDOW.pack(0, height, size[0], top, 0, width, size[1], left)
-            boxes.append(self._box(picture, canvas, window, (), [Placement(picture.full_size, size, paddings)]))
+            placement = Placement(picture.full_size, size, paddings, None)
+            boxes.append(self._box(picture, canvas, window, (), [placement]))
         return boxes
 
     def apply_to_regions(
@@ -226,12 +270,16 @@ class LetterboxFields(Schema):
         if self.reverse_channels and channels < 3:
             raise InvalidRequest(f"reverse_channels needs 3 channels or more, not {channels}", "reverse_channels")
         dtype = find_dtype(self.dtype)
-        quantization: Any = self.quantization and (self.quantization.scale, self.quantization.zero_point)
-        mean, std = self._for_each_channel("mean", channels, 0), self._for_each_channel("std", channels, 1)
-        table, affine = _conversion(dtype.name, mean, std, quantization)
+        table, affine = conversion(*self._conversion_for(channels))
         sampling = self.interpolation == "nearest", self.filter_radius
         reading = format, channels, self.reverse_channels, *sampling, self._matrix_for(format)
         return *reading, dtype.numpy.itemsize, self.layout == "chw", table, affine, self._border(channels, table)
+
+    def _conversion_for(self, channels: int) -> tuple[Any, ...]:
+        """The arguments of `conversion`."""
+        quantization = self.quantization and (self.quantization.scale, self.quantization.zero_point)
+        mean, std = self._for_each_channel("mean", channels, 0), self._for_each_channel("std", channels, 1)
+        return find_dtype(self.dtype).name, mean, std, quantization
 
     def _matrix_for(self, format: str) -> bytes:
         if format in YUV:
@@ -275,28 +323,15 @@ class Letterbox(LetterboxFields):
 
 
 def _paddings(align: str, scaled: Size, canvas: Size) -> tuple[Size, Size]:
-    """An overhang is cut as `fit` crops: under `center`, the odd pixel goes at the end, as that of a border does."""
     if scaled == canvas:
         return (0, 0), (0, 0)
     down, across = canvas[0] - scaled[0], canvas[1] - scaled[1]
-    top = offset(align, down) if down >= 0 else -offset(align, -down)
-    left = offset(align, across) if across >= 0 else -offset(align, -across)
+    top, left = _before(align, down), _before(align, across)
     return (top, down - top), (left, across - left)
 
 
-@lru_cache(64)
-def _conversion(
-    dtype: str, mean: tuple[float, ...], std: tuple[float, ...], quantization: tuple[float, int] | None
-) -> tuple[bytes, bytes]:
-    """The plan's `table` and `affine`."""
-    if dtype == "uint8" and not quantization:
-        return bytes(range(LEVELS)) * len(mean), b""
-    with np.errstate(all="ignore"):
-        affine = np.array([1 / (255 * np.array(std)), (0.0 - np.array(mean)) / std], np.float32)
-        values = np.arange(LEVELS, dtype=np.float32) * affine[0, :, None] + affine[1, :, None]
-        if not np.isfinite(values).all():
-            raise InvalidRequest(f"mean {list(mean)} and std {list(std)} give values past the range of float32", "std")
-        stored = (
-            quantize_all(values, *quantization, DTYPES[dtype]) if quantization else values.astype(DTYPES[dtype].numpy)
-        )
-    return stored.tobytes(), affine.tobytes() if dtype == "float32" else b""
+def _before(align: str, room: int) -> int:
+    """How much of the room comes before the picture. Both are negative for an overhang, which is cut as `fit` crops."""
+    if room >= 0:
+        return offset(align, room)
+    return round(room / 2) if align == "center_even" else -offset(align, -room)

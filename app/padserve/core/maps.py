@@ -7,9 +7,11 @@ import numpy as np
 from padserve import _native
 from padserve.core.dtypes import Array, dtype_name
 from padserve.core.predictions import Predictions
+from padserve.core.schema import read_integers, resolve_axes
 from padserve.errors import InvalidRequest
 
 _HELD_BY_FLOAT64 = ("float64", "int32", "uint32", "int64", "uint64")
+_MOST_STRIDE_RATIO = 4
 
 
 class Placed(NamedTuple):
@@ -32,12 +34,42 @@ class Placed(NamedTuple):
         return numerators / (2 * self.side * self.canvas)
 
 
-def sample_maps(given: Predictions, down: Placed, across: Placed, is_nearest: bool) -> Any:
+def sample_maps(given: Predictions, down: Placed, across: Placed, is_nearest: bool, axes: Any) -> Any:
     y = given.array
-    if y.ndim < 2 or 0 in y.shape[-2:]:
-        raise InvalidRequest(f"y must have two last axes that cover the canvas, not the shape {list(y.shape)}", "y")
+    covering = _covering_axes(tuple(y.shape), (down.canvas, across.canvas), axes)
+    if covering == [y.ndim - 2, y.ndim - 1]:
+        return given.give_back(_sample_last_axes(given, y, down, across, is_nearest))
+    order = [axis for axis in range(y.ndim) if axis not in covering] + covering
+    result = _sample_last_axes(given, given.permute(y, order), down, across, is_nearest)
+    return given.give_back(given.permute(result, [order.index(axis) for axis in range(y.ndim)]))
+
+
+def _covering_axes(shape: tuple[int, ...], canvas: tuple[int, int], axes: Any) -> list[int]:
+    """The axes along the canvas's height and width, counted from the start."""
+    if len(shape) < 2 or (axes is None and 0 in shape[-2:]):
+        raise InvalidRequest(f"y must have two last axes that cover the canvas, not the shape {list(shape)}", "y")
+    if axes is None:
+        down, across = canvas[0] * shape[-1], canvas[1] * shape[-2]  # The two strides, over one denominator.
+        if max(down, across) > _MOST_STRIDE_RATIO * min(down, across):
+            raise InvalidRequest(
+                f"the last two axes of y, {list(shape)}, are out of proportion to the canvas, {list(canvas)}; "
+                "name those along its height and width, such as axes=(-3, -2) for channels last",
+                "axes",
+            )
+        return [len(shape) - 2, len(shape) - 1]
+    try:
+        height_axis, width_axis = read_integers(axes)
+    except ValueError:
+        raise InvalidRequest("axes must be two numbers: y's axes along the canvas's height and width", "axes") from None
+    covering = list(resolve_axes([height_axis, width_axis], len(shape)))
+    if not all(shape[axis] for axis in covering):
+        raise InvalidRequest(f"y, of shape {list(shape)}, is empty along axes {covering}", "y")
+    return covering
+
+
+def _sample_last_axes(given: Predictions, y: Any, down: Placed, across: Placed, is_nearest: bool) -> Any:
     if (rows := down.as_slice(y.shape[-2])) and (columns := across.as_slice(y.shape[-1])):
-        return given.give_back(given.convert(y[..., rows, columns], given.dtype))
+        return given.convert(y[..., rows, columns], given.dtype)
     centres = down.centres(y.shape[-2]), across.centres(y.shape[-1])
     working = "float64" if given.dtype in _HELD_BY_FLOAT64 else "float32"
     kernel_takes_it = given.dtype == "uint8" and given.on_host(y) is not None
@@ -53,7 +85,7 @@ def sample_maps(given: Predictions, down: Placed, across: Placed, is_nearest: bo
         result = given.from_host(out)
     if result.dtype != given.array.dtype:
         result = given.convert(result if given.is_float else result.round(), given.dtype)
-    return given.give_back(result)
+    return result
 
 
 def _sample_on_device(given: Predictions, y: Any, centres: tuple[Array, Array], is_nearest: bool) -> Any:

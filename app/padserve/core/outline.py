@@ -56,12 +56,12 @@ def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) 
 
 def outline_letterbox(spec: TensorSpec, letterbox: LetterboxFields) -> Shapes:
     """The same for a letterbox. Where nothing says how many channels there are, it is a file's three."""
-    values = (letterbox.pad_value, letterbox.real_pad_value, letterbox.mean, letterbox.std)
-    channels = next((len(value) for value in values if isinstance(value, list)), 3)
+    channels = 3 if letterbox.listed_channels is None else letterbox.listed_channels
     shape = array_shape(letterbox.format, (OPEN, OPEN), channels) if spec.shape is None else tuple(spec.shape)
-    small = (*array_shape(letterbox.format, (2, 2), channels), *[1] * MAX_RANK)
+    height, width = letterbox.visible or (2, 2)
+    small = (*array_shape(letterbox.format, (height + height % 2, width + width % 2), channels), *[1] * MAX_RANK)
     example = [small[axis] if length == OPEN else length for axis, length in enumerate(shape)]
-    picture = Picture.of(spec.dtype or "uint8", example, "input", letterbox.format)
+    picture = Picture.of(spec.dtype or "uint8", example, "input", letterbox.format, letterbox.visible)
     try:
         output = list(letterbox.apply([picture])[0].output.shape)
     except InvalidRequest as error:

@@ -35,6 +35,9 @@ class Predictions:
         """A copy."""
         return array.astype(dtype)
 
+    def permute(self, array: Any, order: list[int]) -> Any:
+        return array.transpose(order)
+
     def on_host(self, array: Any) -> Array | None:
         """A NumPy view, if the array has one that loses nothing."""
         return array  # type: ignore[no-any-return]
@@ -52,6 +55,9 @@ class Predictions:
 class _InTorch(Predictions):
     def convert(self, array: Any, dtype: str) -> Any:
         return array.to(getattr(sys.modules["torch"], dtype), copy=True)
+
+    def permute(self, array: Any, order: list[int]) -> Any:
+        return array.permute(order)
 
     def on_host(self, array: Any) -> Array | None:
         if not array.is_cpu or array.requires_grad or sys.modules["torch"].jit.is_tracing():

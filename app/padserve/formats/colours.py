@@ -56,16 +56,3 @@ def _bands(pixels: Array) -> Iterator[slice]:
     for first in range(0, len(pixels), _BAND_PIXELS):
         yield slice(first, first + _BAND_PIXELS)
         step()
-
-
-def colours_of(image: Any) -> Array:
-    """A new array of a Pillow image's colours: RGB, or RGBA if it has any transparency."""
-    if image.mode.startswith("I"):  # Pillow would clip these at 255, where a file's samples keep their high byte.
-        samples = np.asarray(image)
-        planes = [(samples.clip(0, 65_535) >> 8).astype(np.uint8)] * 3
-        if "transparency" in image.info:
-            planes.append(np.uint8(255) * (samples != image.info["transparency"]))
-        return np.stack(planes, axis=-1)
-    if image.mode == "La":  # The only mode that it converts to.
-        image = image.convert("LA")
-    return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))

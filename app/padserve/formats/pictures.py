@@ -59,7 +59,7 @@ class PictureFile:
         if not self._kind:
             raise MalformedBody(f"{field} ({len(data)} bytes) is not a JPEG, PNG or WebP file", field)
         self._image: Any = None
-        self._background = letterbox.background
+        self._background, self._visible = letterbox.background, letterbox.visible
         self._draft_size: Size | None = None
         with self._reading():
             if self._kind == "WebP":  # Pillow allocates a WebP's canvas as it opens the file, so that waits.
@@ -71,7 +71,7 @@ class PictureFile:
             height, width = self._size
             if height * width > MAX_PIXELS:
                 raise TooLarge(f"{field} has {width} x {height} pixels, past the limit of {MAX_PIXELS}", field)
-            if letterbox.draft and may_shrink and self._contents.can_shrink:
+            if letterbox.draft and may_shrink and not letterbox.visible and self._contents.can_shrink:
                 is_sideways = self._contents.orientation in _SIDEWAYS
                 scaled = letterbox.scaled_size((width, height) if is_sideways else (height, width))
                 self._draft_size = scaled if is_sideways else scaled[::-1]
@@ -95,6 +95,8 @@ class PictureFile:
                 pixels = np.where(self._find_clear(stored), np.array(self._background, np.uint8), pixels)
             self._contents = Contents(b"")
         pixels = _TURNS[orientation](pixels) if orientation in _TURNS else pixels
+        if self._visible:
+            return pixels, Picture.of("uint8", pixels.shape, self._field, visible=self._visible)
         height, width = self._size
         return pixels, Picture(pixels.shape, (width, height) if orientation in _SIDEWAYS else (height, width))
 

@@ -57,21 +57,23 @@ def parse_toml(name: str, data: bytes, file: str = "", folder: Path = Path()) ->
         if isinstance(upstream, dict) and isinstance(upstream.get("ca_file"), str):
             upstream["ca_file"] = str(folder / upstream["ca_file"])
         rule = Rule.parse(fields)
-        _log_doubts(file, rule.letterboxes.values())
+        _log_mistakes(file, rule.letterboxes.values())
         return RuleFile(name, TensorSpec(), file, rule)
     if "upstream" in fields:
         raise InvalidRequest("a model with [upstream] has [inputs.NAME] tables, in place of [[layers]] or [letterbox]")
     if unknown := [key for key in fields if key not in _TABLES]:
         raise unknown_key(unknown[0], _TABLES)
     model = _build(name, fields)
-    _log_doubts(file, [model.letterbox] if isinstance(model, LetterboxModel) else [])
+    _log_mistakes(file, [model.letterbox] if isinstance(model, LetterboxModel) else [])
     return model
 
 
-def _log_doubts(file: str, letterboxes: Iterable[LetterboxTable]) -> None:
+def _log_mistakes(file: str, letterboxes: Iterable[LetterboxTable]) -> None:
     for letterbox in letterboxes:
-        if letterbox.doubt:
-            _log.warning("%s: %s", file, letterbox.doubt)
+        try:
+            letterbox.check_scale()
+        except InvalidRequest as error:
+            _log.warning("%s: its calls will be refused: %s", file, error.message)
 
 
 def _build(name: str, fields: dict[str, Any]) -> NamedModel:

@@ -4,15 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from padserve.backends.base import Backend, Kernels
 from padserve.backends.names import BackendName
 from padserve.core.batch import Batch
 from padserve.core.descriptor import Descriptor
 from padserve.core.frames import Picture
 from padserve.core.letterbox import Boxed
-from padserve.core.memory import Memory
+from padserve.core.memory import Memory, as_bytes
 from padserve.core.pipeline import Pipeline
+from padserve.core.placement import draw_masks
 from padserve.core.plan import scratch_bytes
+from padserve.core.resampling import Source
 from padserve.formats.payloads import Payload
 
 _Reply_co = TypeVar("_Reply_co", covariant=True)
@@ -68,20 +72,30 @@ class CollateJob(Job):
 
 
 class LetterboxJob(Job):
-    def __init__(self, picture: Picture, boxed: Boxed, backend: BackendName) -> None:
+    def __init__(self, picture: Picture, boxed: Boxed, backend: BackendName, mask: Descriptor | None = None) -> None:
         plan, self.output, self.placements = boxed
-        self.inputs, self.backend, self._kernels = [Descriptor("uint8", picture.shape)], backend, Kernels(plan)
+        self.inputs = [Descriptor("uint8", picture.buffer_shape or picture.shape)]
+        self.backend, self._picture, self._kernels = backend, picture, Kernels(plan)
         self.output_sizes, self.source_shape = [plan.output_bytes], picture.full_size
+        self.mask = mask
+        if mask:
+            self.output_sizes = [plan.output_bytes, mask.nbytes]
         self.is_picture = self.output.dtype == "uint8" and not self.output.quantization and not plan.planar
         """Whether a picture's file can hold a canvas."""
         read_bytes = min(plan.canvases * plan.input_bytes, 4 * plan.output_bytes // plan.width)
-        self.moved_bytes = plan.output_bytes + read_bytes
+        self.moved_bytes = sum(self.output_sizes) + read_bytes
         self.table_bytes = PLACEMENT_BYTES * plan.canvases
         if plan.canvases > 1:  # A device is given the taps of them all at once.
             self.scratch_bytes = _TAP_BYTES * plan.canvases * sum(plan.canvas)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
-        self._kernels.on(backend)(sources[0], outputs[0])
+        source: Source = sources[0]
+        if shape := self._picture.buffer_shape:
+            buffer = source if isinstance(source, np.ndarray) else as_bytes(sources[0])
+            source = self._picture.visible_part(buffer.reshape(shape))
+        self._kernels.on(backend)(source, outputs[0])
+        if self.mask:
+            draw_masks(self.placements, np.ndarray(self.mask.shape, bool, outputs[1]))
 
 
 class Encoder(Protocol[_Reply_co]):

@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from padserve.backends.names import BackendName
-from padserve.core.dtypes import Array
-from padserve.core.frames import ONE_RGB_PIXEL, Picture, check_takes_files, describe_shape, is_stack
+from padserve.core.descriptor import Descriptor
+from padserve.core.dtypes import DTYPES, Array
+from padserve.core.frames import (
+    ONE_RGB_PIXEL,
+    YUV,
+    Picture,
+    check_chroma_rows,
+    check_takes_files,
+    describe_shape,
+    is_stack,
+)
 from padserve.core.letterbox import LetterboxFields
 from padserve.core.placement import Placement
 from padserve.core.regions import Region
@@ -31,6 +41,12 @@ _DECODED_BYTES_PER_REGION = 256
 """Planning a region takes about as long as decoding this much."""
 
 
+class Letterboxed(NamedTuple):
+    output: Array
+    placements: list[Placement]
+    mask: Array | None
+
+
 @dataclass
 class Letterboxer:
     """A letterbox as one request asks for it."""
@@ -40,6 +56,15 @@ class Letterboxer:
     backend: BackendName
     least_canvas: Sequence[int] = (1, 1)
     regions: Sequence[Region] | None = None
+    returns_mask: bool = False
+
+    def __post_init__(self) -> None:
+        self.letterbox.check_scale()
+
+    def describe(self, dtype: Any, shape: Sequence[int], field: str) -> Picture:
+        picture = Picture.of(dtype, shape, field, self.letterbox.format, self.letterbox.visible)
+        self.letterbox.check_background(picture, field)
+        return picture
 
     async def plan(self, picture: Picture) -> LetterboxJob:
         if self.regions is None:
@@ -49,7 +74,9 @@ class Letterboxer:
             apply = partial(self.letterbox.apply_to_regions, picture, self.regions, self.least_canvas)
             boxed = await self.ticket.compute(_DECODED_BYTES_PER_REGION * len(self.regions), apply)
         self.ticket.service.check_output(boxed.output)
-        return LetterboxJob(picture, boxed, self.backend)
+        batch_axis = () if self.regions is None else (len(self.regions),)
+        mask = Descriptor("bool", (*batch_axis, *boxed.plan.canvas)) if self.returns_mask else None
+        return LetterboxJob(picture, boxed, self.backend, mask)
 
     async def decode(self, data: bytes | memoryview, field: str) -> tuple[LetterboxJob, Array]:
         """A file's job and its pixels, which the ticket then holds. Its header says how much memory to claim."""
@@ -69,17 +96,21 @@ class Letterboxer:
         ticket.drop(file.decoding_bytes - pixels.nbytes)
         return await self.plan(picture), pixels
 
-    async def run(self, given: Array | bytes, field: str) -> tuple[Array, list[Placement]]:
+    async def run(self, given: Array | bytes, field: str) -> Letterboxed:
         """For pixels or a file. The ticket holds the result."""
         if isinstance(given, bytes):
             file = await self.ticket.compute(len(given) // 8, partial(_without_base64, given))
             job, pixels = await self.decode(file, field)
         else:
-            job, pixels = await self.plan(Picture.of(given.dtype, given.shape, field, self.letterbox.format)), given
-        [output] = await run_job(self.ticket, job, [pixels])
+            job, pixels = await self.plan(self.describe(given.dtype, given.shape, field)), given
+        output, *mask = await run_job(self.ticket, job, [pixels])
         if pixels is not given:
             self.ticket.drop(pixels.nbytes)
-        return np.ndarray(job.output.shape, job.output.element.numpy, output), job.placements
+        return Letterboxed(
+            np.ndarray(job.output.shape, job.output.element.numpy, output),
+            job.placements,
+            np.ndarray(job.mask.shape, bool, mask[0]) if job.mask else None,
+        )
 
     async def run_rows(self, rows: Array, field: str) -> tuple[Array, list[Placement]]:
         """For files, or pixels with a batch axis."""
@@ -90,7 +121,7 @@ class Letterboxer:
                 forms = f"UINT8 rows of {describe_shape(format)}, for format {format}"
             raise InvalidRequest(f"{field} must be {forms}, not of shape {list(rows.shape)}", field)
         results = [await self.run(row, field) for row in (rows.flat if is_files else rows)]
-        outputs, placements = [output for output, _ in results], [placement for _, [placement] in results]
+        outputs, placements = [each.output for each in results], [each.placements[0] for each in results]
         if len(outputs) == 1:
             return outputs[0][None], placements
         await self.ticket.hold(nbytes := len(outputs) * outputs[0].nbytes)
@@ -107,12 +138,18 @@ async def plan_letterbox(ticket: Ticket, request: LetterboxRequest) -> tuple[Let
         letterbox, backend, fixed = model.letterbox, request.backend or model.letterbox.backend, model.input
         if request.named_format not in (None, letterbox.format):
             raise InvalidRequest(f"the model takes format {letterbox.format}, not {request.format}", "format")
-    letterboxer = Letterboxer(ticket, letterbox, backend, request.min_size or (1, 1), request.regions)
+    returns_mask = (request if "return_mask" in request.model_fields_set else letterbox).return_mask
+    letterboxer = Letterboxer(ticket, letterbox, backend, request.min_size or (1, 1), request.regions, returns_mask)
     if (tensor := request.tensor) is not None:
-        resolve = partial(tensor.resolve, "tensor", fixed)
+
+        def resolve() -> Descriptor:
+            if tensor.data is not None and letterbox.format in YUV and tensor.dtype in (None, "uint8"):
+                tensor.data.field = "tensor.data"
+                check_chroma_rows(letterbox.format, tensor.shape, tensor.data.count(DTYPES["uint8"]))
+            return tensor.resolve("tensor", fixed)
+
         resolved = resolve() if tensor.data is None or tensor.data.is_in_place else await ticket.decode(resolve)
-        picture = Picture.of(resolved.dtype, resolved.shape, "tensor", letterbox.format)
-        return await letterboxer.plan(picture), tensor.data
+        return await letterboxer.plan(letterboxer.describe(resolved.dtype, resolved.shape, "tensor")), tensor.data
     if request.image.is_in_place:
         file = request.image.view
     else:

@@ -141,6 +141,9 @@ class NamedLetterbox(LocalModel):
             Signature("source_shape", "INT64", [2]),
             Signature("region", "INT64", [4]),
         ]
+        self._facts = outputs[1:]
+        if self._letterbox.return_mask:
+            outputs.append(Signature("mask", "BOOL", made[1:] if self._letterbox.layout == "chw" else made[:2]))
         super().__init__(definition.name, [Signature("data", "UINT8", taken)], outputs)
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
@@ -151,13 +154,14 @@ class NamedLetterbox(LocalModel):
             raise InvalidRequest(f"data holds {data.size} files, and a letterbox model takes one", "data")
         if (regions := call.parameters.get("regions")) is not None:
             regions = await ticket.compute(len(call.parameters_text), partial(_read_regions, regions))
-        letterboxer = Letterboxer(ticket, self._letterbox, _backend(call) or self._letterbox.backend, regions=regions)
-        output, placements = await letterboxer.run(data.item() if data.dtype.hasobject else data, "data")
+        letterbox, backend = self._letterbox, _backend(call) or self._letterbox.backend
+        letterboxer = Letterboxer(ticket, letterbox, backend, regions=regions, returns_mask=letterbox.return_mask)
+        output, placements, mask = await letterboxer.run(data.item() if data.dtype.hasobject else data, "data")
         outputs, batch_axis = {"output": output}, () if regions is None else (len(regions),)
-        for fact in self._description.outputs[1:]:
+        for fact in self._facts:
             values = np.array([getattr(each, fact.name) for each in placements], find_dtype(fact.datatype).numpy)
             outputs[fact.name] = values.reshape(*batch_axis, *fact.shape)
-        return InferResult(outputs, VERSION)
+        return InferResult(outputs if mask is None else outputs | {"mask": mask}, VERSION)
 
 
 def _read_regions(given: Any) -> list[Region]:

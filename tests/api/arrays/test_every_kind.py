@@ -161,7 +161,9 @@ def test_camera_frames_and_regions(kind):
     boxes = np.array([[1.5, 2, 9, 7.2, 0.9], [-4, -4, 30, 8, 0.8], [50, 50, 60, 60, 0.1]], np.float32)
     for make, fields in (
         (lambda put: put(frames), {"format": "nv21"}),
-        (lambda put: put(frames)[1, :, 2:-2], {"format": "i420", "resize": "cover"}),
+        (lambda put: put(frames)[1], {"format": "i420", "visible": [4, 6], "resize": "cover"}),
+        (lambda put: put(frames), {"format": "i420", "visible": [6, 4]}),
+        (lambda put: put(frames), {"format": "nv21", "visible": [2, 4]}),
         (lambda put: put(planar), {"format": "planar", "interpolation": "nearest"}),
         (lambda put: padserve.Planes(put(y), put(uv)), {"matrix": "bt709"}),
         (lambda put: [padserve.Planes(put(y), put(u), put(v)), padserve.Planes(put(y), put(v), put(u))], {}),

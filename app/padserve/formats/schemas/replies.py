@@ -47,7 +47,7 @@ class CollateReply(Schema):
 class Placement(Schema):
     source_shape: list[int] = Field(description="[height, width] of the whole picture, once it is turned")
     scale: list[float] = Field(description="[y, x]: the scaled side over the region's")
-    paddings: _Pairs = Field(description="[[top, bottom], [left, right]]; negative where `cover` cut")
+    paddings: _Pairs = Field(description="[[top, bottom], [left, right]]; negative where the canvas cut the picture")
     region: list[int] = Field(description="[x0, y0, x1, y1]")
 
 
@@ -60,6 +60,7 @@ class LetterboxReply(Schema):
     paddings: _Pairs | None = None
     region: list[int] | None = None
     placements: list[Placement] | None = None
+    mask: OutputTensor | None = Field(None, description="With `return_mask`: true where the canvas shows the picture")
     backend: RealBackend
     device: str
 

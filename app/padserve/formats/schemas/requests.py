@@ -184,7 +184,7 @@ class CollateRequest(Collation):
 class LetterboxRequest(LetterboxFields):
     """A picture, as `tensor` (pixels) or `image` (a JPEG, PNG or WebP file), and a letterbox's fields or `model`.
 
-    Beside `model`, `format` may only repeat the model's.
+    Beside `model` may stand `regions`, `return_mask`, and a `format` that repeats the model's.
     """
 
     tensor: Tensor | None = None
@@ -200,7 +200,7 @@ class LetterboxRequest(LetterboxFields):
             raise InvalidRequest("give one of tensor (pixels) and image (a file's bytes)", "image")
         if self.model is None:
             self.check_complete()
-        elif given := sorted(self.model_fields_set.intersection(LetterboxFields.model_fields) - {"format"}):
+        elif given := sorted(self.model_fields_set & LetterboxFields.model_fields.keys() - {"format", "return_mask"}):
             raise InvalidRequest(f"give model or {given[0]}, not both", given[0])
         return self
 

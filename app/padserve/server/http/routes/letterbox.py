@@ -42,7 +42,8 @@ async def _read_document(exchange: Exchange) -> Decoded[Reply]:
     job, payload = await plan_letterbox(exchange, request)
     placed = [placement.to_json() for placement in job.placements]
     fields = placed[0] if request.regions is None else {"placements": placed}
-    return Decoded(job, DocumentEncoder(exchange, fields, {"tensor": job.output}, payload.is_list), [payload])
+    tensors = {"tensor": job.output} | ({"mask": job.mask} if job.mask else {})
+    return Decoded(job, DocumentEncoder(exchange, fields, tensors, payload.is_list), [payload])
 
 
 async def _read_query(exchange: Exchange, pairs: list[tuple[str, str]], pixels: Payload | None) -> Decoded[Reply]:
@@ -56,7 +57,10 @@ async def _read_query(exchange: Exchange, pairs: list[tuple[str, str]], pixels: 
             raise InvalidRequest("shape is for bare pixels, which go as application/octet-stream", "shape")
         else:
             fields["image"] = BytesPayload(exchange.body)
-        request = LetterboxRequest.parse(fields)
+        request = LetterboxRequest.parse({"return_mask": False} | fields)
+        if request.return_mask:
+            advice = "post msgpack or JSON, or find the picture by Padserve-Paddings"
+            raise InvalidRequest(f"return_mask gives a second tensor, but this reply is bare; {advice}", "return_mask")
         job, payload = await plan_letterbox(exchange, request)
     except InvalidRequest as error:
         raise error.at(query_key(error.field and error.field.removeprefix("tensor."))) from None
