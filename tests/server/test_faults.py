@@ -1,14 +1,17 @@
+import ctypes
 import signal
 import ssl
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
 import psutil
 import pytest
 
+from padserve.server.workers import _Worker
 from tests.support.certificates import make_certificate
 from tests.support.needs import ROOT, need_program
 from tests.support.server import Server, free_port, padded_array, tensor_of, wait_until
@@ -121,14 +124,24 @@ def test_workers_are_summed_and_replaced():
         wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in orphans))
 
 
-def test_a_worker_that_dies_during_a_health_check_is_replaced_before_the_check_times_out():
+def test_a_worker_that_dies_while_it_hangs_is_replaced_at_once():
     with Server("--workers", 2, client={"headers": {"connection": "close"}}) as server:
         wait_until(lambda: server.metric("padserve_workers") == 2)
         victim = workers_of(server)[0]
         victim.suspend()
-        time.sleep(1)  # The checks come twice a second, so one now waits for its answer.
+        time.sleep(1)
         victim.kill()
         wait_until(lambda: not victim.is_running() and len(workers_of(server)) == 2, seconds=15)
+
+
+def test_a_worker_that_hangs_is_killed_after_20_seconds():
+    worker = object.__new__(_Worker)
+    worker.silence, worker.process = ctypes.c_double(), Mock()
+    for _ in range(80):
+        worker.kill_if_hung()
+    worker.process.kill.assert_not_called()
+    worker.kill_if_hung()
+    worker.process.kill.assert_called_once()
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -4,14 +4,12 @@ import asyncio
 import gc
 import ipaddress
 import logging.config
-import multiprocessing
 import os
 import resource
 import signal
 import ssl
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -20,7 +18,6 @@ from types import FrameType
 from typing import Any
 
 import uvicorn
-from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from padserve.errors import InvalidRequest
 from padserve.gateway.rule import RuleFile
@@ -30,6 +27,7 @@ from padserve.server.grpc.listening import check_grpc_port
 from padserve.server.http.app import PadServe, create_app
 from padserve.server.logs import log_config
 from padserve.server.unix_socket import listening_at
+from padserve.server.workers import serve, supervise
 from padserve.service.service import Service
 from padserve.service.settings import Settings
 
@@ -53,8 +51,6 @@ def worker_app() -> PadServe:
         protocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
     _drain_on_sigterm(app.service)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.repository.reload)
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
     gc.freeze()  # What is loaded by now lives for ever, and need not be scanned again.
     gc.set_threshold(5000)  # Requests make few cycles.
     return app
@@ -75,11 +71,6 @@ def _raise_descriptor_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _stop_with(parent: multiprocessing.process.BaseProcess) -> None:
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def _drain_on_sigterm(service: Service) -> None:
     """uvicorn would close its sockets at once, and leave nothing to say that it is not ready."""
     loop, stop = asyncio.get_running_loop(), signal.getsignal(signal.SIGTERM)
@@ -97,20 +88,6 @@ def _drain_on_sigterm(service: Service) -> None:
         loop.call_soon_threadsafe(stop_when_idle, time.monotonic() + DRAIN_SECONDS)
 
     signal.signal(signal.SIGTERM, drain)
-
-
-def _pass_hangup_on(self: Multiprocess) -> None:
-    """In place of uvicorn's restart of its workers, which would refuse the requests that come meanwhile."""
-    for worker in self.processes:
-        if worker.pid:
-            with suppress(ProcessLookupError):
-                os.kill(worker.pid, signal.SIGHUP)
-
-
-def _start_worker(self: Process) -> None:
-    """uvicorn keeps the worker's end of their pipe open, so a health check would wait out its timeout on a dead one."""
-    self.process.start()
-    self.child_conn.close()
 
 
 def _warn_of_split_lines(settings: Settings, models: Mapping[str, NamedModel]) -> None:
@@ -164,18 +141,15 @@ def run(settings: Settings) -> int:
         # uvicorn handles the signal while it serves, and raises it again once it has stopped.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there are models to read again.
-        Multiprocess.handle_hup = _pass_hangup_on  # type: ignore[method-assign]
-        Process.start = _start_worker  # type: ignore[method-assign]
         try:
-            _serve(settings, address)
+            (supervise if settings.workers > 1 else serve)(_config(settings, address))
         except SystemExit as stop:
             return int(bool(stop.code))
-        # Each worker that started has left its counters there.
-        return int(settings.workers > 1 and not any(directory.iterdir()))
+        return 0
 
 
-def _serve(settings: Settings, address: dict[str, Any]) -> None:
-    uvicorn.run(
+def _config(settings: Settings, address: dict[str, Any]) -> uvicorn.Config:
+    return uvicorn.Config(
         f"{__name__}:worker_app",
         factory=True,
         **address,
@@ -191,7 +165,6 @@ def _serve(settings: Settings, address: dict[str, Any]) -> None:
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=1,
-        timeout_worker_healthcheck=20,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
