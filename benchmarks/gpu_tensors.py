@@ -140,6 +140,42 @@ def letterboxes() -> Iterator[Row]:
         yield {"32 frames of": f"{width}x{height}", **times, **ratios}
 
 
+def antialiased() -> Iterator[Row]:
+    """torchvision gets the same frames as [32, 3, height, width], in whichever memory format is the quicker for it."""
+    from torchvision.transforms import InterpolationMode
+    from torchvision.transforms.v2 import functional as vision
+
+    fields = {"antialias": True, "layout": "chw", "dtype": "float32", "mean": MEAN, "std": STD}
+    ways = {"cropped": {"short_side": 256}, "stretched": {"resize": "stretch"}}
+    modes = {"cubic": InterpolationMode.BICUBIC, "linear": InterpolationMode.BILINEAR}
+    frames = torch.randint(0, 256, (32, 1080, 1920, 3), dtype=torch.uint8, device="cuda")
+    last, planar = frames.permute(0, 3, 1, 2), frames.permute(0, 3, 1, 2).contiguous()
+    nv12 = torch.randint(0, 256, (32, 1620, 1920), dtype=torch.uint8, device="cuda")
+
+    def steps(x: Tensor, way: str, mode: Any) -> Tensor:
+        x = vision.resize(x, [256] if way == "cropped" else [224, 224], mode, antialias=True)
+        return vision.normalize(vision.to_dtype(vision.center_crop(x, [224, 224]), scale=True), MEAN, STD, inplace=True)
+
+    for way, interpolation in product(ways, modes):
+        ours = partial(padserve.torch.letterbox, size=224, interpolation=interpolation, align="center_even", **fields)
+        ours = partial(ours, **ways[way])
+        theirs = [partial(steps, x, way, modes[interpolation]) for x in (last, planar)]
+        result = ours(frames)[0]
+        check(torch.equal(result.cpu(), ours(frames.cpu())[0]), f"{way}, {interpolation}")
+        check(torch.equal(result, ours(planar, format="planar")[0]), f"{way}, {interpolation}, planar")
+        check((result - theirs[0]()).abs().max() * 255 * max(STD) < 2, f"{way}, {interpolation}, against torchvision")
+        calls = {"padserve": partial(ours, frames), "planar": partial(ours, planar, format="planar")}
+        calls |= {"nv12": partial(ours, nv12, format="nv12"), "one frame": partial(ours, frames[0])}
+        times = microseconds(calls | {"last": theirs[0], "first": theirs[1]})
+        best = min(times.pop("last"), times.pop("first"))
+        yield {
+            "32 frames of 1080p": f"{way}, {interpolation}",
+            **times,
+            "torchvision": best,
+            "x": best / times["padserve"],
+        }
+
+
 def camera_frames() -> Iterator[Row]:
     """Eager PyTorch converts only the small picture. It is quicker, and less exact, where it does not repeat chroma."""
     mean, std = (255 * torch.tensor(values, device="cuda").view(3, 1, 1) for values in (MEAN, STD))
@@ -176,6 +212,7 @@ if __name__ == "__main__":
         "new": new_shapes,
         "collate": collates,
         "letterbox": letterboxes,
+        "antialias": antialiased,
         "nv12": camera_frames,
         "large": large_pads,
     }

@@ -141,6 +141,8 @@ class LetterboxKernel:
 
     def __new__(cls, *fields: Any) -> LetterboxKernel: ...
     def __call__(self, arrays: tuple[Array, ...], channels: tuple[Channel, ...], out: Memory, /) -> None: ...
+    def device_filters(self, most_bytes: int, /) -> bytes | None:
+        """The table that opencl/antialias.cl reads, or None if it would be longer than this."""
 
 def sample_maps(y: Array, rows: Array, columns: Array, is_nearest: bool, out: Array, /) -> None:
     """Samples the last two axes at these positions, or gives 0 outside them. It blends uint8, float32 and float64."""

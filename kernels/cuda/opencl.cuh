@@ -15,6 +15,7 @@ template <typename Word> struct Eight { Word s0, s1, s2, s3, s4, s5, s6, s7; };
 #define kernel static inline
 #define global
 #define restrict __restrict__
+#define ALIGNED alignas(16)
 #define WORDS make_uint4
 #define JOIN_WORDS __funnelshift_r
 

@@ -145,10 +145,10 @@ def draw_frames(count, longest=(4, 20, 70, 200), seed=0):
             yield pixels if is_refused else view, fields
 
 
-def draw_antialiased(count, seed=0):
+def draw_antialiased(count, **keywords):
     """The cases of `draw_letterboxes` and `draw_frames`, each with one of Pillow's filters."""
-    cases = [*draw_letterboxes(count // 2, seed=seed), *draw_frames(count // 2, seed=seed)]
-    generator = random.Random(seed)
+    cases = [*draw_letterboxes(count // 2, **keywords), *draw_frames(count // 2, **keywords)]
+    generator = random.Random(count)
     for pixels, fields in cases:
         yield pixels, fields | {"antialias": True, "interpolation": generator.choice(list(FILTER_RADII))}
 

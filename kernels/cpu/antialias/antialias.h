@@ -83,8 +83,20 @@ struct pad_passes {
 };
 
 /* filters.c. For the canvas's indices from `first` to `end`, which show the picture. False if there is no memory. */
-bool pad_make_filter(pad_filter *filter, const pad_passes *passes, int64_t pack, const pad_canvas *canvas, int axis,
-                     int64_t first, int64_t end);
+bool pad_make_filter(pad_filter *filter, const pad_canvas *canvas, int axis, int64_t first, int64_t end, int64_t pack);
 void pad_free_filter(pad_filter *filter);
+
+/* One of the structs of opencl/antialias.cl. */
+typedef struct {
+    int32_t each[4];
+} pad_four;
+
+typedef struct {
+    pad_four *entries;
+    int64_t count, limit;
+} pad_device_table;
+
+/* device.c. False if the count would pass the limit, or there is no memory. Either way, free the entries. */
+bool pad_make_device_table(pad_device_table *table, const pad_letterbox *program, const pad_isa *isa);
 
 #endif

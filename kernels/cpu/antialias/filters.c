@@ -3,8 +3,7 @@
 
 #include "antialias.h"
 
-bool pad_make_filter(pad_filter *filter, const pad_passes *passes, int64_t pack, const pad_canvas *canvas, int axis,
-                     int64_t first, int64_t end) {
+bool pad_make_filter(pad_filter *filter, const pad_canvas *canvas, int axis, int64_t first, int64_t end, int64_t pack) {
     const pad_window *window = &canvas->window[axis];
     const pad_filter_plan plan = {
         .radius = canvas->program->plan.filter_radius,
@@ -22,7 +21,7 @@ bool pad_make_filter(pad_filter *filter, const pad_passes *passes, int64_t pack,
     filter->weights = malloc((size_t)(outputs * taps) * sizeof(int32_t));
     void *scratch = aligned_alloc(PAD_VECTOR, (size_t)taps * PAD_GROUP * sizeof(double));
     const bool has_memory = filter->reaches && filter->weights && scratch;
-    if (has_memory) passes->weigh(filter, &plan, scratch);
+    if (has_memory) canvas->isa->passes->weigh(filter, &plan, scratch);
     filter->origin += window->start;
     filter->end += window->start;
     free(scratch);

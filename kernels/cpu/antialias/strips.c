@@ -140,7 +140,7 @@ static bool write_strip(const pad_canvas *canvas, const pad_filter *rows, const 
 
 static bool make_split_filter(pad_filter *filter, const pad_canvas *canvas, int axis, int64_t first, int64_t end) {
     const pad_passes *passes = canvas->isa->passes;
-    if (!pad_make_filter(filter, passes, passes->pack, canvas, axis, first, end)) return false;
+    if (!pad_make_filter(filter, canvas, axis, first, end, passes->pack)) return false;
     passes->split(filter);
     return true;
 }

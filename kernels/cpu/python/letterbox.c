@@ -156,6 +156,19 @@ static PyObject *letterbox_call(LetterboxKernel *self, PyObject *args, PyObject 
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *device_filters(LetterboxKernel *self, PyObject *most_bytes) {
+    pad_device_table table = {.limit = pad_min(PyLong_AsLongLong(most_bytes), INT32_MAX) / (int64_t)sizeof(pad_four)};
+    if (PyErr_Occurred() || (!self->program.plan.filter_radius && refuse("the plan has no filter"))) return NULL;
+    PyObject *result;
+    if (pad_make_device_table(&table, &self->program, self->isa))
+        result = PyBytes_FromStringAndSize((const char *)table.entries, table.count * (Py_ssize_t)sizeof(pad_four));
+    else result = table.count > table.limit ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    free(table.entries);
+    return result;
+}
+
+static PyMethodDef methods[] = {{"device_filters", (PyCFunction)device_filters, METH_O, NULL}, {0}};
+
 PyTypeObject LetterboxKernelType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "padserve._native.LetterboxKernel",
     .tp_basicsize = sizeof(LetterboxKernel),
@@ -163,4 +176,5 @@ PyTypeObject LetterboxKernelType = {
     .tp_new = letterbox_new,
     .tp_dealloc = (destructor)letterbox_free,
     .tp_call = (ternaryfunc)letterbox_call,
+    .tp_methods = methods,
 };

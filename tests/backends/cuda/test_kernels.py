@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from padserve.backends.gpu import letterboxes
 from padserve.core.plan import MODES, Axis, BatchPlan
 from tests.backends.opencl.cases import KINDS, draw_chain, is_small
 from tests.support.letterboxes import (
     arrays_of,
+    draw_antialiased,
     draw_frames,
     draw_letterboxes,
     expected_bytes,
@@ -18,6 +20,7 @@ from tests.support.letterboxes import (
     storage_of,
 )
 from tests.support.needs import need_module
+from tests.support.pillow import pillow_cases
 from tests.support.plans import draw_batch, draw_plan, expected_output, make_plan, padded, random_input
 
 need_module("cuda.bindings")
@@ -111,21 +114,40 @@ def test_offsets_of_64_bits(place, monkeypatch):
     check_batch(place, ragged([index % 7 for index in range(600)], padded(3, 1, 0)))
 
 
+def check_letterbox(place, pixels, fields, expected=None):
+    plan, stored = plan_letterbox(pixels, fields), list(map(storage_of, arrays_of(pixels)))
+    there = [place.put(storage) for storage, _ in stored]
+    addresses = [address + offset for (_, address), (_, offset) in zip(there, stored, strict=True)]
+    stacks = [cuda.Pictures(plan, tuple(array.strides for array in arrays_of(pixels)), [addresses])]
+    check_written(place, expected or expected_bytes(plan, pixels), partial(cuda.letterbox, place.stream, stacks))
+
+
 def test_letterboxes(place):
-    for pixels, fields in (*draw_letterboxes(place.cases, seed=4), *draw_frames(2 * place.cases, seed=4)):
-        plan, stored = plan_letterbox(pixels, fields), list(map(storage_of, arrays_of(pixels)))
-        there = [place.put(storage) for storage, _ in stored]
-        addresses = [address + offset for (_, address), (_, offset) in zip(there, stored, strict=True)]
-        stacks = [cuda.Pictures(plan, tuple(array.strides for array in arrays_of(pixels)), [addresses])]
-        check_written(place, expected_bytes(plan, pixels), partial(cuda.letterbox, place.stream, stacks))
+    for case in (*draw_letterboxes(place.cases, seed=4), *draw_frames(2 * place.cases, seed=4)):
+        check_letterbox(place, *case)
+
+
+def test_antialiasing(place):
+    for case in (*pillow_cases(2 * place.cases, seed=4), *draw_antialiased(place.cases // 2, seed=4)):
+        check_letterbox(place, *case)
+
+
+def test_antialiasing_a_few_canvases_at_a_time(place, monkeypatch):
+    monkeypatch.setattr(letterboxes, "_NARROWED_BYTES_AT_ONCE", 2000)
+    regions = [[index, 0, 30, 20 + index] for index in range(7)]
+    check_letterbox(place, noise(30, 40), {"size": 8, "antialias": True, "regions": regions})
+    check_stack(place, noise(150, 1, 4), {"size": [2, 9], "antialias": True})
 
 
 @pytest.mark.parametrize(("count", "size"), [(600, [1, 2]), (2, [2, 9000])], ids=["many", "a long table"])
 def test_stacks_of_pictures(place, count, size):
-    pixels = noise(count, 1, size[1] // 2)
-    plan = plan_letterbox(pixels[0], {"size": size})
+    check_stack(place, noise(count, 1, size[1] // 2), {"size": size})
+
+
+def check_stack(place, pixels, fields):
+    plan = plan_letterbox(pixels[0], fields)
     _memory, address = place.put(pixels.tobytes())
-    addresses = [[address + index * pixels.strides[0]] for index in range(count)]
+    addresses = [[address + index * pixels.strides[0]] for index in range(len(pixels))]
     stacks = [cuda.Pictures(plan, (pixels.strides[1:],), addresses)]
     expected = b"".join(expected_bytes(plan, picture) for picture in pixels)
     check_written(place, expected, partial(cuda.letterbox, place.stream, stacks))

@@ -48,7 +48,9 @@ def test_every_file_and_branch_compiles(host, emulated, monkeypatch, major, arch
     )
     monkeypatch.setattr(kernels.cuda.pad_launches, "NARROW_LIMIT", 0)
     kernels.check_batch(host, kernels.ragged([2, 4]))
-    assert [code[:4] for code in codes] == [b"\x7fELF"] * 5
+    if antialiases := architecture in (70, 120):  # Its builds take seconds.
+        kernels.check_letterbox(host, kernels.noise(9, 20, 3), {"size": 4, "antialias": True})
+    assert [code[:4] for code in codes] == [b"\x7fELF"] * (7 if antialiases else 5)
 
 
 def test_a_failure_says_why():

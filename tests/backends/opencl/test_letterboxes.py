@@ -6,9 +6,11 @@ import pyopencl.array
 import pytest
 
 import padserve
+from padserve.backends import gpu
 from padserve.backends.opencl import letterboxes
 from tests.support.letterboxes import (
     as_picture,
+    draw_antialiased,
     draw_frames,
     draw_letterboxes,
     expected_bytes,
@@ -17,8 +19,10 @@ from tests.support.letterboxes import (
     run_letterbox,
     storage_of,
 )
+from tests.support.pillow import pillow_cases
 
 FIELDS = {"size": [20, 33], "pad_value": 114, "reverse_channels": True, "layout": "chw", "dtype": "float32"}
+ANTIALIASED = FIELDS | {"interpolation": "cubic"}
 
 
 def on_device(queue, pixels):
@@ -36,12 +40,12 @@ def check_on_device(queue, given, there, fields):
     assert result.get().tobytes() == expected.tobytes(), fields
 
 
-def check_batches(queue):
+def check_batches(queue, fields=FIELDS):
     stack, mixed = noise(5, 13, 17, 3), [noise(40, 9, 3), noise(1, 1, 3), noise(7, 50, 3)[::-1]]
     for pictures in (stack, stack[::2, :, ::-1], stack[::-1], stack[:1], np.broadcast_to(stack[0], stack.shape)):
-        check_on_device(queue, pictures, on_device(queue, pictures), FIELDS)
-    for fields in (FIELDS, {"size": 21, "multiple": 4}):
-        check_on_device(queue, mixed, [on_device(queue, pixels) for pixels in mixed], fields)
+        check_on_device(queue, pictures, on_device(queue, pictures), fields)
+    for each in (fields, {"size": 21, "multiple": 4}):
+        check_on_device(queue, mixed, [on_device(queue, pixels) for pixels in mixed], each)
 
 
 def check_frames(queue, frames):
@@ -57,6 +61,29 @@ def test_host_arrays(mapped):
 
 def test_arrays_on_the_device(queue):
     check_frames(queue, (*draw_letterboxes(150, seed=3), *draw_frames(200, seed=3)))
+
+
+def test_antialiasing(mapped, queue):
+    for pixels, fields, expected in pillow_cases(200, seed=2):
+        assert run_letterbox(mapped, plan_letterbox(pixels, fields), pixels) == expected, (pixels.shape, fields)
+    check_frames(queue, draw_antialiased(300, seed=3))
+    check_batches(queue, ANTIALIASED)
+
+
+def test_antialiasing_a_few_canvases_at_a_time(queue, monkeypatch):
+    monkeypatch.setattr(gpu.letterboxes, "_NARROWED_BYTES_AT_ONCE", 3000)
+    check_batches(queue, ANTIALIASED)
+    regions = [[index, 0, 30, 20 + index] for index in range(7)]
+    check_frames(queue, [(noise(30, 40), {"size": 8, "antialias": True, "regions": regions})])
+
+
+def test_antialiasing_refuses_what_would_not_fit(queue, monkeypatch):
+    tall = on_device(queue, noise(2**20, 1))
+    with pytest.raises(padserve.TooLarge, match="along x alone"):
+        padserve.letterbox(tall, [1, 300], resize="stretch", antialias=True)
+    monkeypatch.setattr(gpu.letterboxes, "_LARGEST_BYTES", 2**21)
+    with pytest.raises(padserve.TooLarge, match="weights"):
+        padserve.letterbox(tall, 8, antialias=True)
 
 
 def test_batches_on_the_device(queue):

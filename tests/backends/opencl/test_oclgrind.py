@@ -14,7 +14,7 @@ from padserve.backends.opencl import OpenCLBackend, find_devices
 from padserve.core.memory import as_bytes
 from tests.backends.opencl.cases import KINDS, prepare_on_device
 from tests.backends.opencl.test_letterboxes import check_batches, check_frames, check_on_device, on_device
-from tests.support.letterboxes import draw_frames, draw_letterboxes
+from tests.support.letterboxes import draw_antialiased, draw_frames, draw_letterboxes, noise
 from tests.support.needs import ROOT, need_program
 from tests.support.plans import check_plan, draw_plan, expected_output, random_input
 
@@ -84,6 +84,9 @@ def letterbox_rightly():
         check_on_device(queue, pixels, on_device(queue, pixels), fields)
     check_frames(queue, draw_frames(24, longest=(2, 9, 24), seed=6))
     check_batches(queue)
+    for pixels in (noise(11, 37), noise(11, 13, 3), noise(11, 9, 4)[::-1, :, 2::-1], noise(11, 9, 4)[..., 1:2]):
+        check_on_device(queue, pixels, on_device(queue, pixels), {"size": 5, "interpolation": "lanczos"})
+    check_frames(queue, draw_antialiased(6, seed=6, longest=(9, 14)))
 
 
 def pad_from_a_short_buffer():

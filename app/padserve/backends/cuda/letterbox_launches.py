@@ -3,19 +3,19 @@
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from padserve.backends.cuda.driver import Device
 from padserve.backends.cuda.streams import Stream, argument, build, device_at, stage
-from padserve.backends.gpu.tables import LETTERBOX_ROWS, letterbox_style, letterbox_table, letterbox_work_items
+from padserve.backends.gpu.letterboxes import ROWS, DeviceLetterbox, Pass, for_device
 from padserve.core.cache import BoundedCache
 from padserve.core.frames import Strides
 from padserve.core.resampling import LetterboxPlan
 
-_FILES = ("cuda/opencl.cuh", "opencl/letterbox.cl", "cuda/letterbox.cu")
 _MOST_PICTURES = 128
-_HEAD = struct.Struct("=2Q4q")
+_HEAD = struct.Struct("=5Q4q")
 _LAUNCH_BYTES = _HEAD.size + 3 * 8 * _MOST_PICTURES
-_tables: BoundedCache[tuple[LetterboxPlan, Strides], bytes] = BoundedCache(64)
+_prepared: BoundedCache[tuple[LetterboxPlan, Strides], DeviceLetterbox] = BoundedCache(64)
 
 
 class Pictures(NamedTuple):
@@ -29,24 +29,39 @@ class Pictures(NamedTuple):
 
 def letterbox(stream: Stream, groups: Sequence[Pictures], out: int) -> None:
     """Enqueues the work. The canvases follow one another from `out` on."""
-    device = device_at(stream.device)
-    staged = {kind: stage(stream, _table(*kind)) for kind in {group[:2] for group in groups}}
-    for plan, strides, addresses in groups:
-        kernel = build(device, *_FILES, WIDE=1, ROWS=LETTERBOX_ROWS, PICTURES=_MOST_PICTURES, **letterbox_style(plan))
-        channels = plan.find_channels(strides)
-        channels += channels[-1:] * (4 - len(channels))
-        offsets, arrays = [channel.offset for channel in channels], [channel.array for channel in channels[:3]]
-        for first in range(0, len(addresses), _MOST_PICTURES):
-            part = addresses[first : first + _MOST_PICTURES]
-            pictures = array("Q", [picture[index] for picture in part for index in arrays])
-            head = _HEAD.pack(out, staged[plan, strides][1], *offsets)
-            words = argument(head, pictures.tobytes(), size=_LAUNCH_BYTES)
-            device.launch(kernel, stream.handle, letterbox_work_items(plan), len(part) * plan.canvases, words)
-            out += len(part) * plan.output_bytes
+    prepared = {kind: _prepare(*kind) for kind in {group[:2] for group in groups}}
+    staged = {kind: stage(stream, each.table) for kind, each in prepared.items()}
+    for group in groups:
+        _launch(stream, group, prepared[group[:2]], staged[group[:2]][1], out)
+        out += len(group.addresses) * group.plan.output_bytes
 
 
-def _table(plan: LetterboxPlan, strides: Strides) -> bytes:
-    if (table := _tables.get((plan, strides))) is None:
-        table = letterbox_table(plan, plan.find_channels(strides))
-        _tables.remember((plan, strides), table, len(table) + len(plan.windows))
-    return table
+def _launch(stream: Stream, group: Pictures, prepared: DeviceLetterbox, table: int, out: int) -> None:
+    plan, _, addresses = group
+    device, canvases = device_at(stream.device), len(addresses) * plan.canvases
+    has_regions = plan.canvases > 1
+    at_once = prepared.canvases_at_once(canvases if has_regions else min(canvases, _MOST_PICTURES))
+    narrowed_bytes = 4 * prepared.narrowed_pixels * at_once
+    _owner, narrowed = stream.allocate(stream.device, narrowed_bytes) if narrowed_bytes else (None, 0)
+    offsets = [channel.offset for channel in prepared.channels]
+    arrays = [channel.array for channel in prepared.channels[:3]]
+    for first in range(0, canvases, at_once):
+        part = addresses if has_regions else addresses[first : first + at_once]
+        pictures = array("Q", [picture[index] for picture in part for index in arrays])
+        head = _HEAD.pack(out, table, narrowed, first, prepared.narrowed_pixels, *offsets)
+        words = argument(head, pictures.tobytes(), size=_LAUNCH_BYTES)
+        for each in prepared.passes:
+            device.launch(_build(device, each), stream.handle, each.work_items, min(at_once, canvases - first), words)
+
+
+def _build(device: Device, step: Pass) -> Any:
+    files = "cuda/opencl.cuh", "opencl/canvas.cl", step.file, "cuda/letterbox.cu"
+    fixed = {"WIDE": 1, "ROWS": ROWS, "PICTURES": _MOST_PICTURES}
+    return build(device, *files, KERNEL=step.kernel, PIXEL_BYTES=step.pixel_bytes, **fixed, **step.style)
+
+
+def _prepare(plan: LetterboxPlan, strides: Strides) -> DeviceLetterbox:
+    if (prepared := _prepared.get((plan, strides))) is None:
+        prepared = for_device(plan, strides)
+        _prepared.remember((plan, strides), prepared, len(prepared.table) + len(plan.windows))
+    return prepared

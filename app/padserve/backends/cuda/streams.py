@@ -24,7 +24,7 @@ class Stream(NamedTuple):
 
 
 @cache
-def build(device: Device, *names: str, **definitions: int) -> Any:
+def build(device: Device, *names: str, **definitions: int | str) -> Any:
     return device.build(kernel_source(names, **definitions))
 
 

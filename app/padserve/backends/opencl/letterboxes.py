@@ -1,4 +1,4 @@
-"""Launches the letterbox kernel."""
+"""Launches a letterbox's kernels."""
 
 import struct
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from padserve.backends.gpu.tables import NARROW_PICTURE_BYTES, letterbox_style, letterbox_table, letterbox_work_items
+from padserve.backends.gpu.letterboxes import NARROW_PICTURE_BYTES, DeviceLetterbox, for_device
 from padserve.backends.opencl.faults import check_fits
 from padserve.backends.opencl.programs import Programs
 from padserve.core.cache import BoundedCache
@@ -15,7 +15,7 @@ from padserve.core.frames import Strides
 from padserve.core.memory import Memory, as_bytes
 from padserve.core.resampling import LetterboxPlan, Source
 
-_tables: BoundedCache[tuple[cl.Context, LetterboxPlan, Strides], cl.Buffer] = BoundedCache(64)
+_prepared: BoundedCache[tuple[cl.Context, LetterboxPlan, Strides], tuple[DeviceLetterbox, cl.Buffer]] = BoundedCache(64)
 
 
 class Pictures(NamedTuple):
@@ -51,24 +51,30 @@ def enqueue_letterbox(
     out_offset: int,
     wait_for: Sequence[cl.Event] | None,
 ) -> cl.Event:
-    channels = plan.find_channels(source.strides)
-    channels += channels[-1:] * (4 - len(channels))
-    starts = [source.offsets[channel.array] + channel.offset for channel in channels]
+    letterbox, table = _prepare(programs.context, plan, source.strides)
+    starts = [source.offsets[channel.array] + channel.offset for channel in letterbox.channels]
     end = max(out_offset + source.length * plan.output_bytes, max(starts) + source.length * max(source.step, 0))
     bits = 32 if end < NARROW_PICTURE_BYTES else 64
     step = source.step % (1 << bits)  # A negative step wraps around, as the kernel's sum then does.
-    offsets = struct.pack("<8Q" if bits == 64 else "<8I", *starts, step, out_offset, 0, 0)
-    sources = [source.buffers[channel.array] for channel in channels[:3]]
-    buffers = (*sources, out, _table(programs.context, plan, source.strides))
-    work_items, canvases = letterbox_work_items(plan), source.length * plan.canvases
-    return programs.letterbox(bits, letterbox_style(plan)).launch(
-        queue, buffers, offsets, work_items, canvases, wait_for
-    )
+    canvases, narrowed = source.length * plan.canvases, None
+    at_once = letterbox.canvases_at_once(canvases)
+    if narrowed_bytes := 4 * letterbox.narrowed_pixels * at_once:
+        check_fits(programs.device, narrowed_bytes)
+        narrowed = cl.Buffer(programs.context, cl.mem_flags.READ_WRITE, narrowed_bytes)
+    buffers = (*[source.buffers[channel.array] for channel in letterbox.channels[:3]], out, table, narrowed)
+    for first in range(0, canvases, at_once):
+        fields = *starts, step, out_offset, first, letterbox.narrowed_pixels
+        offsets, count = struct.pack("<8Q" if bits == 64 else "<8I", *fields), min(at_once, canvases - first)
+        for each in letterbox.passes:
+            event = programs.letterbox(bits, each).launch(queue, buffers, offsets, each.work_items, count, wait_for)
+            wait_for = [event]
+    return event
 
 
-def _table(context: cl.Context, plan: LetterboxPlan, strides: Strides) -> cl.Buffer:
-    if (buffer := _tables.get((context, plan, strides))) is None:
-        table = letterbox_table(plan, plan.find_channels(strides))
-        buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=table)
-        _tables.remember((context, plan, strides), buffer, len(table) + len(plan.windows))
-    return buffer
+def _prepare(context: cl.Context, plan: LetterboxPlan, strides: Strides) -> tuple[DeviceLetterbox, cl.Buffer]:
+    if (prepared := _prepared.get((context, plan, strides))) is None:
+        letterbox = for_device(plan, strides)
+        table = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=letterbox.table)
+        prepared = letterbox._replace(table=b""), table
+        _prepared.remember((context, plan, strides), prepared, len(letterbox.table) + len(plan.windows))
+    return prepared

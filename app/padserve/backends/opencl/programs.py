@@ -12,7 +12,8 @@ import pyopencl as cl
 
 from padserve.backends.gpu.geometry import NARROW_LIMIT, Geometry
 from padserve.backends.gpu.grids import Extent, make_grid, repeats_for
-from padserve.backends.gpu.tables import LETTERBOX_ROWS, kernel_source
+from padserve.backends.gpu.letterboxes import ROWS, Pass
+from padserve.backends.gpu.tables import kernel_source
 from padserve.backends.opencl.faults import shorten
 from padserve.errors import BackendFailed, TooLarge
 
@@ -40,7 +41,7 @@ class Build:
     def launch(
         self,
         queue: cl.CommandQueue,
-        buffers: Sequence[cl.Buffer],
+        buffers: Sequence[cl.Buffer | None],
         argument: bytes,
         work_items: int,
         count: int = 1,
@@ -87,7 +88,7 @@ class Programs:
         # On a CPU, a build would take the cores that the calls need.
         self._background = not device.type & cl.device_type.CPU if background is None else background
         self._general: dict[int, Program] = {}
-        self._letterboxes: dict[tuple[int, ...], Build] = {}
+        self._letterboxes: dict[tuple[object, ...], Build] = {}
         self._general_lock = threading.Lock()
         self._lock = threading.Lock()
         self._specialised: OrderedDict[bytes, Program] = OrderedDict()
@@ -113,12 +114,14 @@ class Programs:
                     self._general[bits] = Program(self.context, self.device, bits)
         return self._general[bits]
 
-    def letterbox(self, bits: int, style: dict[str, int]) -> Build:
+    def letterbox(self, bits: int, step: Pass) -> Build:
         """On a CPU, where a build takes seconds, one serves every style."""
-        style = {} if self.device.type & cl.device_type.CPU else style
-        if (key := (bits, *style.values())) not in self._letterboxes:
-            source = kernel_source(["opencl/letterbox.cl"], WIDE=int(bits == 64), ROWS=LETTERBOX_ROWS, **style)
-            self._letterboxes[key] = Build(self.context, self.device, "letterbox", source)
+        style = {} if self.device.type & cl.device_type.CPU else step.style
+        pixel_bytes = 0 if _is_cpu(self.device) else step.pixel_bytes
+        if (key := (step.kernel, bits, pixel_bytes, *style.values())) not in self._letterboxes:
+            files = ["opencl/canvas.cl", step.file]
+            source = kernel_source(files, WIDE=int(bits == 64), ROWS=ROWS, PIXEL_BYTES=pixel_bytes, **style)
+            self._letterboxes[key] = Build(self.context, self.device, step.kernel, source)
         return self._letterboxes[key]
 
     def specialise(self, geometry: Geometry) -> Program:
