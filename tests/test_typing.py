@@ -24,6 +24,13 @@ assert_type(padserve.collate([x], mask=True), tuple[Array, Array])
 assert_type(padserve.collate([(x, 1)], tuples=True, pad_value={0: 255}), tuple[Any, ...])
 assert_type(padserve.collate([{"x": x}], mask={"x": "seen"}), dict[str, Any])
 assert_type(padserve.tile(x, 2, return_origins=True), tuple[Array, Array])
+assert_type(padserve.collate([(x, 1)], concat=[0]), tuple[Any, ...])
+assert_type(padserve.collate([x], mask=True, return_paddings=True), tuple[Any, ...])
+assert_type(padserve.pack(x, x, return_positions=True), tuple[Array, Array, Array])
+tiles, tiling = padserve.tile(x, 2, return_tiling=True)
+assert_type(tiling, padserve.Tiling)
+assert_type(padserve.untile(tiles, tiling, blend="linear"), Array)
+padserve.collate([x], padding_value=1, return_paddings=True)  # type: ignore[call-overload]
 assert_type(padserve.untile(padserve.tile(x, 2), 3, scale=0.5, blend=True), Array)
 assert_type(padserve.Client().collate([(x, None)], tuples=True), tuple[Any, ...])
 padserve.pad(x, 1, constant_values=1)  # type: ignore[call-overload]

@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     from padserve.client import AsyncClient, Client
     from padserve.core.frames import Planes
     from padserve.core.placement import Placement
+    from padserve.core.tiles import Tiling
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AsyncClient",
     "BackendFailed",
@@ -51,6 +52,7 @@ __all__ = [
     "PadLayer",
     "Placement",
     "Planes",
+    "Tiling",
     "Timeout",
     "TooLarge",
     "Unauthorized",
@@ -79,6 +81,7 @@ _HOMES = {
     "conv_padding": "api.calculating",
     "Placement": "core.placement",
     "Planes": "core.frames",
+    "Tiling": "core.tiles",
     "letterbox": "api.letterboxing",
     "pack": "api.batching",
     "pad": "api.padding",

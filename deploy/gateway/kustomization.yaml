@@ -15,4 +15,4 @@ patches:
 images:
   - name: triton
     newName: registry.example.com/minilm-triton
-    newTag: 0.3.0
+    newTag: 0.4.0

@@ -19,7 +19,7 @@ spec:
     containers:
       - name: kserve-container
         # No image is published: build deploy/Dockerfile, push it, and name it here.
-        image: registry.example.com/padserve:0.3.0
+        image: registry.example.com/padserve:0.4.0
         ports:
           - containerPort: 8000
             protocol: TCP

@@ -9,4 +9,4 @@ resources:
 images:
   - name: padserve
     newName: registry.example.com/padserve
-    newTag: 0.3.0
+    newTag: 0.4.0

@@ -3,7 +3,6 @@
 import asyncio
 import multiprocessing
 import pickle
-import warnings
 from collections import UserDict, deque, namedtuple
 from datetime import date
 from functools import partial
@@ -73,6 +72,11 @@ def test_the_items_own_mask_is_kept(collate):
     [
         ([{"a": [1]}, {"b": [1]}], {}, "tensors.1", r"item 1 .*\['b'\].*\['a'\]"),
         ([{"a": [1]}, [1]], {}, "tensors.1", "is a list"),
+        ([{"a": [1, 2], "m": [1, 1]}, {"a": [1], "m": [1, 1]}], {"mask": {"a": "m"}}, "mask", "item 1's own 'm'"),
+        ([{"a": [1], "m": [1]}], {"mask": {"a": "m"}, "fit": {"m": {"shape": 2}}}, "fit", "follows its fit"),
+        (ROWS, {"mask": {"input_ids": "words"}}, "mask", "'words', which holds no arrays"),
+        (None, {}, "tensors", "list of items, not NoneType"),
+        ([((1, 2), (3, 4)), ((5, 6),)], {}, "tensors.1", "tuples=False"),
         ({"a": [[1]]}, {}, "tensors", "one mapping"),
         (ROWS, {"mask": True}, "mask", "must name its keys"),
         (ROWS, {"mask": {"text": "m"}}, "mask", "holds text"),
@@ -95,6 +99,11 @@ def test_an_empty_list_among_items_of_a_higher_rank(collate):
     assert collate([[], np.ones((1, 2, 3), np.int8)], axes=[0]).shape == (2, 1, 2, 3)
 
 
+def test_lists_of_whole_numbers_lose_no_digit(collate):
+    assert collate([[2**63 + 1, 3], [1]]).tolist() == [[2**63 + 1, 3], [1, 0]]
+    assert collate([[2.0**63, 3]]).dtype == np.float64
+
+
 def test_offsets_and_out(collate):
     values = np.arange(1, 7)
     for out in (np.empty((2, 3), np.int64), np.empty((2, 6), np.int64)[:, ::2], values.reshape(2, 3)):
@@ -111,6 +120,9 @@ def test_the_calculators_in_process_equal_the_servers(server):
         assert padserve.padding_calculator(27, 16, access_offset=-1) == client.padding_calculator(
             27, 16, access_offset=-1
         )
+        for owner in (padserve, client):
+            with pytest.raises(padserve.InvalidRequest, match="padded length of 11"):
+                padserve.unpad(np.ones(9), owner.conv_padding([9], 3)["paddings"])
         assert client.pad([1], [[2, 0]], return_paddings=True)[1] == [[2, 0]]
 
 
@@ -209,19 +221,150 @@ def test_whatever_numpy_reads_as_numbers_is_an_array():
         assert padserve.collate([{"x": value}])["x"].tolist() == [[0, 1]]
 
 
-def test_tuples_of_arrays_without_the_keyword(collate):
+@pytest.mark.parametrize("second", [([8, 9], [4, 5]), ([8, 9, 0], [4, 5, 0])])
+def test_a_tuple_that_holds_anything_but_numbers_is_a_sample(collate, second):
+    x, y = collate([([5, 6, 7], [1, 2, 3]), second])
+    assert (x.tolist(), y.tolist()) == ([[5, 6, 7], [8, 9, 0]], [[1, 2, 3], [4, 5, 0]])
+
+
+def test_which_tuples_are_samples(collate):
     pairs = [(np.ones(2, np.float32), np.ones(2, np.int64))] * 3
-    with pytest.warns(UserWarning, match="tuples=True"):
-        assert collate(pairs).dtype == np.float64
-    with pytest.warns(UserWarning, match="tuples=True") as caught:
-        padserve.collate([{"pair": pair} for pair in pairs])
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings(action="error"):
-        assert collate([(1, 2), (np.int64(3),)]).tolist() == [[1, 2], [3, 0]]
-        assert collate([list(pair) for pair in pairs]).shape == (3, 2, 2)
-        for samples in (PAIRS, [([1, 2], 0)], [(np.ones(2), 1)]):
-            with pytest.raises(padserve.InvalidRequest, match="tuples=True"):
-                collate(samples)
+    assert [each.dtype for each in collate(pairs)] == [np.float32, np.int64]
+    assert [each.dtype for each in collate([{"pair": pair} for pair in pairs])["pair"]] == [np.float32, np.int64]
+    assert collate([(1, 2), (3, None)])[1] == [2, None]
+    assert collate([(1, 2), (np.int64(3),), ()]).tolist() == [[1, 2], [3, 0], [0, 0]]
+    assert collate(pairs, tuples=False).shape == (3, 2, 2)
+    assert collate([{"pair": pair} for pair in pairs], tuples=False)["pair"].shape == (3, 2, 2)
+    assert collate([{"words": ("a", "b")}, {"words": ("c",)}])["words"] == [("a", "b"), ("c",)]
+    assert collate([{"spans": [(0, 1), (1, 2)]}, {"spans": [(0, 3)]}])["spans"].shape == (2, 2, 2)
+
+
+def tokens(*lengths):
+    return [{"input_ids": [8] * length, "attention_mask": [1] * length, "label": 1, "text": "a"} for length in lengths]
+
+
+LEFT = {"align": "end"}
+MASKED = {"input_ids": "attention_mask"}
+
+
+@pytest.mark.parametrize("lengths", [(3, 1), (2, 2), (1,)], ids=str)
+@pytest.mark.parametrize(
+    ("form", "keywords", "field", "words"),
+    [
+        (dict, {"pad_value": 1}, "pad_value", r"pad_value=\{'input_ids': 1\}"),
+        (dict, {"real_pad_value": 0.5}, "real_pad_value", "masks and labels"),
+        (dict, {"pad_value": "NaN"}, "pad_value", "masks and labels"),
+        (lambda row: tuple(row.values()), {"pad_value": 1}, "pad_value", r"pad_value=\{0: 1\}"),
+        (lambda row: {"in": row}, {"pad_value": {"in": 1}}, "pad_value", "for the key 'in', one pad_value"),
+        (lambda row: ({"x": row["input_ids"]}, [1]), {"pad_value": 1}, "pad_value", r"places \[1, 0\]"),
+        (lambda row: row | {"labels": [1]}, {"pad_value": 1, "mask": MASKED}, "pad_value", "'labels'"),
+        (dict, {"fit": {"input_ids": LEFT}}, "fit", r"\{'attention_mask': \{\}\}"),
+        (dict, {"fit": {"input_ids": {"align": " Centre"}, "attention_mask": None}}, "fit", "line up"),
+        (lambda row: ({"x": row["input_ids"]}, [1]), {"fit": {0: {"x": LEFT}}}, "fit", "leaves out 1"),
+        (
+            lambda row: [np.array(row["input_ids"]), np.array(row["input_ids"], float)],
+            {},
+            "tensors.0",
+            "float64 and int64",
+        ),
+        (lambda row: tuple(row["input_ids"]), {"pad_value": {0: 1}}, "pad_value", "tuples=True"),
+        (lambda row: row["input_ids"], {"concat": [0]}, "concat", "no samples"),
+    ],
+)
+def test_a_mistake_is_refused_whatever_the_lengths(collate, lengths, form, keywords, field, words):
+    with pytest.raises(padserve.InvalidRequest, match=words) as caught:
+        collate([form(row) for row in tokens(*lengths)], **keywords)
+    assert caught.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("keywords", "ids", "mask"),
+    [
+        ({"pad_value": 0.0}, [8, 0], [1, 0]),
+        ({"pad_value": {"input_ids": 1}}, [8, 1], [1, 0]),
+        ({"pad_value": 1, "mask": MASKED}, [8, 1], [1, 0]),
+        ({"fit": LEFT}, [0, 8], [0, 1]),
+        ({"fit": {"input_ids": LEFT}, "mask": MASKED}, [0, 8], [0, 1]),
+        ({"fit": {"input_ids": LEFT, "attention_mask": {}}}, [0, 8], [1, 0]),
+        ({"fit": {"input_ids": {"shape": 3, "align": "start"}}}, [8, 0, 0], [1, 0]),
+    ],
+)
+def test_right_calls_are_not_refused(collate, keywords, ids, mask):
+    batch = collate(tokens(2, 1), **keywords)
+    assert (batch["input_ids"][1].tolist(), batch["attention_mask"][1].tolist()) == (ids, mask)
+
+
+def test_a_batch_whose_lists_of_text_happen_to_be_empty_is_not_refused():
+    assert padserve.collate([{"ids": [1], "tags": []}, {"ids": [], "tags": []}], pad_value=9)["ids"].tolist() == [
+        [1],
+        [9],
+    ]
+
+
+def test_a_value_for_the_items_own_mask_is_obeyed(collate):
+    rows = [{"x": [7] * length, "ignore": [False] * length, "bias": [0.5] * length} for length in (3, 1)]
+    ignore = collate(rows, pad_value={"ignore": True}, mask={"x": "ignore"})["ignore"]
+    assert (ignore.tolist(), ignore.dtype) == ([[0, 0, 0], [0, 1, 1]], np.int64)
+    assert collate(rows, dtype={"ignore": "bool"}, mask={"x": "ignore"})["ignore"].dtype == bool
+    assert collate(rows, pad_value={"bias": -np.inf}, mask={"x": "bias"})["bias"][1].tolist() == [0.5, -np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("dtype", [None, "float32"])
+@pytest.mark.parametrize(
+    ("ragged", "words"),
+    [
+        ([[1, 2], [3]], r"\[0\] has length 2, but \[1\] has length 1"),
+        ([[[1], [2]], [[3], 4]], r"\[0\]\[0\] has length 1, but \[1\]\[1\] is no list"),
+        ([np.ones((1, 2)), np.ones((1, 3))], r"\[0\] has shape \[1, 2\], but \[1\] has shape \[1, 3\]"),
+    ],
+)
+def test_a_ragged_list_inside_a_sample(collate, ragged, words, dtype):
+    with pytest.raises(padserve.InvalidRequest, match=f"for the key 'x', tensors.1 is ragged.*{words}"):
+        collate([{"x": [[1]]}, {"x": ragged}], dtype=dtype)
+
+
+PATCHES = [
+    {"ids": [5, 6], "pixel_values": np.ones((3, 2), np.float32), "grid": [[1, 3]], "n": 1, "text": "a"},
+    {"ids": [7], "pixel_values": [], "grid": [], "n": 0, "text": "b"},
+    {"ids": [8], "pixel_values": np.zeros((1, 2), np.float32), "grid": [[1, 1]], "n": 1, "text": "c"},
+]
+
+
+def test_concat_joins_keys_along_axis_0(collate):
+    batch, paddings = collate(
+        PATCHES, concat=["pixel_values", "grid"], pad_value=9, fit={"ids": LEFT}, return_paddings=True
+    )
+    np.testing.assert_array_equal(batch["pixel_values"], np.float32([[1, 1]] * 3 + [[0, 0]]), strict=True)
+    assert (batch["ids"].tolist(), batch["grid"].tolist()) == ([[5, 6], [9, 7], [9, 8]], [[1, 3], [1, 1]])
+    assert (list(batch), list(paddings)) == (list(PATCHES[0]), ["ids", "n"])
+    assert collate(PATCHES, concat="grid", dtype={"grid": "int8"})["grid"].dtype == np.int8
+    ids, inner = collate([(row["ids"], row) for row in PATCHES], concat={0: True, 1: ["grid"]})
+    assert (ids.tolist(), inner["grid"].shape) == ([5, 6, 7, 8], (2, 2))
+
+
+@pytest.mark.parametrize(
+    ("items", "keywords", "words"),
+    [
+        (PATCHES, {"concat": ["pixels"]}, "names the key 'pixels', but the items have"),
+        (PATCHES, {"concat": ["n"]}, "needs an axis 0"),
+        (PATCHES, {"concat": ["text"]}, "holds text"),
+        (PATCHES, {"concat": {"ids": ["x"]}}, "holds no samples"),
+        (PATCHES, {"concat": ["ids"], "mask": {"ids": "seen"}}, "mask cannot name it"),
+        (PATCHES, {"concat": ["ids"], "pad_value": {"ids": 1}}, "pad_value cannot name it"),
+        ([{"x": [[1]]}, {"x": [[1, 2]]}], {"concat": ["x"]}, r"tensor 1 has \[1, 2\]"),
+        ([{"x": np.ones(1)}, {"x": np.ones(1, int)}], {"concat": ["x"]}, "must be alike"),
+    ],
+)
+def test_refusals_of_concat(collate, items, keywords, words):
+    with pytest.raises(padserve.InvalidRequest, match=words):
+        collate(items, **keywords)
+
+
+def test_the_paddings_of_a_batch_remember_its_lengths(collate):
+    batch, paddings = collate([[1, 2, 3], [4]], return_paddings=True)
+    with pytest.raises(padserve.InvalidRequest, match="axes"):
+        padserve.unpad(np.zeros((2, 21, 3)), pickle.loads(pickle.dumps(paddings)))
+    assert padserve.unpad(batch[1], paddings[1]).tolist() == [4]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """unpad, pack and untile undo pad, collate and tile."""
 
+import contextlib
+import copy
+import json
+import pickle
 import random
 import tracemalloc
-import warnings
 from fractions import Fraction
 from itertools import pairwise, product
 
@@ -56,6 +59,49 @@ def test_axes_and_a_scale_for_each_pair():
     assert padserve.unpad(y, [[1, 0]]).shape == (1, 10, 20)
     assert padserve.unpad(y, np.array([[1, 1], [0, 2]]), axes=[-1, 1], scale=[3, 2]).shape == (2, 6, 14)
     assert [item.shape for item in padserve.unpad(y, [[[0, 1]], [[5, 0]]], axes=1)] == [(10, 19), (10, 15)]
+
+
+def paddings_of_a_picture(door, server):
+    keywords, picture = {"fit": {"multiple": [32, 32]}}, np.zeros((50, 70), np.uint8)
+    if door == "graph":
+        return padserve.Graph([keywords]).configure(picture.shape, "uint8").paddings
+    with padserve.Client(server.url) as client:
+        owner = client if door.startswith("client") else padserve
+        if door.endswith("plan"):
+            return owner.plan(picture.shape, "uint8", **keywords)["paddings"]
+        return owner.pad(picture, **keywords, return_paddings=True)[1]
+
+
+@pytest.mark.parametrize("door", ["pad", "plan", "graph", "client.pad", "client.plan"])
+def test_unpad_refuses_the_wrong_axes_or_scale(door, server):
+    paddings, logits = paddings_of_a_picture(door, server), np.zeros((21, 64, 96))
+    assert paddings == [[0, 14], [0, 26]]
+    assert repr(paddings) == json.dumps(paddings) == "[[0, 14], [0, 26]]"
+    for remembering in (paddings, paddings[:1], copy.deepcopy(paddings), pickle.loads(pickle.dumps(paddings))):
+        for wrong in (logits, np.zeros((128, 192)), np.zeros((66, 96))):
+            with pytest.raises(padserve.InvalidRequest, match=r"padded length of 64.*axes.*scale"):
+                padserve.unpad(wrong, remembering)
+    assert padserve.unpad(logits, paddings, axes=[1, 2]).shape == (21, 50, 70)
+    assert padserve.unpad(np.zeros((9, 11)), paddings, scale=1 / 8).shape == (8, 8)
+    assert padserve.unpad(logits, list(paddings)).shape == (7, 38, 96)
+    paddings.insert(0, [0, 0])
+    assert padserve.unpad(logits, paddings).shape == (21, 50, 70)
+
+
+def test_an_axis_that_is_not_cut_may_change_but_a_canvas_may_not():
+    _, paddings = padserve.pad(np.zeros((3, 5)), [[0, 0], [0, 3]], return_paddings=True)
+    assert padserve.unpad(np.zeros((21, 8)), paddings).shape == (21, 5)
+    _, placed = padserve.letterbox(np.zeros((16, 8, 3), np.uint8), 16)
+    assert padserve.unpad(np.zeros((21, 16, 16)), placed.paddings, axes=[1, 2]).shape == (21, 16, 8)
+    with pytest.raises(padserve.InvalidRequest, match="axes"):
+        padserve.unpad(np.zeros((21, 16, 16)), placed.paddings)
+
+
+def test_pack_gives_positions():
+    batch, mask = padserve.collate([[5, 6, 7], [], [8, 9]], fit={"align": "end"}, mask=True)
+    values, offsets, positions = padserve.pack(batch, mask, return_positions=True)
+    assert (values.tolist(), offsets.tolist()) == ([5, 6, 7, 8, 9], [0, 3, 3, 5])
+    np.testing.assert_array_equal(positions, np.int64([0, 1, 2, 0, 1]), strict=True)
 
 
 def test_pack_undoes_offsets(backend):
@@ -129,20 +175,70 @@ def test_origins_say_where_each_tile_lies():
     assert padserve.tile(x, 2, axes=[], return_origins=True)[1].shape == (1, 0)
 
 
-def test_tiling_the_channels_is_warned_of_before_anything_is_allocated():
+def test_tiling_the_channels_is_refused_before_anything_is_allocated():
     frame = np.zeros((1080, 1920, 3), np.uint8)
-    with warnings.catch_warnings(action="error"):
-        padserve.tile(frame[:3, :3], 47)
-        padserve.tile(frame[:3, :3], 48, axes=[0, 1, 2])
-        padserve.tile(frame[:4, :4], [48, 48, 3])
-        with pytest.raises(UserWarning, match="axes"):
-            padserve.tile(frame[:4, :4], 48)
-        tracemalloc.start()
-        with pytest.raises(UserWarning, match=r"axis 2 .* length 3.* axes"):
-            padserve.tile(frame, 512, halo=64)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+    tracemalloc.start()
+    with pytest.raises(padserve.InvalidRequest, match=r"axis 2 .* from 3 to a tile's 32; give axes"):
+        padserve.tile(frame, 32)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     assert peak < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "keywords", "is_refused"),
+    [
+        ((9, 4), 4, {}, False),
+        ((9, 4), 5, {}, True),
+        ((9, 5), 79, {}, False),
+        ((9, 5), 80, {}, True),
+        ((1,), 80, {}, False),
+        ((9, 4), [80, 80], {}, False),
+        ((9, 4), 80, {"axes": [0, 1]}, False),
+    ],
+)
+def test_when_one_size_needs_axes(shape, size, keywords, is_refused):
+    with pytest.raises(padserve.InvalidRequest, match="axes") if is_refused else contextlib.nullcontext():
+        padserve.tile(np.zeros(shape), size, **keywords)
+
+
+def test_a_tiling_is_all_that_untile_needs():
+    tiles, tiling = padserve.tile(np.arange(8), 4, halo=1, return_tiling=True)
+    for given in (tiles, tiles[:, 1:-1]):
+        assert padserve.untile(given, pickle.loads(pickle.dumps(tiling))).tolist() == list(range(8))
+        assert padserve.untile(given.repeat(2, 1), tiling, scale=2).tolist() == np.arange(8).repeat(2).tolist()
+    assert padserve.untile(tiles[:, 1:-1:2], tiling, scale=0.5).tolist() == [0, 2, 4, 6]
+
+
+def test_a_tiling_follows_the_axes_that_a_model_adds_or_moves():
+    x = noise(random.Random(0), (7, 9))
+    tiles, origins, tiling = padserve.tile(
+        x, [4, 3], halo=[1, 2], axes=[-1, -2], return_origins=True, return_tiling=True
+    )
+    assert (tiling.shape, tiling.axes, tiling.size, tiling.halo) == ([9, 7], [-1, -2], [4, 3], [1, 2])
+    np.testing.assert_array_equal(tiling.origins, origins, strict=True)
+    np.testing.assert_array_equal(padserve.untile(tiles[:, None], tiling), x[None])
+    np.testing.assert_array_equal(padserve.untile(tiles[..., None], tiling, axes=[1, 0]), x[..., None])
+    np.testing.assert_array_equal(padserve.untile(tiles[:, 2:-2], tiling), x)
+
+
+@pytest.mark.parametrize(
+    ("model", "keywords", "field", "words"),
+    [
+        (lambda tiles: tiles[:, 1:], {}, "tiles", "length 7, but at scale 1 the tiling gives 8, or 4 without"),
+        (lambda tiles: tiles.repeat(2, 1), {}, "tiles", "give scale"),
+        (lambda tiles: tiles[1:], {}, "tiles", "has 4 tiles, but there are 3"),
+        (lambda tiles: tiles[0], {}, "axes", "rank 1"),
+        (lambda tiles: tiles, {"halo": 2}, "halo", "its own halo"),
+        (lambda tiles: tiles, {"axes": [1, 0]}, "axes", "in their order"),
+        (lambda tiles: tiles, {"blend": "cubic"}, "blend", '"linear"'),
+    ],
+)
+def test_tiles_that_do_not_match_their_tiling(model, keywords, field, words):
+    tiles, tiling = padserve.tile(np.zeros((8, 8)), 4, halo=2, return_tiling=True)
+    with pytest.raises(padserve.InvalidRequest, match=words) as caught:
+        padserve.untile(model(tiles), tiling, **keywords)
+    assert caught.value.field == field
 
 
 @pytest.mark.parametrize("scale", [0.5, Fraction(1, 2), 1.5, 1 / 6, [Fraction(2, 3), 2]], ids=str)
@@ -160,28 +256,49 @@ def test_a_model_that_scales_by_a_fraction(scale, blend):
     np.testing.assert_array_equal(joined, resample(x), strict=True)
 
 
-def test_blending_takes_the_mean_of_the_tiles_that_cover_an_element():
-    assert padserve.untile([[0.0] * 6, [6.0] * 6], 8, halo=1, blend=True).tolist() == [0, 0, 0, 3, 3, 6, 6, 6]
+def ramp(length, halo):
+    return [min(index + 0.5, length - index - 0.5, 2 * halo) if halo else 1 for index in range(length)]
+
+
+@pytest.mark.parametrize("blend", [True, "linear"])
+def test_blending_takes_the_weighted_mean_of_the_tiles_that_cover_an_element(blend):
     generator = random.Random(0)
     for _ in range(60):
         shape, sizes, halos = ([generator.randint(low, 7) for _ in range(2)] for low in (0, 1, 0))
-        keywords = {"halo": halos, "axes": [2, 0]}
-        tiles, origins = padserve.tile(np.zeros((shape[1], 2, shape[0])), sizes, **keywords, return_origins=True)
+        x = np.zeros((shape[1], 2, shape[0]))
+        tiles, tiling = padserve.tile(x, sizes, halo=halos, axes=[2, 0], return_tiling=True)
         tiles += noise(generator, tiles.shape)
-        sums, counts = np.zeros((2, 40, 2, 40))
-        for tile, (left, top) in zip(tiles, origins + 7, strict=True):
+        ramps = np.outer(ramp(tiles.shape[1], halos[1]), ramp(tiles.shape[3], halos[0]))
+        weights = ramps[:, None] if blend == "linear" else 1
+        sums, totals = np.zeros((2, 40, 2, 40))
+        for tile, (left, top) in zip(tiles, tiling.origins + 7, strict=True):
             covered = np.s_[top : top + tile.shape[0], :, left : left + tile.shape[2]]
-            sums[covered] += tile
-            counts[covered] += 1
+            sums[covered] += tile * weights
+            totals[covered] += weights
         inside = np.s_[7 : 7 + shape[1], :, 7 : 7 + shape[0]]
-        blended = padserve.untile(tiles, shape, **keywords, blend=True)
-        np.testing.assert_array_equal(blended, sums[inside] / counts[inside], strict=True)
+        blended = padserve.untile(tiles, tiling, blend=blend)
+        np.testing.assert_array_equal(blended, sums[inside] / totals[inside], strict=True)
+
+
+def test_a_ramp_lessens_the_seams_of_two_convolutions():
+    def model(x):
+        for _ in range(2):
+            zeros_around = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(2, 2)] * 2)
+            x = sliding_window_view(zeros_around, (5, 5), axis=(-2, -1)).mean((-2, -1))
+        return x
+
+    x = np.random.default_rng(0).random((96, 96))
+    tiles, tiling = padserve.tile(x, 32, halo=8, return_tiling=True)
+    errors = [padserve.untile(model(tiles), tiling, blend=blend) - model(x) for blend in (True, "linear")]
+    mean, linear = (abs(error[4:-4, 4:-4]).max() for error in errors)
+    assert linear < mean / 5
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float16", "bfloat16", "float32", "complex64"])
-def test_blending_tiles_that_agree_changes_nothing(dtype):
+@pytest.mark.parametrize("blend", [True, "linear"])
+def test_blending_tiles_that_agree_changes_nothing(dtype, blend):
     x = (np.random.default_rng(0).random((9, 11)) * float(ml_dtypes.finfo(dtype).max)).astype(dtype)
-    blended = padserve.untile(padserve.tile(x, 2, halo=2), x.shape, halo=2, blend=True)
+    blended = padserve.untile(padserve.tile(x, 2, halo=2), x.shape, halo=2, blend=blend)
     assert (blended.dtype, blended.tobytes()) == (x.dtype, x.tobytes())
 
 
@@ -201,6 +318,11 @@ X = np.zeros((4, 6))
         (lambda: padserve.collate(X, offsets=[0, 5]), "offsets", "0 to 5"),
         (lambda: padserve.collate(X, offsets=[0.0, 1.5]), "offsets", "whole numbers"),
         (lambda: padserve.pack(X, np.ones((4, 5))), "mask", r"\[4, 5\]"),
+        (lambda: padserve.pack(X, np.tril(X - np.inf)), "mask", "additive"),
+        (lambda: padserve.pad(np.zeros((40, 48, 3)), fit={"square": True}), "axes", "axis 2 .* from 3 to 48"),
+        (lambda: padserve.pad([X, X.astype(int)], 1), "tensor", "float64 and int64"),
+        (lambda: padserve.unpad([[1, 2], [3]], [[0, 0]]), "y", "ragged"),
+        (lambda: padserve.pad(X, layers={"paddings": 1}), "layers", "one layer"),
         (lambda: padserve.tile(X, 0), "size", "not 0"),
         (lambda: padserve.tile(X, [2, 2, 2]), "size", "3 entries for 2 axes"),
         (lambda: padserve.tile(X, 2, channel_values=range(6)), "channel_values", "padded or cropped"),

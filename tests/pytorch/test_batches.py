@@ -142,10 +142,15 @@ def test_batches_of_pictures(device):
 def test_tuples_of_one_shape_are_collated_as_by_default(device):
     samples = [(torch.rand(3, 4, device=device), torch.tensor([n]), n, 0.5, True, {"x": n}) for n in range(3)]
     expected = tuple(torch.utils.data.default_collate(samples))
-    torch.testing.assert_close(pt.collate(samples, tuples=True), expected, rtol=0, atol=0)
-    with pytest.warns(UserWarning, match="tuples=True") as caught:
-        assert pt.collate([(torch.ones(2), torch.ones(2, dtype=torch.int64))]).dtype == torch.float64
-    assert caught[0].filename == __file__
+    torch.testing.assert_close(pt.collate(samples), expected, rtol=0, atol=0)
+
+
+def test_gradients_flow_through_concat(device):
+    patches = [torch.ones(count, 2, device=device, requires_grad=True) for count in (1, 2)]
+    joined = pt.collate([{"x": each} for each in patches], concat=["x"])["x"]
+    (joined * torch.arange(3, device=device)[:, None]).sum().backward()
+    assert [each.grad[:, 0].tolist() for each in patches] == [[0], [1, 2]]
+    assert pt.collate([([1],), ([2, 3],)], concat=0)[0].equal(torch.tensor([1, 2, 3]))
 
 
 def collate_and_say_where(samples):

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from padserve import InvalidRequest
 from tests.pytorch.test_pad import KEYWORDS
 from tests.support.tensors import pt, torch
 
@@ -82,3 +83,23 @@ def test_the_operator_keeps_torchs_rules(device):
     x = torch.randn(3, 4, device=device, requires_grad=True)
     for mode in ("constant", "wrap"):
         torch.library.opcheck(torch.ops.padserve.pad.default, (x, f"{{'paddings':1,'mode':'{mode}'}}", [0, 2]))
+
+
+def test_the_paddings_of_a_compiled_pad_remember_their_lengths():
+    def pad(x):
+        return pt.pad(x, fit={"multiple": 8}, return_paddings=True)
+
+    compiled = torch.compile(pad, fullgraph=True, dynamic=True, backend="eager")
+    for length in (5, 11):
+        padded, paddings = compiled(torch.ones(length))
+        assert len(pt.unpad(padded, paddings)) == length
+        with pytest.raises(InvalidRequest, match="scale"):
+            pt.unpad(padded.repeat(2), paddings)
+
+
+def test_an_exported_program_may_return_paddings():
+    class Padder(torch.nn.Module):
+        def forward(self, x):
+            return pt.pad(x, fit={"multiple": 8}, return_paddings=True)
+
+    assert torch.export.export(Padder(), (torch.ones(5),)).module()(torch.ones(5))[1] == [[0, 3]]

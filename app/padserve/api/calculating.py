@@ -1,11 +1,12 @@
 """The calculators, in process."""
 
 from collections.abc import Sequence
-from typing import Never, cast
+from typing import Any, Never, cast
 
 from padserve.api.keywords import named_arguments
 from padserve.api.types import ConvolutionResult, KernelReachResult
 from padserve.core.calculators import Convolution, KernelReach
+from padserve.core.paddings import Paddings
 
 
 def padding_calculator(
@@ -33,4 +34,11 @@ def conv_padding(
     **unknown: Never,
 ) -> ConvolutionResult:
     """The paddings and the output shape of a convolution."""
-    return cast(ConvolutionResult, Convolution.parse(named_arguments(locals())).calculate())
+    request = Convolution.parse(named_arguments(locals()))
+    return read_convolution(request, request.calculate())
+
+
+def read_convolution(request: Convolution, reply: dict[str, Any]) -> ConvolutionResult:
+    """The calculator's reply, with paddings that remember their lengths."""
+    lengths = [length + sum(pair) for length, pair in zip(request.shape, reply["paddings"], strict=True)]
+    return {"paddings": Paddings.of(reply["paddings"], lengths), "output_shape": reply["output_shape"]}

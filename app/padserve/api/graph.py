@@ -1,8 +1,8 @@
 """Layers planned once and run many times, after Arm Compute Library's graph API."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, Never, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
@@ -13,13 +13,14 @@ from padserve.api.arrays.base import Adapter
 from padserve.api.arrays.cuda import cuda_for
 from padserve.api.arrays.host import HOST
 from padserve.api.arrays.reading import to_array
-from padserve.api.keywords import BackendOptions, named_arguments, to_quantization
-from padserve.api.types import Amounts, Axes, DTypeName, FitLike, Layers, Pairs, QuantizationLike, Value, Values
+from padserve.api.keywords import BackendOptions, given, spelled_out, to_quantization
+from padserve.api.types import Amounts, DTypeName, LayerKeywords, Layers, Pairs, QuantizationLike
 from padserve.backends.base import Kernels
 from padserve.backends.registry import local_registry
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import DTYPES, Array
 from padserve.core.layer import Layer
+from padserve.core.paddings import Paddings
 from padserve.core.pipeline import Pipeline, plan_layers
 from padserve.core.plan import Plan
 from padserve.core.schema import to_refusal
@@ -35,24 +36,11 @@ class PadLayer(Layer):
 
     null_refused = frozenset()
 
-    def __init__(
-        self,
-        paddings: Amounts | None = None,
-        *,
-        fit: FitLike | None = None,
-        axes: Axes | None = None,
-        dialect: str | None = None,
-        mode: str | None = None,
-        pad_value: Value | None = None,
-        real_pad_value: Value | None = None,
-        channel_values: Values | None = None,
-        channel_axis: int | None = None,
-        **unknown: Never,
-    ) -> None:
-        fields = named_arguments(locals(), but=("self", "__class__"))
+    @spelled_out
+    def __init__(self, paddings: Amounts | None = None, **keywords: Unpack[LayerKeywords]) -> None:
         try:
             with LOADING:
-                super().__init__(**fields)
+                super().__init__(**given({"paddings": paddings, **keywords}))
         except ValidationError as error:
             raise to_refusal(error) from None
 
@@ -101,7 +89,7 @@ class ConfiguredGraph(Runner):
     @property
     def paddings(self) -> Pairs:
         """For each axis, `[before, after]` summed over the layers."""
-        return self._pipeline.paddings
+        return Paddings.of(self._pipeline.paddings, self.output.shape)
 
     @property
     def passes(self) -> int:
@@ -134,6 +122,8 @@ class Graph:
     """Layers applied in order, each to the output of the one before."""
 
     def __init__(self, layers: Layers) -> None:
+        if isinstance(layers, Layer | Mapping):
+            raise InvalidRequest("layers is one layer, but must be a list of them", "layers")
         self.layers: Sequence[Layer] = tuple(_to_layer(layer, index) for index, layer in enumerate(layers))
         if not self.layers:
             raise InvalidRequest("layers is empty; a graph needs at least one", "layers")

@@ -2,8 +2,9 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, signature
 from itertools import repeat
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, get_args
 
 from pydantic import Field
 
@@ -16,6 +17,7 @@ from padserve.errors import InvalidRequest
 from padserve.loading import LOADING
 
 _Parsed = TypeVar("_Parsed")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class BackendOptions(Schema):
@@ -60,7 +62,7 @@ class KeywordCache(Generic[_Parsed]):
         self._known: BoundedCache[bytes, _Parsed] = BoundedCache(256)
 
     def __call__(self, values: tuple[Any, ...], unknown: Mapping[str, Any]) -> _Parsed:
-        key = None if unknown else spelling(values)
+        key = spelling((values, unknown))
         if key and (parsed := self._known.get(key)):
             return parsed
         with LOADING:
@@ -68,7 +70,17 @@ class KeywordCache(Generic[_Parsed]):
         return self._known.remember(key, parsed) if key else parsed
 
 
-def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def spelled_out(function: _Function) -> _Function:
+    """Shows `help` and `inspect.signature` each key of the function's `**keywords: Unpack[...]` by name."""
+    declared = signature(function)
+    *named, keywords = declared.parameters.values()
+    for name, annotation in get_args(keywords.annotation)[0].__annotations__.items():
+        named.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    function.__signature__ = declared.replace(parameters=named)  # type: ignore[attr-defined]
+    return function
+
+
+def given(keywords: Mapping[Any, Any]) -> dict[Any, Any]:
     """In Python, None always means left out."""
     return {name: value for name, value in keywords.items() if value is not None}
 

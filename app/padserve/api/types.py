@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Literal, NotRequired, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,47 +55,45 @@ FitLike = FitFields | Mapping[str, Any]
 QuantizationLike = QuantizationFields | Mapping[str, Any] | Quantization
 
 
-class ValueKeywords(TypedDict, total=False):
-    """What `pad`, `collate` and `tile` share. Overloads use these classes, so that only a definition lists it all."""
-
+class _ValueKeywords(TypedDict, total=False):
     axes: Axes | None
     mode: str | None
     pad_value: Value | None
     real_pad_value: Value | None
     channel_values: Values | None
     channel_axis: int | None
+
+
+class _RunKeywords(TypedDict, total=False):
     quantization: QuantizationLike | None
-    dtype: DTypeName | None
     backend: str | None
     threads: int | None
 
 
-class TileKeywords(ValueKeywords, total=False):
-    halo: Axes | None
-
-
-class BorderKeywords(ValueKeywords, total=False):
+class LayerKeywords(_ValueKeywords, total=False):
     fit: FitLike | None
-
-
-class PadKeywords(BorderKeywords, total=False):
     dialect: str | None
+
+
+class PlanKeywords(LayerKeywords, _RunKeywords, total=False):
     layers: Layers | None
+
+
+class PadKeywords(PlanKeywords, total=False):
+    dtype: DTypeName | None
+
+
+class TileKeywords(_ValueKeywords, _RunKeywords, total=False):
+    halo: Axes | None
+    dtype: DTypeName | None
 
 
 _T = TypeVar("_T")
 ByKey: TypeAlias = _T | Mapping[Any, Any] | None
 """For samples, a keyword may give a value for each key or place."""
-MaskNames = Mapping[Any, str | int | Mapping[Any, Any]]
 
 
-class CollateKeywords(BorderKeywords, total=False):
-    offsets: ArrayLike | None
-    tuples: Literal[False] | None
-    out: Array | None
-
-
-class _SampleKeywords(TypedDict, total=False):
+class CollateKeywords(TypedDict, total=False):
     fit: ByKey[FitLike]
     axes: ByKey[Axes]
     mode: ByKey[str]
@@ -103,29 +101,44 @@ class _SampleKeywords(TypedDict, total=False):
     real_pad_value: ByKey[Value]
     channel_values: ByKey[Values]
     channel_axis: ByKey[int]
-    mask: MaskNames | None
     quantization: ByKey[QuantizationLike]
     dtype: ByKey[DTypeName]
     backend: ByKey[str]
     threads: ByKey[int]
 
 
-class MappingKeywords(_SampleKeywords, total=False):
+class ItemKeywords(CollateKeywords, Generic[_T], total=False):
+    """For items that are arrays, of the kind `_T`."""
+
+    offsets: _T | ArrayLike | None
+    tuples: Literal[False] | None
+    out: _T | None
+    return_paddings: Literal[False]
+
+
+class SampleKeywords(CollateKeywords, total=False):
+    mask: Mapping[Any, str | int | Mapping[Any, Any]] | None
+    concat: Iterable[Any] | int | None
     tuples: bool | None
+    return_paddings: Literal[False]
 
 
-class TupleKeywords(_SampleKeywords):
-    tuples: Literal[True]
+class AnyKeywords(CollateKeywords, total=False):
+    """For items of any kind."""
+
+    mask: Any
+    concat: Iterable[Any] | int | None
+    offsets: Any
+    tuples: bool | None
+    out: Any
 
 
 Items = Iterable[ArrayLike]
 Mappings = Iterable[Mapping[str, Any]]
-Samples = Iterable[Sequence[Any]]
-TuplePaddings = tuple[Any, ...]
-"""Each place's amounts, or None for one that stays a list."""
+Tuples = Iterable[Sequence[Any]]
 Mask = Literal[True] | DTypeName
 NoMask = Literal[False] | None
-Collated = Array | dict[str, Any] | tuple[Any, ...]
+Blend = bool | Literal["linear"] | None
 
 
 class PillowImage(Protocol):

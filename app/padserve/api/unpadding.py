@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar, overload
 
-import numpy as np
-
+from padserve.api.arrays.reading import read_array
 from padserve.api.types import Axes, Scale
 from padserve.core.content import Unpadding
 from padserve.core.dtypes import Array
@@ -41,7 +40,7 @@ def unpad(
     axis of `y` that each pair speaks of; by default they are the leading ones. For a batch the result is a list.
     """
     request = Unpadding.parse({"paddings": paddings, "scale": scale, "axes": axes})
-    tensor: Any = y if hasattr(y, "shape") else np.asarray(y)
+    tensor: Any = y if hasattr(y, "shape") else read_array(y, "y")
     if request.is_for_items:
         return [tensor[(item, *index, ...)] for item, index in enumerate(request.contents(tensor.shape))]
     return tensor[(*request.content(tensor.shape), ...)]  # type: ignore[no-any-return]

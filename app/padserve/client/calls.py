@@ -2,38 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Never, ParamSpec, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api import batching, calculating
 from padserve.api.arrays.host import HOST
-from padserve.api.arrays.reading import minding_tuples, read_batch, to_array
+from padserve.api.arrays.reading import read_batch, to_array
 from padserve.api.graph import Graph
-from padserve.api.keywords import given, named_arguments, take, take_options, to_quantization
+from padserve.api.keywords import given, named_arguments, spelled_out, take, take_options, to_quantization
+from padserve.api.padding import read_plan
 from padserve.api.samples import SampleBatch, are_samples
-from padserve.api.types import (
-    Amounts,
-    Axes,
-    DTypeName,
-    FitLike,
-    Layers,
-    Pairs,
-    PlanResult,
-    QuantizationLike,
-    Value,
-    Values,
-)
-from padserve.core.batch import Collation
+from padserve.api.types import Amounts, DTypeName, PadKeywords, Pairs, PlanKeywords, PlanResult
 from padserve.core.calculators import Convolution, KernelReach
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import Array, find_dtype
 from padserve.core.layer import LayerFields
 from padserve.core.memory import as_bytes
+from padserve.core.paddings import Paddings
 from padserve.formats.codecs.base import tensor_document
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.codecs.msgpack import MSGPACK
@@ -87,92 +77,68 @@ def _called_like(
     return decorate
 
 
+@spelled_out
 def pad(
     tensor: ArrayLike,
     paddings: Amounts | None = None,
     *,
-    fit: FitLike | None = None,
-    axes: Axes | None = None,
-    dialect: str | None = None,
-    mode: str | None = None,
-    pad_value: Value | None = None,
-    real_pad_value: Value | None = None,
-    channel_values: Values | None = None,
-    channel_axis: int | None = None,
-    layers: Layers | None = None,
     model: str | None = None,
-    quantization: QuantizationLike | None = None,
-    dtype: DTypeName | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
     out: Array | None = None,
     return_paddings: bool = False,
-    **unknown: Never,
+    **keywords: Unpack[PadKeywords],
 ) -> Call[Array | tuple[Array, Pairs]]:
     """As `padserve.pad`; `model=` names one of the server's models in place of the layer."""
-    fields = named_arguments(locals(), but=("tensor", "quantization", "dtype", "out", "return_paddings"))
+    fields = given({"paddings": paddings, "model": model, **keywords})
+    dtype, quantization = fields.pop("dtype", None), fields.pop("quantization", None)
     document, content = send_tensor(to_array(tensor, dtype), dtype, quantization)
 
     def read(reply: Any) -> Array | tuple[Array, Pairs]:
         result = read_output(reply["tensor"], out)
-        return (result, reply["paddings"]) if return_paddings else result
+        return (result, Paddings.of(reply["paddings"], result.shape)) if return_paddings else result
 
     frame = MSGPACK.frame({**_layer_fields(fields), "tensor": document})
     return Call("/v1/pad", MSGPACK.assemble(frame, [content]), read)
 
 
-@_called_like(batching.collate)
-def collate(fields: dict[str, Any]) -> Call[Any] | Calls[Any]:
-    dtype, offsets = fields.get("dtype"), fields.pop("offsets", None)
-    items = batching.batch_items(fields.pop("tensors", None), offsets, dtype)
-    return _collate(items, fields)
+@wraps(batching.collate)
+def collate(tensors: Any, *, offsets: Any = None, tuples: Any = None, **keywords: Any) -> Call[Any] | Calls[Any]:
+    items = batching.batch_items(tensors, offsets, keywords.get("dtype"))
+    if are_samples(items, tuples):
+        by_key = SampleBatch(items, keywords | {"tuples": tuples})
+        return Calls(by_key.collate_each(_collate_arrays), by_key.join)
+    return _collate_arrays(items, keywords)
 
 
-def _collate(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any] | Calls[Any]:
+def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any]:
     fields = given(keywords)
-    if are_samples(items, fields.get("tuples")):
-        by_key = SampleBatch(items, fields)
-        return Calls(by_key.collate_each(_collate), by_key.join)
-    fields.pop("tuples", None)
-    dtype, quantization, out = (fields.pop(name, None) for name in ("dtype", "quantization", "out"))
-    chosen, return_paddings = _backend(fields), fields.pop("return_paddings", False)
-    arrays, _ = minding_tuples(read_batch, tuple(items), dtype)
+    dtype, out, return_paddings = fields.get("dtype"), fields.pop("out", None), fields.pop("return_paddings", False)
+    options, quantization, collation = batching.parse_collate(fields)
+    arrays, _ = read_batch(tuple(items), dtype)
     documents, contents = zip(*(send_tensor(array, dtype, quantization) for array in arrays), strict=True)
 
     def read(reply: Any) -> Any:
         results: list[Any] = [read_output(reply["tensor"], out)]
         results += [read_array(reply["mask"])] if "mask" in reply else []
-        results += [reply["paddings"]] if return_paddings else []
+        results += [Paddings.for_items(reply["paddings"], results[0].shape)] if return_paddings else []
         return tuple(results) if len(results) > 1 else results[0]
 
-    frame = MSGPACK.frame({**Collation.parse(fields).to_json(), **chosen, "tensors": documents})
+    frame = MSGPACK.frame({**collation.to_json(), "backend": options.backend, "tensors": documents})
     return Call("/v1/collate", MSGPACK.assemble(frame, contents), read)
 
 
+@spelled_out
 def plan(
     shape: Sequence[int] | None = None,
     dtype: DTypeName | None = None,
     paddings: Amounts | None = None,
     *,
-    fit: FitLike | None = None,
-    axes: Axes | None = None,
-    dialect: str | None = None,
-    mode: str | None = None,
-    pad_value: Value | None = None,
-    real_pad_value: Value | None = None,
-    channel_values: Values | None = None,
-    channel_axis: int | None = None,
-    layers: Layers | None = None,
     model: str | None = None,
-    quantization: QuantizationLike | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
-    **unknown: Never,
+    **keywords: Unpack[PlanKeywords],
 ) -> Call[PlanResult]:
     """What `pad` would give for a tensor of this shape and dtype: the reply of `/v1/plan`."""
-    fields = named_arguments(locals())
-    tensor = TensorSpec.parse(take(fields, "shape", "dtype", "quantization"))
-    return _post("/v1/plan", {**_layer_fields(fields), "tensor": tensor.to_json()})
+    fields = given({"paddings": paddings, "model": model, **keywords})
+    tensor = TensorSpec.parse({"shape": shape, "dtype": dtype, **take(fields, "quantization")})
+    return _post("/v1/plan", {**_layer_fields(fields), "tensor": tensor.to_json()}, read_plan)
 
 
 def inspect(model: bytes | str | Path) -> Call[Inspection]:
@@ -188,7 +154,8 @@ def padding_calculator(fields: dict[str, Any]) -> Call[Any]:
 
 @_called_like(calculating.conv_padding)
 def conv_padding(fields: dict[str, Any]) -> Call[Any]:
-    return _post("/v1/padding-calculator/conv", Convolution.parse(fields).to_json())
+    request = Convolution.parse(fields)
+    return _post("/v1/padding-calculator/conv", request.to_json(), partial(calculating.read_convolution, request))
 
 
 def health() -> Call[Health]:
@@ -201,18 +168,16 @@ def models() -> Call[list[dict[str, Any]]]:
     return Call("/v1/models", read=lambda reply: reply["models"])
 
 
-def _post(path: str, document: Mapping[str, Any]) -> Call[Any]:
-    return Call(path, [MSGPACK.encode(document)])
-
-
-def _backend(fields: dict[str, Any]) -> dict[str, Any]:
-    """`threads` is checked and dropped: the server has its own."""
-    return {"backend": take_options(fields).backend}
+def _post(path: str, document: Mapping[str, Any], read: Callable[[Any], Any] = dict) -> Call[Any]:
+    return Call(path, [MSGPACK.encode(document)], read)
 
 
 def _layer_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    """Through the schemas that the server uses, which also turns NumPy's values into plain ones."""
-    document = _backend(fields) | take(fields, "model")
+    """Through the schemas that the server uses, which also turns NumPy's values into plain ones.
+
+    `threads` is checked and dropped: the server has its own.
+    """
+    document = {"backend": take_options(fields).backend} | take(fields, "model")
     if "layers" in fields:
         document["layers"] = [layer.to_json() for layer in Graph(fields.pop("layers")).layers]
     return document | LayerFields.parse(fields).to_json()

@@ -1,17 +1,20 @@
-"""The types of the clients' methods whose result depends on their arguments."""
+"""The types of the clients' methods whose result depends on their arguments.
 
-from collections.abc import Coroutine
+Each protocol takes its results as type parameters, so that it serves the client that awaits them too.
+"""
+
+from collections.abc import Coroutine, Iterable
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from numpy.typing import ArrayLike
 
 from padserve.api.types import (
     Amounts,
+    AnyKeywords,
     Axes,
-    CollateKeywords,
+    ItemKeywords,
     Items,
     LetterboxKeywords,
-    MappingKeywords,
     Mappings,
     Mask,
     NoMask,
@@ -19,9 +22,8 @@ from padserve.api.types import (
     PadKeywords,
     Pairs,
     Pictures,
-    Samples,
-    TupleKeywords,
-    TuplePaddings,
+    SampleKeywords,
+    Tuples,
 )
 from padserve.core.dtypes import Array
 from padserve.core.placement import Placement
@@ -33,27 +35,12 @@ class _PadKeywords(PadKeywords, total=False):
     model: str | None
     out: Array | None
 
-class Pad(Protocol):
-    @overload
-    def __call__(
-        self,
-        tensor: ArrayLike,
-        paddings: Amounts | None = None,
-        *,
-        return_paddings: Literal[False] = False,
-        **keywords: Unpack[_PadKeywords],
-    ) -> Array: ...
-    @overload
-    def __call__(
-        self,
-        tensor: ArrayLike,
-        paddings: Amounts | None = None,
-        *,
-        return_paddings: Literal[True],
-        **keywords: Unpack[_PadKeywords],
-    ) -> tuple[Array, Pairs]: ...
+_One = TypeVar("_One", covariant=True)
+_Two = TypeVar("_Two", covariant=True)
+_Dict = TypeVar("_Dict", covariant=True)
+_Tuple = TypeVar("_Tuple", covariant=True)
 
-class AsyncPad(Protocol):
+class _Pad(Protocol[_One, _Two]):
     @overload
     def __call__(
         self,
@@ -62,7 +49,7 @@ class AsyncPad(Protocol):
         *,
         return_paddings: Literal[False] = False,
         **keywords: Unpack[_PadKeywords],
-    ) -> _Awaited[Array]: ...
+    ) -> _One: ...
     @overload
     def __call__(
         self,
@@ -71,105 +58,29 @@ class AsyncPad(Protocol):
         *,
         return_paddings: Literal[True],
         **keywords: Unpack[_PadKeywords],
-    ) -> _Awaited[tuple[Array, Pairs]]: ...
+    ) -> _Two: ...
 
-class Collate(Protocol):
-    @overload
-    def __call__(
-        self, tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
-    ) -> tuple[Any, ...]: ...
-    @overload
-    def __call__(
-        self, tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
-    ) -> tuple[tuple[Any, ...], TuplePaddings]: ...
-    @overload
-    def __call__(
-        self, tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
-    ) -> dict[str, Any]: ...
-    @overload
-    def __call__(
-        self, tensors: Mappings, *, return_paddings: Literal[True], **keywords: Unpack[MappingKeywords]
-    ) -> tuple[dict[str, Any], dict[str, list[Pairs]]]: ...
-    @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: NoMask = None,
-        return_paddings: Literal[False] = False,
-        **keywords: Unpack[CollateKeywords],
-    ) -> Array: ...
-    @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: Mask,
-        return_paddings: Literal[False] = False,
-        **keywords: Unpack[CollateKeywords],
-    ) -> tuple[Array, Array]: ...
-    @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: NoMask = None,
-        return_paddings: Literal[True],
-        **keywords: Unpack[CollateKeywords],
-    ) -> tuple[Array, list[Pairs]]: ...
-    @overload
-    def __call__(
-        self, tensors: Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
-    ) -> tuple[Array, Array, list[Pairs]]: ...
+Pad: TypeAlias = _Pad[Array, tuple[Array, Pairs]]
+AsyncPad: TypeAlias = _Pad[_Awaited[Array], _Awaited[tuple[Array, Pairs]]]
 
-class AsyncCollate(Protocol):
+class _Collate(Protocol[_One, _Two, _Dict, _Tuple]):
     @overload
     def __call__(
-        self, tensors: Samples, *, return_paddings: Literal[False] = False, **keywords: Unpack[TupleKeywords]
-    ) -> _Awaited[tuple[Any, ...]]: ...
+        self, tensors: Iterable[Any], *, return_paddings: Literal[True], **keywords: Unpack[AnyKeywords]
+    ) -> _Tuple: ...
     @overload
-    def __call__(
-        self, tensors: Samples, *, return_paddings: Literal[True], **keywords: Unpack[TupleKeywords]
-    ) -> _Awaited[tuple[tuple[Any, ...], TuplePaddings]]: ...
+    def __call__(self, tensors: Mappings, **keywords: Unpack[SampleKeywords]) -> _Dict: ...
     @overload
-    def __call__(
-        self, tensors: Mappings, *, return_paddings: Literal[False] = False, **keywords: Unpack[MappingKeywords]
-    ) -> _Awaited[dict[str, Any]]: ...
+    def __call__(self, tensors: Items, *, mask: NoMask = None, **keywords: Unpack[ItemKeywords[Array]]) -> _One: ...
     @overload
-    def __call__(
-        self, tensors: Mappings, *, return_paddings: Literal[True], **keywords: Unpack[MappingKeywords]
-    ) -> _Awaited[tuple[dict[str, Any], dict[str, list[Pairs]]]]: ...
+    def __call__(self, tensors: Items, *, mask: Mask, **keywords: Unpack[ItemKeywords[Array]]) -> _Two: ...
     @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: NoMask = None,
-        return_paddings: Literal[False] = False,
-        **keywords: Unpack[CollateKeywords],
-    ) -> _Awaited[Array]: ...
-    @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: Mask,
-        return_paddings: Literal[False] = False,
-        **keywords: Unpack[CollateKeywords],
-    ) -> _Awaited[tuple[Array, Array]]: ...
-    @overload
-    def __call__(
-        self,
-        tensors: Items,
-        *,
-        mask: NoMask = None,
-        return_paddings: Literal[True],
-        **keywords: Unpack[CollateKeywords],
-    ) -> _Awaited[tuple[Array, list[Pairs]]]: ...
-    @overload
-    def __call__(
-        self, tensors: Items, *, mask: Mask, return_paddings: Literal[True], **keywords: Unpack[CollateKeywords]
-    ) -> _Awaited[tuple[Array, Array, list[Pairs]]]: ...
+    def __call__(self, tensors: Tuples, **keywords: Unpack[SampleKeywords]) -> _Tuple: ...
+
+Collate: TypeAlias = _Collate[Array, tuple[Array, Array], dict[str, Any], tuple[Any, ...]]
+AsyncCollate: TypeAlias = _Collate[
+    _Awaited[Array], _Awaited[tuple[Array, Array]], _Awaited[dict[str, Any]], _Awaited[tuple[Any, ...]]
+]
 
 class _LetterboxKeywords(LetterboxKeywords, total=False):
     model: str | None

@@ -6,11 +6,12 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 from padserve.core.numbers import read_number
+from padserve.core.paddings import Paddings
+from padserve.core.plan import OPEN
 from padserve.core.schema import Axes, Schema, for_each_axis, is_list, read_as, read_integer, read_list, resolve_axes
 from padserve.errors import InvalidRequest
 
 _LARGEST_DENOMINATOR = 1_000_000
-Pairs = list[list[int]]
 
 
 def _read_scale(value: Any) -> Fraction:
@@ -39,10 +40,14 @@ def _is_for_items(paddings: Any) -> bool:
     return first is not None and is_list(first) and (not len(first) or is_list(first[0]))
 
 
-def _read_paddings(value: Any) -> Pairs | list[Pairs]:
-    if _is_for_items(value):
-        return read_list(value, lambda pairs: read_list(pairs, _read_pair), None)
-    return read_list(value, _read_pair)
+def _read_pairs(value: Any) -> Paddings:
+    pairs = read_list(value, _read_pair)
+    remembers = isinstance(value, Paddings) and len(value.lengths) == len(pairs)  # Its owner may have added a pair.
+    return Paddings.of(pairs, value.lengths, value.is_of_canvas) if remembers else Paddings(pairs)
+
+
+def _read_paddings(value: Any) -> Paddings | list[Paddings]:
+    return read_list(value, _read_pairs, None) if _is_for_items(value) else _read_pairs(value)
 
 
 class Unpadding(Schema):
@@ -67,16 +72,17 @@ class Unpadding(Schema):
 
 
 def content_of(
-    shape: Sequence[int], pairs: Pairs, scale: Fraction | list[Fraction], axes: Sequence[int] | None
+    shape: Sequence[int], pairs: Paddings, scale: Fraction | list[Fraction], axes: Sequence[int] | None
 ) -> tuple[slice, ...]:
     if len(pairs) > len(shape) if axes is None else len(pairs) != len(axes):
         room = f"shape {list(shape)}" if axes is None else f"axes {list(axes)}"
         raise InvalidRequest(f"paddings has {len(pairs)} pairs for {room}", "paddings")
     index = [slice(None)] * len(shape)
-    for axis, pair, factor in zip(
-        resolve_axes(axes, len(shape)), pairs, for_each_axis(scale, len(pairs), "scale"), strict=False
-    ):
+    chosen, scales = resolve_axes(axes, len(shape)), for_each_axis(scale, len(pairs), "scale")
+    for number, (axis, pair, factor) in enumerate(zip(chosen, pairs, scales, strict=False)):
         before, after = [max(amount, 0) * factor.numerator // factor.denominator for amount in pair]
+        if pairs.lengths and (before or after or pairs.is_of_canvas):
+            _check_length(shape, axis, pairs.lengths[number], factor)
         if before + after > shape[axis]:
             raise InvalidRequest(
                 f"paddings {pair} at scale {factor} cut {before + after} from axis {axis}, which has {shape[axis]}",
@@ -84,3 +90,13 @@ def content_of(
             )
         index[axis] = slice(before, shape[axis] - after)
     return tuple(index)
+
+
+def _check_length(shape: Sequence[int], axis: int, padded: int, scale: Fraction) -> None:
+    """A model that changes a length by a fraction may round it either way."""
+    if padded != OPEN and abs(shape[axis] * scale.denominator - padded * scale.numerator) > scale.denominator:
+        raise InvalidRequest(
+            f"axis {axis} of shape {list(shape)} has length {shape[axis]}, but its paddings are for a padded length "
+            f"of {padded} at scale {scale}; give axes to say where the padded axes are, or scale if they were resized",
+            "axes",
+        )

@@ -80,7 +80,7 @@ class Fit(Schema):
                 )
         steps = [(axis, multiple, remainders.get(axis, 0)) for axis, multiple in multiples.items()]
         limits = list(wanted.items()), list(least.items()), steps, list(caps.items())
-        return Demands(self, axes, self.square, self.buckets, *limits)
+        return Demands(self, axes, axes_given, self.buckets, *limits)
 
     def targets(self, shape: Sequence[int], axes: Sequence[int], axes_given: bool) -> list[int]:
         """The output's length on each of `axes`."""
@@ -115,7 +115,7 @@ class Demands(NamedTuple):
 
     fit: Fit
     axes: Sequence[int]
-    is_square: bool
+    axes_given: bool
     buckets: list[int] | None
     wanted: list[tuple[int, int]]
     least: list[tuple[int, int]]
@@ -125,15 +125,17 @@ class Demands(NamedTuple):
 
     def targets(self, shape: Sequence[int]) -> list[int]:
         """The output's shape. A length is `OPEN` where it depends on one that is."""
-        fit, axes, is_square, buckets, wanted, least, steps, caps = self
+        fit, axes, axes_given, buckets, wanted, least, steps, caps = self
         targets = list(shape)
         for axis, length in wanted:
             targets[axis] = length
         for axis, length in least:
             targets[axis] = OPEN if targets[axis] == OPEN else max(targets[axis], length)
-        if is_square and axes:
+        if fit.square and axes:
             sides = [targets[axis] for axis in axes]
             side = OPEN if OPEN in sides else max(sides)
+            if not axes_given and len(axes) > 2:
+                _refuse_squaring_channels(shape, side)
             for axis in axes:
                 targets[axis] = side
         for axis, multiple, remainder in steps:
@@ -164,6 +166,16 @@ class Demands(NamedTuple):
         for axis in self.axes:
             pairs[axis] = self.fit.pair(shape[axis], targets[axis])
         return shape, pairs
+
+
+def _refuse_squaring_channels(shape: Sequence[int], side: int) -> None:
+    for axis, length in enumerate(shape):
+        if 0 < length <= 4 and side >= 16 * length:
+            raise InvalidRequest(
+                f"without axes, fit.square would pad axis {axis} of shape {list(shape)} from {length} to {side} too; "
+                "give axes, such as [0, 1] for a picture with its channels last or [-2, -1] for one with them first",
+                "axes",
+            )
 
 
 def _entries(demand: Demand | None, axes: Sequence[int]) -> dict[int, int]:

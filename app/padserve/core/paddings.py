@@ -19,6 +19,11 @@ class Paddings(list[list[int]]):
         paddings.is_of_canvas = is_of_canvas
         return paddings
 
+    @classmethod
+    def for_items(cls, items: Iterable[list[list[int]]], batch_shape: Sequence[int]) -> list["Paddings"]:
+        lengths = batch_shape[1:]
+        return [cls.of(pairs, lengths) for pairs in items]
+
     def __getitem__(self, index: Any) -> Any:
         """A slice, such as `paddings[-2:]`, remembers too."""
         if isinstance(index, slice):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import product
 from typing import Annotated, Any, NamedTuple
@@ -14,15 +15,29 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array
 from padserve.core.layer import Border, LayerFields
 from padserve.core.plan import Axis, BatchPlan
-from padserve.core.schema import MAX_RANK, Axes, Boolean, PerAxis, Schema, at_least, for_each_axis, resolve_axes
+from padserve.core.schema import MAX_RANK, Axes, PerAxis, Schema, at_least, for_each_axis, read_as, resolve_axes
 from padserve.core.steps import apply_layer
 from padserve.errors import InvalidRequest
 
 _BEFORE, _SIZE = Axis._fields.index("before"), Axis._fields.index("size")
-_SUSPECT_GROWTH = 16
 
 
-class Tiling(Border):
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """How `tile` cut a tensor: all that `untile` needs to join the tiles. Each list has an entry for each of `axes`."""
+
+    shape: list[int]
+    """The tensor's lengths, before any padding."""
+    axes: list[int]
+    size: list[int]
+    halo: list[int]
+    origins: Any = field(repr=False)
+    """`[tiles, len(axes)]` int64, of the tiles' own kind: where each begins in the tensor, halo included."""
+    rank: int = field(repr=False)
+    """Of the tensor."""
+
+
+class TileRequest(Border):
     size: Annotated[PerAxis, at_least(1)]
     halo: Annotated[PerAxis, at_least(0)] = 0
 
@@ -33,6 +48,8 @@ class Tiling(Border):
             raise InvalidRequest(f"the tensor has rank {rank}; tiles allow {MAX_RANK - 1} at most", "tensor")
         if self.fit is not None:
             raise InvalidRequest("tiles take size, not fit", "fit")
+        if self.axes is None and isinstance(self.size, int) and rank > 1:
+            _refuse_tiling_channels(tensor.shape, self.size)
         tiled = sorted(self._tiled(rank))
         axes = [axis for axis, _, _ in tiled]
         pairs = [[halo, halo + -tensor.shape[axis] % size] for axis, size, halo in tiled]
@@ -63,21 +80,30 @@ class Tiling(Border):
             origins[:, column] = by_axis[each].ravel()
         return origins
 
-    def doubt(self, shape: Sequence[int]) -> str | None:
-        """What to tell someone who seems to have forgotten `axes`, and so tiles a picture's channels too."""
-        for axis, size, _ in self._tiled(len(shape)) if self.axes is None else []:
-            if 0 < shape[axis] * _SUSPECT_GROWTH <= size:
-                return (
-                    f"axis {axis} of shape {list(shape)} has length {shape[axis]}, and is padded to a tile's {size}; "
-                    "pass axes to say which axes to tile"
-                )
-        return None
+    def tiling(self, shape: Sequence[int], origins: Any) -> Tiling:
+        """Its axes are as they were given, so that negative ones still hold after a model has added an axis."""
+        tiled = self._tiled(len(shape))
+        axes = list(range(len(shape)) if self.axes is None else self.axes)
+        sizes, halos = [size for _, size, _ in tiled], [halo for _, _, halo in tiled]
+        return Tiling([shape[axis] for axis in axes], axes, sizes, halos, origins, len(shape))
 
     def _tiled(self, rank: int) -> list[tuple[int, int, int]]:
         """Each of `axes`, with its size and its halo."""
         axes = self.chosen_axes(rank)
         sizes, halos = for_each_axis(self.size, len(axes), "size"), for_each_axis(self.halo, len(axes), "halo")
         return list(zip(axes, sizes, halos, strict=True))
+
+
+def _refuse_tiling_channels(shape: Sequence[int], size: int) -> None:
+    """An axis that is so much shorter than a tile is most likely one of channels, or a batch's."""
+    for axis, length in enumerate(shape):
+        if length and (size >= 16 * length or (length <= 4 and size > length)):
+            raise InvalidRequest(
+                f"without axes every axis is tiled, and axis {axis} of shape {list(shape)} would be padded from "
+                f"{length} to a tile's {size}; give axes, such as [0, 1] for a picture with its channels last or "
+                "[-2, -1] for one with them first, or a size for each axis",
+                "axes",
+            )
 
 
 class Region(NamedTuple):
@@ -104,19 +130,61 @@ class Seam(NamedTuple):
     def steps_in_a_tile(self) -> int:
         return -(-self.tile_length // self.step)
 
-    def coverage(self) -> Array:
-        """How many tiles, with their halos, cover each element."""
-        starts, elements = np.arange(self.tiles) * self.step - self.halo, np.arange(self.length)
-        begun = np.searchsorted(starts, elements, "right")
-        return begun - np.searchsorted(starts + self.tile_length, elements, "right")
+    def weights(self, is_linear: bool) -> Array:
+        """Of a tile's elements in a blend: all 1, or a ramp that rises from each edge across the overlap."""
+        if not (is_linear and self.halo):
+            return np.ones(self.tile_length)
+        from_start = np.arange(self.tile_length) + 0.5
+        return np.minimum(np.minimum(from_start, from_start[::-1]), 2 * self.halo)  # type: ignore[no-any-return]
+
+    def total_weights(self, is_linear: bool) -> Array:
+        """For each element of the output, the sum of its weights in the tiles that cover it."""
+        places = np.arange(self.tiles)[:, None] * self.step + np.arange(self.tile_length)
+        totals = np.bincount(places.ravel(), np.tile(self.weights(is_linear), self.tiles))
+        return totals[self.halo : self.halo + self.length]
 
 
-class Untiling(Schema):
+def _read_blend(value: Any) -> bool | str:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value.strip().lower() == "linear":
+        return "linear"
+    raise ValueError('must be True, for the mean of the tiles that cover an element, "linear" or False')
+
+
+class UntileRequest(Schema):
     shape: Annotated[Axes, at_least(0)]
     halo: Annotated[PerAxis, at_least(0)] = 0
     axes: Axes | None = None
     scale: Scales = Fraction(1)
-    blend: Boolean = False
+    blend: Annotated[bool | str, read_as(_read_blend, bool | str)] = False
+
+    @classmethod
+    def for_tiling(cls, tiling: Tiling, tiles_shape: Sequence[int], fields: dict[str, Any]) -> "UntileRequest":
+        """The tiles' lengths show whether a model used the halos up. `axes` says where the axes are now."""
+        if "halo" in fields:
+            raise InvalidRequest("a tiling has its own halo, so leave halo out", "halo")
+        request = cls.parse({"axes": tiling.axes, **fields, "shape": tiling.shape})
+        lengths = tiles_shape[1:]
+        axes = resolve_axes(request.axes, len(lengths))
+        if not np.array_equal(np.argsort(axes), np.argsort(resolve_axes(tiling.axes, tiling.rank))):
+            raise InvalidRequest(
+                f"axes {request.axes} must be as many as the tiling's {tiling.axes}, and in their order", "axes"
+            )
+        halos = []
+        scales = for_each_axis(request.scale, len(axes), "scale")
+        for axis, size, halo, scale in zip(axes, tiling.size, tiling.halo, scales, strict=True):
+            if lengths[axis] not in ((size + 2 * halo) * scale, size * scale):
+                raise InvalidRequest(
+                    f"axis {axis} of a tile of shape {list(lengths)} has length {lengths[axis]}, but at scale {scale} "
+                    f"the tiling gives {(size + 2 * halo) * scale}, or {size * scale} without the halo; "
+                    "give scale if a model resized the tiles, or axes if it moved their axes",
+                    "tiles",
+                )
+            halos.append(0 if lengths[axis] == size * scale else halo)
+        if tiles_shape and tiles_shape[0] != len(tiling.origins):
+            raise InvalidRequest(f"the tiling has {len(tiling.origins)} tiles, but there are {tiles_shape[0]}", "tiles")
+        return request.model_copy(update={"halo": halos})
 
     def seams(self, tiles_shape: Sequence[int]) -> list[Seam]:
         """For every axis of a tile. One that is not tiled has one tile and no halo."""

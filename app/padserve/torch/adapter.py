@@ -24,7 +24,7 @@ from padserve.backends.base import Kernels
 from padserve.core.batch import Shapes, Stack
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array, find_dtype
-from padserve.core.plan import BatchPlan, make
+from padserve.core.plan import BatchPlan
 from padserve.errors import InvalidRequest
 from padserve.torch.gradients import batch_adjoint, differentiable, tiles_adjoint, tracks_gradients
 
@@ -66,7 +66,7 @@ class TensorAdapter(CudaAdapter):
         found = tensor_shapes(values)
         if found and isinstance(values[0], Tensor) and not (values[0].is_complex() or any(map(Tensor.is_neg, values))):
             self.readable(self.read(values[0], dtype, "tensors.0"), "tensors.0")  # The others are like it.
-            return values, make(Shapes, found)
+            return values, Shapes(*found)
         if any(issubclass(kind, Tensor) for kind in set(map(type, values))):
             return super().read_items(values, dtype)
         return HOST.read_items(values, dtype)
@@ -110,6 +110,13 @@ class TensorAdapter(CudaAdapter):
 
     def split(self, values: Tensor, bounds: list[int]) -> Arrays:
         return values[bounds[0] : bounds[-1]].split_with_sizes([end - start for start, end in pairwise(bounds)])
+
+    def concatenate(self, items: Arrays) -> Tensor:
+        tensors = [self.read(item, None, "tensors") for item in items]
+        if tracks_gradients(tensors):
+            return torch.cat(tensors)
+        shape = (sum(map(len, tensors)), *tensors[0].shape[1:])
+        return torch.cat(tensors, out=self.allocate(tensors[0], shape, tensors[0].dtype))
 
     def select(self, batch: Tensor, is_content: Array) -> Tensor:
         return batch.flatten(0, 1).index_select(0, self.from_host(np.flatnonzero(is_content), batch))

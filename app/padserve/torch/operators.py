@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from padserve.api.graph import ConfiguredGraph
-from padserve.api.keywords import take_in_order
-from padserve.api.padding import PAD_KEYWORDS, configured, parse_pad
+from padserve.api.padding import configured, parse_pad
 from padserve.core.dialects import DIALECTS
 from padserve.core.dtypes import find_dtype
 from padserve.core.fit import Fit
 from padserve.core.layer import Layer
+from padserve.core.paddings import Paddings
 from padserve.core.quantization import Quantization
 from padserve.core.schema import read_integer
 from padserve.torch.adapter import TENSORS
@@ -34,7 +34,10 @@ def pad_in_graph(tensor: Tensor, keywords: Mapping[str, Any], return_paddings: b
     text = _spell(keywords, amounts, False)
     result = torch.ops.padserve.pad(tensor, text, amounts)
     flat = torch.ops.padserve.paddings(tensor, text, amounts) if return_paddings else []
-    return result, [[flat[index], flat[index + 1]] for index in range(0, len(flat), 2)]
+    pairs = [[flat[index], flat[index + 1]] for index in range(0, len(flat), 2)]
+    if not return_paddings or torch.compiler.is_exporting():  # An exported program can return only plain lists.
+        return result, pairs
+    return result, Paddings.of(pairs, tuple(result.shape))
 
 
 def _spell(value: Any, amounts: list[int], is_amount: bool) -> str:
@@ -77,8 +80,7 @@ def _with_amounts(value: Any, amounts: Sequence[int], is_amount: bool = False) -
 @lru_cache(256)
 def _configured(keywords: str, amounts: tuple[int, ...], shape: tuple[int, ...], element: Any) -> ConfiguredGraph:
     fields = _with_amounts(ast.literal_eval(keywords), amounts)
-    named = fields.get("dtype")
-    return configured(take_in_order(fields, PAD_KEYWORDS), fields, shape, element, named)
+    return configured(fields.pop("paddings", None), fields, shape, element)
 
 
 def _outline(shape: Sequence[int], keywords: str, amounts: Sequence[int]) -> tuple[list[int], list[int]]:

@@ -95,19 +95,22 @@ def test_tiles(kind, mode):
 
 def test_tuples(kind):
     items = [(kind.put(row), kind.put(row.astype(np.float16)), None) for row in ROWS]
-    ids, weights, nothing, mask = kind.calls.collate(items, tuples=True, pad_value={1: 2}, mask={0: True})
+    ids, weights, nothing, mask = kind.calls.collate(items, pad_value={1: 2}, mask={0: True})
     check(kind, ids, BATCH)
     check(kind, weights, np.where(BATCH, BATCH, 2).astype(np.float16))
     check(kind, mask, (BATCH > 0).astype(np.int64))
     assert nothing == [None] * 4
-    with refused("tuples=True"):
-        kind.calls.collate(items[:1])
+
+
+def test_concat(kind):
+    joined = kind.calls.collate([{"x": kind.put(row)} for row in ROWS] + [{"x": []}], concat=["x"])["x"]
+    check(kind, joined, np.concatenate(ROWS))
 
 
 def test_origins(kind):
     _, origins = kind.calls.tile(kind.put(GRID), [4, 3], halo=[0, 1], axes=[1, 0], return_origins=True)
     check(kind, origins, np.array([[0, -1], [4, -1], [0, 2], [4, 2]]))
-    with pytest.warns(UserWarning, match="axes"):
+    with refused("axes"):
         kind.calls.tile(kind.put(GRID[:1]), 16)
 
 
@@ -115,6 +118,8 @@ def test_origins(kind):
 def test_blended_and_shrunk_tiles(kind):
     tiles = kind.put(np.array([[0] * 6, [6] * 6], np.float16))
     check(kind, kind.calls.untile(tiles, 8, halo=1, blend=True), np.array([0, 0, 0, 3, 3, 6, 6, 6], np.float16))
+    _, tiling = kind.calls.tile(kind.put(np.zeros(8)), 4, halo=1, return_tiling=True)
+    check(kind, kind.calls.untile(tiles, tiling, blend="linear"), np.float16([0, 0, 0, 1.5, 4.5, 6, 6, 6]))
     check(kind, kind.calls.untile(tiles, 9, halo=2, scale=0.5), np.array([0, 0, 0, 0, 6], np.float16))
 
 
@@ -128,7 +133,8 @@ def test_untile_and_pack(kind):
         return
     check(kind, kind.calls.untile(tiles, GRID.shape, halo=1), GRID)
     for mask in (BATCH > 0, kind.put(BATCH)):
-        values, offsets = kind.calls.pack(batch, mask)
+        values, offsets, positions = kind.calls.pack(batch, mask, return_positions=True)
+        check(kind, positions, np.concatenate([np.arange(len(row)) for row in ROWS]))
         check(kind, values, np.concatenate(ROWS))
         check(kind, offsets, np.array([0, 3, 4, 4, 6], np.int32))
 

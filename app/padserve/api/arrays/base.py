@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,15 @@ class Adapter(ABC):
     def split(self, values: Any, bounds: list[int]) -> Arrays:
         """Views of what lies between neighbouring bounds, along axis 0."""
         return tuple([values[start:end] for start, end in pairwise(bounds)])
+
+    def concatenate(self, items: Arrays) -> Any:
+        """Along axis 0. The items agree in all else."""
+        bounds = [0, *accumulate(item.shape[0] for item in items)]
+        joined = self.allocate(items[0], (bounds[-1], *items[0].shape[1:]), items[0].dtype)
+        for item, (start, end) in zip(items, pairwise(bounds), strict=True):
+            if item.size:
+                joined[start:end] = item
+        return joined
 
     def select(self, batch: Any, is_content: Array) -> Any:
         """The entries that a mask of the first two axes marks, end to end."""

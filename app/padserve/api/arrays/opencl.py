@@ -42,6 +42,11 @@ class OpenCLAdapter(Adapter):
     def is_dense(self, out: Any) -> bool:
         return not out.size or bool(out.flags.c_contiguous)
 
+    def concatenate(self, items: Arrays) -> Any:
+        for item in items:
+            _check_dense(item, "the input")
+        return super().concatenate(items)
+
     def select(self, batch: Any, is_content: Array) -> NoReturn:
         raise InvalidRequest("pack takes no pyopencl array, since pyopencl cannot index by a mask", "batch")
 

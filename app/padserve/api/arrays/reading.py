@@ -1,22 +1,24 @@
 """What callers pass in Python, as NumPy arrays."""
 
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from padserve._native import holds_only_numbers, item_shapes, read_lists
-from padserve.api.warning import warn
 from padserve.core.batch import Shapes, check_alike, shapes_of
 from padserve.core.descriptor import Descriptor
-from padserve.core.dtypes import Array, DType, find_dtype
+from padserve.core.dtypes import Array, DType, dtype_name, find_dtype
 from padserve.core.numbers import store_numbers
-from padserve.core.plan import make
+from padserve.core.schema import MAX_RANK, is_list
 from padserve.errors import InvalidRequest
 
-_T = TypeVar("_T")
 _PYTHON_TYPES = [np.dtype(np.int64), np.dtype(np.float64)]
+_ADVICE_IF_RAGGED = {
+    "tensor": "; collate pads a list of items to one length",
+    "tensors": "; collate its own entries first, or if they are the parts of a sample, pass tuples=True",
+}
 
 
 def is_from(library: str, kind: str, tensor: Any) -> bool:
@@ -37,27 +39,6 @@ def is_array(value: Any) -> bool:
     return is_for_numpy or is_from("pyopencl.array", "Array", value)
 
 
-def holds_arrays(value: Any) -> bool:
-    """Whether it is a tuple that holds an array, as a dataset's samples are."""
-    return isinstance(value, tuple) and not holds_only_numbers(value) and any(map(is_array, value))
-
-
-def minding_tuples(read: Callable[[tuple[Any, ...], Any], _T], values: tuple[Any, ...], dtype: Any) -> _T:
-    """`read(values, dtype)`. If the items look like samples, a warning or the refusal names `tuples=True`."""
-    if not values or not isinstance(values[0], tuple):
-        return read(values, dtype)
-    advice = "to collate each place of the tuples on its own, pass tuples=True"
-    try:
-        items = read(values, dtype)
-    except InvalidRequest as error:
-        if all(isinstance(entry, int | float) for entry in values[0]):
-            raise
-        raise InvalidRequest(f"{error.message.rstrip('.')}; {advice}", error.field) from None
-    if any(map(holds_arrays, values)):
-        warn(f"an item is a tuple that holds arrays, and is read as one array of one dtype; {advice}")
-    return items
-
-
 def read_array(tensor: Any, field: str, dtype: Any = None) -> Array:
     if is_from("pyopencl.array", "Array", tensor):  # NumPy would take it for a list of objects.
         raise InvalidRequest(f"{field} is a pyopencl array, but this call works in host memory", field)
@@ -68,7 +49,39 @@ def read_array(tensor: Any, field: str, dtype: Any = None) -> Array:
             raise InvalidRequest(
                 f"{field} is a torch tensor that NumPy cannot read, so use padserve.torch ({error})", field
             ) from None
+        _refuse_ragged(tensor, field)
         raise InvalidRequest(f"{field} is not an array: {error}", field) from None
+
+
+def _refuse_ragged(tensor: Any, field: str) -> None:
+    """Names the first two entries of a nested list that are equally deep, and differ in length."""
+    lists = {"": tensor} if isinstance(tensor, list | tuple) else {}
+    for _ in range(MAX_RANK):
+        entries = {f"{path}[{index}]": entry for path, outer in lists.items() for index, entry in enumerate(outer)}
+        paths_by_size: dict[str, str] = {}
+        for path, entry in entries.items():
+            paths_by_size.setdefault(_describe_size(entry), path)
+        if len(paths_by_size) > 1:
+            (size, path), (other_size, other_path), *_ = paths_by_size.items()
+            cause = f"{field} is ragged, and so no array: its entry {path} {size}, but {other_path} {other_size}"
+            raise InvalidRequest(cause + _ADVICE_IF_RAGGED.get(field.partition(".")[0], ""), field)
+        lists = {path: entry for path, entry in entries.items() if isinstance(entry, list | tuple)}
+
+
+def _describe_size(entry: Any) -> str:
+    if not is_list(entry):
+        return "is no list"
+    return f"has shape {list(entry.shape)}" if getattr(entry, "ndim", 1) > 1 else f"has length {len(entry)}"
+
+
+def _dtypes_within(value: Any, depth: int = 0) -> Iterator[str]:
+    """Of the arrays in a nested list."""
+    if isinstance(value, list | tuple):
+        if value and depth <= MAX_RANK and not (isinstance(value[0], np.generic) or holds_only_numbers(value)):
+            for entry in value:
+                yield from _dtypes_within(entry, depth + 1)
+    elif hasattr(value, "dtype") and is_array(value):
+        yield dtype_name(value.dtype)
 
 
 def _is_python(tensor: Any) -> bool:
@@ -81,9 +94,22 @@ def to_array(tensor: Any, dtype: Any = None, field: str = "tensor") -> Array:
     is_python = _is_python(tensor)
     if is_python and dtype is not None and (plain := read_lists((tensor,), find_dtype(dtype).numpy)):
         return plain[0]
+    if isinstance(tensor, list) and len(dtypes := sorted(set(_dtypes_within(tensor)))) > 1:
+        raise InvalidRequest(
+            f"{field} is a list that holds arrays of {' and '.join(dtypes)}, and padding never converts. Give them one "
+            "dtype; or, if they are the parts of a sample, make it a tuple or pass tuples=True to collate",
+            field,
+        )
     array = read_array(tensor, field, object if is_python and dtype is not None else None)
     if is_python and dtype is not None:
-        return store_numbers(array.reshape(-1).tolist(), find_dtype(dtype), field).reshape(array.shape)
+        try:
+            return store_numbers(array.reshape(-1).tolist(), find_dtype(dtype), field).reshape(array.shape)
+        except InvalidRequest:
+            _refuse_ragged(tensor, field)
+            raise
+    is_past_int64 = is_python and array.dtype == np.float64 and array.max(initial=0) >= 2**63
+    if is_past_int64 and set(map(type, np.asarray(tensor, object).flat)) == {int}:
+        return to_array(tensor, "uint64", field)  # NumPy has made these whole numbers floats, and lost digits.
     found = find_dtype(array.dtype)
     check_dtype(found, dtype, field)
     return array if array.dtype == found.numpy else array.astype(found.numpy)  # It is big-endian.
@@ -99,11 +125,11 @@ def read_batch(values: tuple[Any, ...], dtype: Any = None) -> tuple[tuple[Array,
     # Two usual cases need no loop in Python: arrays that are alike, and lists of one rank that hold plain numbers.
     found = item_shapes(values)
     if found and values[0].dtype == find_dtype(values[0].dtype if dtype is None else dtype).numpy:
-        return values, make(Shapes, found)
+        return values, Shapes(*found)
     for candidate in _PYTHON_TYPES if dtype is None else [find_dtype(dtype).numpy]:
         if (arrays := read_lists(values, candidate)) and (found := item_shapes(arrays)):
             if dtype is not None or all(found[2]):  # Lists with no number in them do not say their type.
-                return arrays, make(Shapes, found)
+                return arrays, Shapes(*found)
             break
     arrays = _read_each(values, dtype)
     return arrays, shapes_of([array.shape for array in arrays])
@@ -115,6 +141,8 @@ def _read_each(tensors: tuple[Any, ...], dtype: Any) -> tuple[Array, ...]:
     types = types or {tensor.dtype for tensor in tensors if isinstance(tensor, np.ndarray)}
     if dtype is None and types:
         shared = np.result_type(*types) if len(types) > 1 and all(t.isbuiltin == 1 for t in types) else types.pop()
+        if types == {np.dtype(np.int64), np.dtype(np.uint64)}:  # NumPy would make them floats, and lose digits.
+            shared = np.dtype(np.uint64)
         for index, tensor in enumerate(tensors):
             if _is_python(tensor) and not isinstance(tensor, np.generic) and arrays[index].dtype != shared:
                 arrays[index] = to_array(tensor, shared, f"tensors.{index}")
