@@ -11,7 +11,7 @@ ARM64_TESTS := tests/core tests/api tests/test_numpy.py $(patsubst %,tests/backe
 
 .PHONY: run test test-torch test-installs test-image test-firefox test-neon wheel-arm64 test-arm64
 .PHONY: test-peers test-pipeline test-upstreams demo-gateway lint bench-cpu bench-numpy bench-unrepeated
-.PHONY: bench-letterbox bench-camera bench-torch bench-http bench-gateway bench-proving bench-overload load clean
+.PHONY: bench-antialias bench-letterbox bench-camera bench-torch bench-http bench-gateway bench-proving bench-overload load clean
 .PRECIOUS: $(VENV)/.group-%
 
 run: $(VENV)/.built
@@ -85,6 +85,9 @@ bench-unrepeated: $(VENV)/.built
 
 bench-letterbox: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/letterbox.py
+
+bench-antialias: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/antialias.py
 
 bench-camera: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/camera.py $(ARGS)
