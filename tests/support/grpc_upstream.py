@@ -16,8 +16,8 @@ def echo(inputs, request, context):
 class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
     """`model` gives the outputs as arrays, or a whole reply. `inputs` and `outputs` are (name, datatype, shape)."""
 
-    def __init__(self, model=echo, inputs=(), outputs=(), tls=None):
-        self.tls = tls
+    def __init__(self, model=echo, inputs=(), outputs=(), tls=None, threads=8):
+        self.tls, self._threads = tls, threads
         self.model, self.inputs, self.outputs = model, inputs, outputs
         self.is_typed, self.is_ready, self.config = False, True, None
         self.requests, self.peers, self.keys, self._contexts = [], [], set(), []
@@ -30,7 +30,7 @@ class GrpcUpstream(service_pb2_grpc.GRPCInferenceServiceServicer):
         return sum(context.is_active() for context in self._contexts)
 
     def start(self):
-        self._server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)])
+        self._server = grpc.server(ThreadPoolExecutor(self._threads), options=[("grpc.max_receive_message_length", -1)])
         service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(self, self._server)
         if self.tls:
             certificate, key = (path.read_bytes() for path in self.tls)

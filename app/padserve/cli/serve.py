@@ -25,6 +25,7 @@ _FLAGS = [
     ("api-key", "KEY", "Require Authorization: Bearer KEY. The variable keeps it out of the process list."),
     ("models", "DIR", "Load the .toml, .tflite and .onnx files there as named models."),
     ("upstream-api-key", "KEY", "The bearer key of --upstream. A client's own is never sent on."),
+    ("upstream-timeout", "SECONDS", "How long a request that passes through may make no progress. [300]"),
     ("opencl-device", "NAME", "Use only this OpenCL device: an index, or part of its name. [all]"),
     ("tls-cert", "FILE", "Serve HTTPS, and gRPC over TLS, with this PEM certificate."),
     ("tls-key", "FILE", "Its key, unless the certificate's file holds it."),

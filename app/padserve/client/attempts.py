@@ -76,8 +76,8 @@ class Attempts(Generic[_Result]):
     def pause_after(self, failure: Exception, url: httpx.URL) -> float:
         """Seconds to wait before the next try. Raises the failure if there is to be none.
 
-        A pad changes nothing on the server, so any call may be sent again. An upstream's fault is final, since the
-        gateway has done what it could.
+        Any call may be sent again, but for a sequence's step that may have arrived. An upstream's fault is final, since
+        the gateway has done what it could.
         """
         pause = float(_FIRST_PAUSE_SECONDS * 2**self._failures)
         error: PadError
@@ -89,6 +89,8 @@ class Attempts(Generic[_Result]):
             error = Unreachable(f"{url} cannot be reached: {failure or type(failure).__name__}")
         self._failures += 1
         is_passing = error.status == 503 or isinstance(error, Unreachable)
+        if self.call.is_step and error.status != 503:
+            is_passing = isinstance(failure, httpx.ConnectError)
         if not is_passing or self._failures > self._retries or pause > (self._timeout or pause):
             raise error from None
         return pause

@@ -39,6 +39,8 @@ class Call(NamedTuple, Generic[_Result]):
     """The body of a POST. A tensor's part is a view of the caller's array."""
     read: Callable[[Any], _Result] = lambda document: document
     media_type: bytes = MSGPACK.media_type
+    is_step: bool = False
+    """Whether it is a step of a sequence, which changes its model's state."""
 
 
 @dataclass(frozen=True)

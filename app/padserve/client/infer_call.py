@@ -34,7 +34,9 @@ def infer(
     wanted = [outputs] if isinstance(outputs, str) else outputs and list(outputs)
     document = {"outputs": wanted or None, "parameters": parameters and dict(parameters)}
     parts = encode_arrays(MSGPACK, {key: value for key, value in document.items() if value}, "inputs", arrays, False)
-    return Call(f"/v1/infer/{quote(name, safe='')}", parts, _read)
+    return Call(
+        f"/v1/infer/{quote(name, safe='')}", parts, _read, is_step=bool(parameters and parameters.get("sequence_id"))
+    )
 
 
 def verify(name: str, inputs: Mapping[str, ArrayLike]) -> Call[Any]:

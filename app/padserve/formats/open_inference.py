@@ -48,6 +48,8 @@ class InferCall:
     is_binary_default: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
     """What a gateway sends on to its upstream, by name in lower case."""
+    output_parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What a gateway sends with each wanted output."""
     batch_id: str = ""
     """What a gateway sends as the request's id."""
     is_kept: bool = False

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from padserve.errors import PadError
 from padserve.formats.urls import Protocol, protocol_of
@@ -33,8 +34,7 @@ class Repository:
         self.service, settings = service, service.settings
         self._folder = None if settings.models is None else Folder(settings.models, bool(settings.upstream))
         service.models = self._folder.read_strictly() if self._folder else {}
-        self.passing_share = Share()
-        """Of the requests that pass through to `--upstream`."""
+        self._passing_shares: WeakValueDictionary[str, Share] = WeakValueDictionary()
         self._metrics: dict[str, GatewayMetrics] = {}
         self._models: dict[str, Model] = {}
         self._servers: dict[Protocol, Replicas] = {}
@@ -69,11 +69,16 @@ class Repository:
     async def destination(self, protocol: Protocol, model: Model | None, name: str, version: str) -> Destination | None:
         """Where a request that padserve does not answer goes. `name` is empty for one about the whole server."""
         self._start_if_needed()
-        behind = self._servers.get(protocol, ())
+        behind, timeout = self._servers.get(protocol, ()), self.service.settings.upstream_timeout
         if isinstance(model, GatewayModel):
             is_behind = set(model.file.rule.upstream.url) <= set(self.service.settings.upstream)
-            return await model.destination(protocol, version, behind if is_behind else ())
-        return Destination(behind, check_name(name), check_name(version)) if behind and model is None else None
+            to = await model.destination(protocol, version, behind if is_behind else ())
+            return to and to._replace(timeout=min(to.timeout, timeout))
+        return Destination(behind, check_name(name), check_name(version), timeout) if behind and not model else None
+
+    def share_of(self, name: str) -> Share:
+        """Of the requests that pass through to the upstream's model of that name."""
+        return self._passing_shares.setdefault(name, Share())
 
     def reload(self) -> None:
         """Reads every file again, soon."""

@@ -69,6 +69,7 @@ class Settings(BaseSettings):
     watch_models: bool = False
     upstream: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_upstreams)] = ()
     upstream_api_key: SecretStr | None = None
+    upstream_timeout: _Seconds = 300
     opencl_device: str | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None

@@ -15,7 +15,7 @@ from padserve.formats.payloads import BytesPayload, Part, Payload
 MAX_HEAD_BYTES = 1 << 18
 """Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
 _MOST_FIELDS = 1024
-_ID, _TENSORS, _CONTENTS = 3, 5, 5
+_ID, _PARAMETERS, _TENSORS, _CONTENTS = 3, 4, 5, 5
 _SIZE = "binary_data_size"
 _RAW = {"InferRequest": 7, "InferResponse": 6}
 
@@ -85,6 +85,14 @@ def model_of(view: memoryview) -> tuple[str, str]:
     check_head(sum(map(len, own)))
     named = messages.read("Model", b"".join(own))
     return named.name, named.version
+
+
+def sequence_of(view: memoryview) -> object:
+    """A request's `sequence_id`, if it has one."""
+    fields = wire.fields(view, 0, len(view), _MOST_FIELDS)
+    own = [view[start:end] for number, _, start, _, end in fields if number == _PARAMETERS]
+    check_head(sum(map(len, own)))
+    return messages.read_parameters(messages.read("InferRequest", b"".join(own)).parameters).get("sequence_id")
 
 
 def check_head(size: int) -> None:

@@ -20,6 +20,7 @@ MAX_MESSAGE_BYTES = 2**31 - 1
 FIELDS = {
     "Model": "1 string name, 2 string version",
     "Index": "1 Model[] models",
+    "Health": "1 int32 status",
     "Answer": "1 bool is_so",
     "ServerMetadata": "1 string name, 2 string version, 3 string[] extensions",
     "Signature": "1 string name, 2 string datatype, 3 int64[] shape",

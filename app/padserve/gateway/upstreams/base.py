@@ -3,7 +3,8 @@
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from padserve.core.dtypes import Array
@@ -25,7 +26,15 @@ class UndeliveredError(UpstreamFailed):
     """The server never had the request."""
 
 
-class AbsentError(Overloaded):
+class LostStepError(UpstreamFailed):
+    """A step of a sequence failed, and may have run. No door gives it a status that invites sending it again."""
+
+
+class BusyError(Overloaded):
+    """The server did not take the request, since it is full or not ready."""
+
+
+class AbsentError(BusyError):
     """A check has confirmed that the server lacks the model or its version for now. Nothing was run."""
 
 
@@ -45,8 +54,18 @@ class NotFoundError(ModelError):
     """For a 404. The server lacks the model, or the model lacks something that a request names."""
 
 
-def says_not_ready(error: RefusalError) -> bool:
-    return bool(_NOT_READY.search(error.message))
+def says_not_ready(text: str) -> bool:
+    return bool(_NOT_READY.search(text))
+
+
+@contextmanager
+def sending_a_step() -> Iterator[None]:
+    try:
+        yield
+    except (UndeliveredError, BusyError, RefusalError):
+        raise
+    except (UpstreamFailed, Overloaded) as error:
+        raise LostStepError(f"{error.message}; this step of the sequence may have run") from None
 
 
 async def in_time(check: Awaitable[_T], timeout: float) -> _T:
@@ -87,7 +106,7 @@ class Upstream(ABC):
 
     @abstractmethod
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]) -> InferResult:
-        """The ticket then holds the outputs. May raise `RefusalError`, or `Overloaded` for a fault that will pass."""
+        """The ticket then holds the outputs. May raise `RefusalError`, or `BusyError` for a fault that will pass."""
 
     @abstractmethod
     def keep_connections(self, may_keep: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from padserve.core.dtypes import Array
-from padserve.errors import MalformedBody, Overloaded, PadError, TooLarge, UpstreamFailed, UpstreamTimeout
+from padserve.errors import MalformedBody, PadError, TooLarge, UpstreamFailed, UpstreamTimeout
 from padserve.formats.arrays import held_bytes
 from padserve.formats.descriptions import Description
 from padserve.formats.grpc import messages
@@ -19,7 +19,7 @@ from padserve.formats.infer_bodies import check_reply_outputs, reply_of
 from padserve.formats.open_inference import InferCall, InferInput, InferResult, Signature
 from padserve.formats.schemas.requests import Tensor
 from padserve.gateway.tables import UpstreamTable
-from padserve.gateway.upstreams.base import REPLY, BadRequestError, ModelError, NotFoundError, Upstream
+from padserve.gateway.upstreams.base import REPLY, BadRequestError, BusyError, ModelError, NotFoundError, Upstream
 from padserve.gateway.upstreams.grpc_channels import Channels, Headers
 from padserve.gateway.upstreams.headers import for_grpc
 from padserve.service.ticket import Ticket
@@ -31,6 +31,8 @@ _REFUSALS: dict[Any, type[PadError]] = {
 }
 _REPLY_COPIES = 3
 """As a reply is handed over it exists in gRPC's buffers, in pieces, and whole."""
+_NARROW_WINDOW = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 16))
+"""Left to itself, gRPC takes in megabytes of a stream's replies that nobody has asked for yet."""
 _PAST_OUR_LIMIT = "CLIENT: Received message larger than max"
 
 
@@ -39,6 +41,7 @@ class GrpcUpstream(Upstream):
         super().__init__(url, model, key, table)
         self.largest_reply = min(budget_bytes // _REPLY_COPIES, messages.MAX_MESSAGE_BYTES)
         self.heap, self.channels = Heap(budget_bytes), Channels(url, key, table.ca_file, self.largest_reply)
+        self.passing_channels = Channels(url, key, table.ca_file, self.largest_reply, _NARROW_WINDOW)
         self._last_request_bytes, self._last_reply_bytes = 1, 0
 
     async def is_ready(self, version: str) -> bool:
@@ -116,9 +119,11 @@ class GrpcUpstream(Upstream):
     def keep_connections(self, may_keep: bool) -> None:
         if not may_keep:
             self.channels.let_go()
+            self.passing_channels.let_go()
 
     async def close(self) -> None:
         await self.channels.close()
+        await self.passing_channels.close()
 
     def _request(self, version: str, call: InferCall, inputs: Mapping[str, Array]) -> bytes:
         try:
@@ -126,10 +131,13 @@ class GrpcUpstream(Upstream):
                 describe(name, array) | {"parameters": messages.parameter_entries(call.input_parameters.get(name, {}))}
                 for name, array in inputs.items()
             ]
+            outputs = [
+                {"name": name, "parameters": messages.parameter_entries(call.output_parameters.get(name, {}))}
+                for name in call.wanted
+            ]
             parameters = messages.parameter_entries(call.parameters)
         except PadError as error:
             raise BadRequestError(error.message) from None
-        outputs = [{"name": name} for name in call.wanted]
         head = messages.write(
             "InferRequest",
             model_name=self.model,
@@ -154,7 +162,7 @@ class GrpcUpstream(Upstream):
         if error.code() == _Code.DEADLINE_EXCEEDED:
             return UpstreamTimeout("the upstream did not reply in time")
         if error.code() == _Code.UNAVAILABLE:
-            return Overloaded("the upstream answered UNAVAILABLE: it is full, or not ready")
+            return BusyError("the upstream answered UNAVAILABLE: it is full, or not ready")
         if error.code() == _Code.UNAUTHENTICATED:
             return UpstreamFailed("the upstream answered UNAUTHENTICATED: it refuses padserve's key, or needs one")
         return _REFUSALS.get(error.code(), ModelError)(self._said(error))

@@ -29,13 +29,15 @@ _OPTIONS = [
 
 
 class Channels:
-    def __init__(self, url: str, key: str | None, ca_file: str | None, largest_reply: int) -> None:
+    def __init__(
+        self, url: str, key: str | None, ca_file: str | None, largest_reply: int, options: Headers = ()
+    ) -> None:
         self._target, self._credentials = f"dns:///{urlsplit(url).netloc}", None
         if url.startswith("grpcs:"):  # Left to itself, gRPC trusts a list of its own, and not the system's.
             trusted = ca_file or ssl.get_default_verify_paths().cafile
             self._credentials = grpc.ssl_channel_credentials(Path(trusted).read_bytes() if trusted else None)
         self.headers = [("authorization", f"Bearer {key}")] if key else []
-        self._options = [*_OPTIONS, ("grpc.max_receive_message_length", largest_reply)]
+        self._options = [*_OPTIONS, *options, ("grpc.max_receive_message_length", largest_reply)]
         self._current: Any = None
         self._users: Counter[Any] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -80,8 +82,12 @@ class Channels:
             self._close_if_unused(channel)
 
     async def close(self) -> None:
-        for channel in list(self._users):
+        """A channel that is in use closes when its last call ends, so a stream outlives the reloading of a file."""
+        channel, self._current = self._current, None
+        if channel and not self._users[channel]:
             await channel.close()
+        for task in self._tasks:
+            task.cancel()
 
     async def _call(self, method: str, request: bytes, headers: Headers, timeout: float | None) -> bytes:
         async with self.using() as channel:

@@ -2,18 +2,30 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
-from padserve.errors import NotFound
-from padserve.gateway.upstreams.base import Upstream
+from padserve.errors import NotFound, UpstreamTimeout
+from padserve.gateway.upstreams.base import BusyError, UndeliveredError, sending_a_step
 from padserve.gateway.upstreams.replicas import Replica, of_sequence, serving
 
+_T = TypeVar("_T")
 _SUSPECT_SECONDS = 2.0
 """For this long after a failure, a replica comes after those that are as busy."""
+_QUESTION_SECONDS = 0.5
+"""How long a replica has to answer a question, such as whether a model is ready, if another can be asked."""
 _PLAIN_NAME = re.compile(r"(?!\.+$)[^/\\%?#;\x00-\x1f\x7f]{0,256}")
 """No server or proxy can take one of these for more than one segment of a path."""
+
+
+class Attempt(NamedTuple):
+    replica: Replica
+    timeout: float
+    """For how long it may make no progress."""
+    has_fallback: bool
+    """Whether a replica that is full, or lacks the model, should raise `BusyError` in place of giving its reply."""
 
 
 class Destination(NamedTuple):
@@ -22,23 +34,39 @@ class Destination(NamedTuple):
     model: str
     version: str
     """Both as the upstream calls them. Either may be empty."""
-    timeout: float | None = None
-    """Until a reply begins."""
+    timeout: float
 
     def candidates(self, sequence_id: object = None) -> list[Replica]:
-        """The one to try, and one for when the request cannot be delivered to that. A sequence stays with one."""
+        """In the order in which to try them. A sequence has only its own."""
         if sequence_id:
             return [of_sequence(self.replicas, sequence_id)]
-        lately = time.monotonic() - _SUSPECT_SECONDS
-        best = serving(self.replicas, self.version)
-        best.sort(key=lambda replica: (replica.under_way, max(replica.failed_at, lately)))
-        return [*best, *(replica for replica in self.replicas if replica not in best)][:2]
+        best, lately = serving(self.replicas, self.version), time.monotonic() - _SUSPECT_SECONDS
+
+        def rank(replica: Replica) -> tuple[bool, bool, int, float]:
+            return replica not in best, replica.is_slow, replica.under_way, max(replica.failed_at, lately)
+
+        return sorted(self.replicas, key=rank)
+
+    async def pass_on(self, send: Callable[[Attempt], Awaitable[_T]], is_inference: bool, sequence_id: object) -> _T:
+        """Tries the replicas in turn, for as long as the request is known not to have run."""
+        replicas = self.candidates(sequence_id)
+        for replica, following in pairwise(replicas):
+            is_hurried = following.is_usable and not is_inference
+            timeout = min(self.timeout, _QUESTION_SECONDS) if is_hurried else self.timeout
+            try:
+                with replica.in_use():
+                    return await send(Attempt(replica, timeout, has_fallback=following.is_usable))
+            except (UndeliveredError, BusyError):
+                continue
+            except UpstreamTimeout:
+                if not is_hurried:
+                    raise
+        with sending_a_step() if sequence_id else nullcontext(), replicas[-1].in_use():
+            return await send(Attempt(replicas[-1], self.timeout, has_fallback=False))
 
 
-@contextmanager
-def passing_to(replica: Replica) -> Iterator[Upstream]:
-    with replica.in_use():
-        yield replica.upstream
+def no_progress(seconds: float) -> UpstreamTimeout:
+    return UpstreamTimeout(f"the upstream made no progress for {seconds:g} s")
 
 
 def check_name(name: str) -> str:

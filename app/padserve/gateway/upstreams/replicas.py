@@ -10,11 +10,12 @@ from copy import copy
 from urllib.parse import urlsplit
 
 from padserve.core.dtypes import Array
-from padserve.errors import Overloaded, PadError, UpstreamFailed, UpstreamTimeout
+from padserve.errors import PadError, UpstreamFailed, UpstreamTimeout
 from padserve.formats.open_inference import InferCall, InferResult
 from padserve.gateway.scheduler import Lane
 from padserve.gateway.upstreams.base import (
     AbsentError,
+    BusyError,
     ModelError,
     NotFoundError,
     RefusalError,
@@ -22,6 +23,7 @@ from padserve.gateway.upstreams.base import (
     Upstream,
     in_time,
     says_not_ready,
+    sending_a_step,
 )
 from padserve.service.ticket import Ticket
 
@@ -56,6 +58,12 @@ class Replica:
     def is_usable(self) -> bool:
         return self.trouble is None and not (self._ejected_until and time.monotonic() < self._ejected_until)
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether its check is overdue, which is the first sign of a server that has frozen."""
+        is_checking = self._checking is not None and not self._checking.done()
+        return is_checking and time.monotonic() > self._check_began + _PROMPT_SECONDS
+
     def has(self, version: str) -> bool:
         return not version or not self.versions or version in self.versions
 
@@ -73,10 +81,11 @@ class Replica:
         """
         if call.is_in_sequence:
             own = of_sequence(self._group or [self], call.parameters["sequence_id"])
-            return await own._infer_here(ticket, version, call, inputs)
+            with sending_a_step():
+                return await own._infer_here(ticket, version, call, inputs)
         try:
             return await self._infer_here(ticket, version, call, inputs)
-        except (UndeliveredError, Overloaded, ModelError) as error:
+        except (UndeliveredError, BusyError, ModelError) as error:
             others = serving([replica for replica in self._group if replica is not self], version)
             is_failure = not isinstance(error, UndeliveredError | AbsentError)
             if not others or not (other := least_busy(others)).has(version) or (is_failure and not other.is_usable):
@@ -93,12 +102,17 @@ class Replica:
     async def _infer_here(
         self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]
     ) -> InferResult:
+        began = time.monotonic()
         try:
             with self.in_use():
                 async with self._turn:
                     result = await self.upstream.infer(ticket, version, call, inputs)
+        except asyncio.CancelledError:
+            if time.monotonic() - began > self.upstream.timeout / 2:  # The caller's timeout, most likely.
+                self.note_failure()
+            raise
         except RefusalError as error:
-            if isinstance(error, NotFoundError) or says_not_ready(error):
+            if isinstance(error, NotFoundError) or says_not_ready(error.message):
                 await self._raise_if_absent(version, error)
             raise
         self.note_success()
@@ -110,7 +124,7 @@ class Replica:
         await self.check()
         if not self.has(version):
             raise AbsentError(f"the upstream has no version {version} of the model at present")
-        if self.trouble and (was_there or says_not_ready(error)):
+        if self.trouble and (was_there or says_not_ready(error.message)):
             raise AbsentError("the upstream's model is not ready")
         if self.trouble:
             raise UndeliveredError(f"the upstream has no model {self.upstream.model!r}")
@@ -119,7 +133,6 @@ class Replica:
     def in_use(self) -> Iterator[None]:
         """Counts a request as under way, and notes it if no answer comes."""
         self.under_way += 1
-        began = time.monotonic()
         try:
             yield
         except UndeliveredError as error:
@@ -127,10 +140,6 @@ class Replica:
             raise
         except (UpstreamFailed, UpstreamTimeout) as error:
             if not isinstance(error, RefusalError):
-                self.note_failure()
-            raise
-        except asyncio.CancelledError:
-            if self.upstream.model and time.monotonic() - began > self.upstream.timeout / 2:  # The caller's timeout.
                 self.note_failure()
             raise
         finally:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import aiohttp
 
 from padserve.core.dtypes import Array
-from padserve.errors import InvalidRequest, MalformedBody, Overloaded, PadError, UpstreamFailed
+from padserve.errors import InvalidRequest, MalformedBody, PadError, UpstreamFailed
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.descriptions import Description
@@ -21,6 +21,7 @@ from padserve.gateway.tables import UpstreamTable
 from padserve.gateway.upstreams.base import (
     REPLY,
     BadRequestError,
+    BusyError,
     ModelError,
     NotFoundError,
     UndeliveredError,
@@ -139,7 +140,7 @@ class RestUpstream(Upstream):
 
     def _failure(self, status: int, document: dict[str, Any]) -> PadError:
         if status in (429, 503):
-            return Overloaded(f"the upstream answered {status}: it is full, or not ready")
+            return BusyError(f"the upstream answered {status}: it is full, or not ready")
         if status == 401:
             return UpstreamFailed("the upstream answered 401: it refuses padserve's key, or needs one")
         if status < 400 or status in (502, 504):
@@ -178,8 +179,9 @@ async def _encode(
     if parameters := dict(call.parameters) | ({"binary_data_output": True} if is_binary else {}):
         document["parameters"] = parameters
     if outputs:
-        wish = {"parameters": {"binary_data": True}} if is_binary else {}
-        document["outputs"] = [{"name": name, **wish} for name in outputs]
+        wish = {"binary_data": True} if is_binary else {}
+        wishes = {name: {**call.output_parameters.get(name, {}), **wish} for name in outputs}
+        document["outputs"] = [{"name": name} | ({"parameters": own} if own else {}) for name, own in wishes.items()]
     try:
         binary = dict.fromkeys(inputs, is_binary)
         write = partial(write_body, opening_of(document, "inputs"), inputs, binary, call.input_parameters)

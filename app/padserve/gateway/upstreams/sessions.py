@@ -14,11 +14,30 @@ from padserve.errors import UpstreamFailed
 from padserve.gateway.upstreams.base import UndeliveredError
 
 PIECE_BYTES = 1 << 18
+_PASSING_BUFFER_BYTES = 1 << 14
+"""A reply that its client does not read gathers twice this, and one more read from the socket."""
 _AUTOMATIC_HEADERS = ("accept", "content-type", "user-agent")
 _KEEP_ALIVE_SECONDS = 2
 """Shorter than servers keep an idle connection, so that a batch is never sent into one that is closing."""
 _CRASH_SECONDS = 0.5
 """After a 500, MLServer closes the connection without having said so. None is reused until that has been noticed."""
+
+
+class _Response(aiohttp.ClientResponse):
+    """A connection that is merely closed keeps what it has not sent, for as long as the server does not read."""
+
+    def close(self) -> None:
+        self._drop_unsent()
+        super().close()
+
+    def release(self) -> Any:
+        self._drop_unsent()
+        return super().release()
+
+    def _drop_unsent(self) -> None:
+        transport = self.connection and self.connection.transport
+        if transport and transport.get_write_buffer_size():
+            transport.abort()
 
 
 class Sessions:
@@ -52,6 +71,7 @@ class Sessions:
         self, method: str, url: str, **options: Any
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """With the URL as it is spelt, and no header but those given and the key."""
+        options["read_bufsize"] = _PASSING_BUFFER_BYTES
         return self.request(method, URL(url, encoded=True), skip_auto_headers=_AUTOMATIC_HEADERS, **options)
 
     async def close(self) -> None:
@@ -66,4 +86,5 @@ def _session(connector: aiohttp.TCPConnector, key: str | None) -> aiohttp.Client
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=PIECE_BYTES,
+        response_class=_Response,
     )

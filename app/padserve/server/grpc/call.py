@@ -4,6 +4,7 @@ from typing import Any
 
 from padserve.gateway.upstreams.passing import Destination
 from padserve.repository.served import Repository
+from padserve.server.grpc.intake import Intake
 from padserve.service.model import Model
 from padserve.service.ticket import Ticket
 
@@ -11,10 +12,10 @@ from padserve.service.ticket import Ticket
 class Call(Ticket):
     """The service's ticket, with what gRPC adds to a request."""
 
-    __slots__ = ("context", "headers", "method", "repository", "trailers")
+    __slots__ = ("context", "headers", "intake", "method", "repository", "trailers")
 
-    def __init__(self, repository: Repository, method: str, context: Any) -> None:
-        self.repository, self.method, self.context = repository, method, context
+    def __init__(self, repository: Repository, intake: Intake, method: str, context: Any) -> None:
+        self.repository, self.intake, self.method, self.context = repository, intake, method, context
         self.headers = dict(context.invocation_metadata())
         self.trailers: list[tuple[str, Any]] = []
         """An upstream's, for a call that passed through."""

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from padserve.errors import MalformedBody, PadError
-from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
+from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES
 from padserve.repository.served import Repository
 from padserve.server.grpc.call import Call
 from padserve.server.grpc.departure import Departure
@@ -27,18 +27,17 @@ _STOP_SECONDS = 1.0
 
 class Door:
     def __init__(self, repository: Repository) -> None:
-        self._repository, self._service, self._intake = repository, repository.service, Intake(repository.service)
-        # As a stream's, the handler runs before its message is read, and so can refuse it or let it wait.
-        handlers = {
-            name: (grpc.stream_stream_rpc_method_handler if method.is_stream else grpc.stream_unary_rpc_method_handler)(
-                partial(self._serve, name, method)
-            )
-            for name, method in METHODS.items()
-        }
-        self._server = grpc.aio.server(
-            handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)], options=list(self._options().items())
-        )
+        self._repository, self._service = repository, repository.service
+        self._intake, self._stream_intake = Intake(self._service), Intake(self._service, is_for_streams=True)
+        handlers = [self._handler(name, method) for name, method in METHODS.items()]
+        self._server = grpc.aio.server(handlers=handlers, options=list(self._options().items()))
         self._departure = Departure(self._service, self._server)
+
+    def _handler(self, name: str, method: Method) -> Any:
+        """As a stream's, the handler runs before its message is read, and so can refuse it or let it wait."""
+        kind = grpc.stream_stream_rpc_method_handler if method.is_stream else grpc.stream_unary_rpc_method_handler
+        service = ROUTES[name].split("/")[1]
+        return grpc.method_handlers_generic_handler(service, {name: kind(partial(self._serve, name, method))})
 
     def _options(self) -> dict[str, int]:
         settings = self._service.settings
@@ -81,7 +80,8 @@ class Door:
 
     async def _serve(self, name: str, method: Method, _: object, context: Any) -> bytes | None:
         """gRPC cancels the task when the client leaves. The same task sends the reply, so its end closes the ticket."""
-        call, service, route = Call(self._repository, name, context), self._service, ROUTES[name]
+        intake = self._stream_intake if method.is_stream else self._intake
+        call, service, route = Call(self._repository, intake, name, context), self._service, ROUTES[name]
         status, size = CLIENT_GONE, 0
         self._departure.calls += 1
 
@@ -95,7 +95,7 @@ class Door:
             if method.is_work:
                 call.admit_work()
             if method.has_request:
-                await self._intake.read(call, context)
+                await intake.read(call, context)
             reply = await method.handle(call)
             status, size = 200, len(reply or b"")
             call.keep_only(2 * size)  # gRPC sends from a copy.

@@ -20,7 +20,7 @@ ROUTES = {
         *("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex", "ModelStatistics"),
         *("ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer", "ModelStreamInfer", *CHANGE_THE_SERVER),
     )
-}
+} | {"Check": "/grpc.health.v1.Health/Check"}
 """Each method's path, which is also its label in the metrics."""
 
 

@@ -15,6 +15,8 @@ from padserve.server.grpc.statuses import UnimplementedError
 from padserve.server.grpc.streams import stream_infer
 from padserve.service.model import Model
 
+_SERVING, _NOT_SERVING = 1, 2
+
 
 class Method(NamedTuple):
     handle: Callable[[Call], Awaitable[bytes | None]]
@@ -50,6 +52,11 @@ async def live(call: Call) -> bytes:
 
 async def ready(call: Call) -> bytes:
     return messages.write("Answer", is_so=call.service.state == "ok")
+
+
+async def health(call: Call) -> bytes:
+    """gRPC's own health check, which Kubernetes uses. As in Triton, it is the server's readiness for any service."""
+    return messages.write("Health", status=_SERVING if call.service.state == "ok" else _NOT_SERVING)
 
 
 async def server_metadata(call: Call) -> bytes:
@@ -96,6 +103,7 @@ async def refuse_change(call: Call) -> bytes:
 METHODS = {
     "ServerLive": Method(live, has_request=False, is_open=True),
     "ServerReady": Method(ready, has_request=False, is_open=True),
+    "Check": Method(health, has_request=False, is_open=True),
     "ServerMetadata": Method(server_metadata, has_request=False),
     "ModelReady": _about_a_model(model_ready),
     "ModelMetadata": _about_a_model(model_metadata),

@@ -1,5 +1,6 @@
 """A refusal as a gRPC status."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import grpc
 
 from padserve.errors import NotFound, PadError
-from padserve.gateway.upstreams.base import ModelError
+from padserve.gateway.upstreams.base import LostStepError, ModelError
 from padserve.service.ticket import Ticket
 
 _Code = grpc.StatusCode
@@ -22,6 +23,8 @@ CODES = {
 }
 _LONGEST_DETAILS = 2000
 """In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
+_STATUS_SECONDS = 0.5
+"""A status waits behind replies that the client has not read. gRPC then sends it later, and nothing need wait."""
 
 
 class UnimplementedError(NotFound):
@@ -50,8 +53,9 @@ async def send_refusal(context: Any, ticket: Ticket, error: PadError, more: Sequ
     trailers = [("x-request-id", ticket.request_id.decode()), *more]
     if not isinstance(error, UpstreamStatusError):
         trailers.append(("padserve-code", error.code))
-    with suppress(grpc.aio.BaseError):
-        await context.abort(_code_of(error), details, tuple(trailers))
+    with suppress(grpc.aio.BaseError, TimeoutError):
+        async with asyncio.timeout(_STATUS_SECONDS):
+            await context.abort(_code_of(error), details, tuple(trailers))
 
 
 def _code_of(error: PadError) -> Any:
@@ -59,4 +63,6 @@ def _code_of(error: PadError) -> Any:
         return error.grpc_code
     if isinstance(error, ModelError):  # UNAVAILABLE would have a client send again what has just made the model fail.
         return _Code.INTERNAL
+    if isinstance(error, LostStepError):
+        return _Code.ABORTED
     return _Code.UNIMPLEMENTED if isinstance(error, UnimplementedError) else CODES[error.status]

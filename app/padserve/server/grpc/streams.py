@@ -1,18 +1,22 @@
 """ModelStreamInfer: each message passes through to the server that has its model, and the replies come back."""
 
 import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, cast
 
 import grpc
 
-from padserve.errors import NotFound
+from padserve.errors import InvalidRequest, NotFound, Overloaded, PadError, Timeout, UpstreamFailed
 from padserve.formats.grpc import messages, wire
-from padserve.formats.grpc.envelope import model_of
-from padserve.gateway.upstreams.base import REPLY
+from padserve.formats.grpc.envelope import model_of, sequence_of
+from padserve.gateway.upstreams.base import LostStepError, UndeliveredError
 from padserve.gateway.upstreams.grpc import GrpcUpstream
-from padserve.gateway.upstreams.passing import Destination, passing_to
+from padserve.gateway.upstreams.passing import Destination, no_progress
+from padserve.gateway.upstreams.replicas import Replica
 from padserve.server.grpc.call import Call
-from padserve.server.grpc.passing import headers_for, renamed, status_of
+from padserve.server.grpc.intake import NoMessageError
+from padserve.server.grpc.passing import admit, message_to_send, metadata_for, own_trailers, refusal_of
 from padserve.server.grpc.statuses import UnimplementedError
 from padserve.service.ticket import Ticket
 
@@ -20,90 +24,182 @@ _ERROR_MESSAGE = 1
 
 
 async def stream_infer(call: Call) -> None:
+    relay = _Relay(call)
     try:
-        async with asyncio.TaskGroup() as tasks:
-            await _Relay(call, tasks).send_on()
+        await asyncio.create_task(relay.run())  # A task group that fails leaves its own task marked as cancelled.
     except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+        error = group.exceptions[0]
+        if relay.has_steps and isinstance(error, UpstreamFailed | Overloaded):
+            raise LostStepError(error.message) from None
+        raise error from None
+
+
+class _UpstreamStream:
+    """A stream may idle for ever, but not while the upstream owes a reply to a message, or to the stream's end."""
+
+    def __init__(self, stream: Any, replica: Replica, patience: float) -> None:
+        self.stream, self.replica, self.patience = stream, replica, patience
+        self.deadline = asyncio.timeout(None)
+        self._owed = 0
+        self._is_closed = False
+
+    async def write(self, message: bytes, patience: float) -> None:
+        self._owed += 1
+        self.patience = patience
+        self.restart_clock()
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # The stream has ended, and its reader says how.
+            await self.stream.write(message)
+            self.restart_clock()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        self.restart_clock()
+        await self.stream.done_writing()
+
+    def note_reply(self) -> None:
+        self._owed = max(self._owed - 1, 0)
+        self._move_deadline(None)
+
+    def restart_clock(self) -> None:
+        is_waiting = self._owed or self._is_closed
+        self._move_deadline(asyncio.get_running_loop().time() + self.patience if is_waiting else None)
+
+    def _move_deadline(self, when: float | None) -> None:
+        with suppress(RuntimeError):  # The stream has ended.
+            self.deadline.reschedule(when)
 
 
 class _Relay:
-    """A stream may idle for long, so it takes no turn at the intake. Each message is counted once it is here."""
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._streams: dict[Hashable, _UpstreamStream] = {}
+        self._writing, self._is_ending = asyncio.Lock(), asyncio.Event()
+        self._has_sent_headers = False
+        self.has_steps = False
+        """Whether it has sent on a step of a sequence."""
 
-    def __init__(self, call: Call, tasks: asyncio.TaskGroup) -> None:
-        self._call, self._tasks = call, tasks
-        self._streams: dict[tuple[str, ...], Any] = {}
-        """One for each set of replicas. It stays with one of them, as a sequence must."""
-        self._writing = asyncio.Lock()
+    async def run(self) -> None:
+        """Once the client or an upstream has ended its side, the other upstreams finish what they have."""
+        async with asyncio.TaskGroup() as self._tasks:
+            sending = self._tasks.create_task(self._send_on())
+            await self._is_ending.wait()
+            sending.cancel()
+            for stream in list(self._streams.values()):
+                await stream.close()
 
-    async def send_on(self) -> None:
-        while (message := await self._call.context.read()) is not grpc.aio.EOF:
-            self._call.service.check_body(len(message))
-            self._call.received += len(message)
-            with self._ticket() as ticket:
-                await ticket.hold(3 * len(message))
-                await self._send_one(message)
-            del message
-        for stream in self._streams.values():
-            await stream.done_writing()
+    async def _send_on(self) -> None:
+        call, last_size = self._call, None
+        with suppress(NoMessageError):
+            while True:
+                with Ticket(call.service, call.request_id) as ticket:
+                    await call.intake.read(ticket, call.context, last_size)
+                    last_size = len(ticket.body)
+                    call.received += last_size
+                    await self._send_one(ticket)
+        self._is_ending.set()
 
-    async def _send_one(self, message: bytes) -> None:
-        name, version = model_of(memoryview(message))
-        model = self._call.repository.get(name)
+    async def _send_one(self, ticket: Ticket) -> None:
+        """As in Triton, a message that is refused does not end the stream."""
         try:
+            name, version = model_of(ticket.body)
+            model = self._call.repository.get(name)
             to = await self._call.destination(model, name, version)
-        except NotFound as error:
-            return await self._refuse_message(error.message)
-        if to is None and not self._streams:
-            raise UnimplementedError("padserve passes streams on to a grpc:// upstream, and has none for this model")
-        if to is None:
-            return await self._refuse_message(f"the model {name[:80]!r} has no grpc:// upstream to pass a stream on to")
-        stream = await self._stream_to(to)
+            if to is None:
+                raise UnimplementedError(f"the model {name[:80]!r} has no grpc:// upstream to pass a stream on to")
+            admit(ticket, self._call.repository.share_of(to.model))
+            message = await message_to_send(ticket, to if model else None)
+        except (NotFound, InvalidRequest, Overloaded) as error:
+            if isinstance(error, UnimplementedError) and not self._streams:
+                raise
+            ticket.release()
+            return await self._write(_error_reply(ticket.refuse(error)))
+        sequence_id = sequence_of(ticket.body)
+        stream = await self._stream_to(to, sequence_id)
+        self.has_steps |= bool(sequence_id)
+        await stream.write(message, to.timeout)
+
+    async def _stream_to(self, to: Destination, sequence_id: object) -> _UpstreamStream:
+        """Messages stay on a stream that is open, which keeps them in order."""
+        replicas = to.candidates(sequence_id)
+        for replica in [*(each for each in replicas if each.has(to.version)), replicas[0]]:
+            if stream := self._streams.get(_server_of(replica)):
+                return stream
+        opened: asyncio.Future[_UpstreamStream] = asyncio.get_running_loop().create_future()
+        self._tasks.create_task(self._open(replicas, to.timeout, opened))
+        return await opened
+
+    async def _open(self, replicas: list[Replica], patience: float, opened: asyncio.Future[_UpstreamStream]) -> None:
+        """With the first replica that can be reached."""
+        for replica in replicas:
+            if stream := self._streams.get(_server_of(replica)):
+                return None if opened.cancelled() else opened.set_result(stream)
+            try:
+                with replica.in_use():
+                    return await self._follow(replica, patience, opened)
+            except UndeliveredError as error:
+                if opened.done():
+                    raise UpstreamFailed("the connection to the upstream broke") from None
+                if replica is replicas[-1]:
+                    raise error.fresh() from None
+
+    async def _follow(self, replica: Replica, patience: float, opened: asyncio.Future[_UpstreamStream]) -> None:
+        call, upstream = self._call, cast(GrpcUpstream, replica.upstream)
         try:
-            await stream.write(renamed(message, to) if model else message)
-        except (grpc.RpcError, asyncio.InvalidStateError):
-            await asyncio.Event().wait()  # The stream has ended, and its reader is about to say how.
-
-    async def _refuse_message(self, sentence: str) -> None:
-        """As Triton does, this fails the message and not the stream."""
-        await self._write(b"".join(wire.sized_field(_ERROR_MESSAGE, [sentence.encode(errors="replace")])))
-
-    async def _stream_to(self, to: Destination) -> Any:
-        key = tuple(replica.upstream.url for replica in to.replicas)
-        if key not in self._streams:
-            opened = asyncio.get_running_loop().create_future()
-            self._tasks.create_task(self._send_back(to, opened))
-            self._streams[key] = await opened
-        return self._streams[key]
-
-    async def _send_back(self, to: Destination, opened: asyncio.Future[Any]) -> None:
-        call = self._call
-        try:
-            with passing_to(to.candidates()[0]) as passed:
-                upstream = cast(GrpcUpstream, passed)
-                async with upstream.channels.using() as channel:
-                    method = channel.stream_stream(f"/{messages.SERVICE}/{call.method}")
-                    stream = method(metadata=headers_for(call, upstream), timeout=call.context.time_remaining())
-                    opened.set_result(stream)
-                    await self._read_replies(stream)
+            async with upstream.passing_channels.using() as channel:
+                method = channel.stream_stream(f"/{messages.SERVICE}/{call.method}")
+                stream = method(metadata=metadata_for(call, upstream), timeout=call.context.time_remaining())
+                own = _UpstreamStream(stream, replica, patience)
+                try:
+                    async with own.deadline:
+                        await asyncio.wait_for(stream.wait_for_connection(), patience)
+                        self._streams[_server_of(replica)] = own
+                        if not opened.cancelled():
+                            opened.set_result(own)
+                            await self._send_back(own)
+                finally:
+                    stream.cancel()
+        except TimeoutError:
+            raise no_progress(own.patience) from None
         except grpc.RpcError as error:
-            raise status_of(call, error) from None
+            if error.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN):
+                replica.note_failure()
+            raise refusal_of(call, upstream, error) from None
+        self._is_ending.set()
 
-    async def _read_replies(self, stream: Any) -> None:
-        try:
-            while (reply := await stream.read()) is not grpc.aio.EOF:
-                with self._ticket() as ticket:
-                    await ticket.hold(2 * len(reply), REPLY)
-                    await self._write(reply)
-                del reply
-        finally:
-            stream.cancel()
+    async def _send_back(self, own: _UpstreamStream) -> None:
+        upstream, budget = cast(GrpcUpstream, own.replica.upstream), self._call.service.budget
+        while (reply := await own.stream.read()) is not grpc.aio.EOF:
+            own.note_reply()
+            own.replica.note_success()
+            upstream.heap.note_message(len(reply))
+            with Ticket(self._call.service) as ticket:
+                ticket.claim.count_in(self._call.repository.share_of(""))
+                ticket.claim.may_overdraw = True  # It is here already, so it cannot wait for room either.
+                if not ticket.try_reserve_just(2 * len(reply)):
+                    raise Overloaded(f"the server is full: a reply does not fit its {budget.limit} bytes in flight")
+                await self._write(reply)
+            del reply
+            own.restart_clock()
+        self._call.trailers = own_trailers(await own.stream.trailing_metadata())
 
     async def _write(self, reply: bytes) -> None:
-        async with self._writing:
-            await self._call.context.write(reply)
+        seconds = self._call.service.settings.stall_timeout
+        try:
+            async with self._writing, asyncio.timeout(seconds):
+                if not self._has_sent_headers:  # If they went with a reply that is stuck, no status could follow.
+                    self._has_sent_headers = True
+                    await self._call.context.send_initial_metadata(())
+                await self._call.context.write(reply)
+        except grpc.aio.BaseError:
+            raise NoMessageError from None
+        except TimeoutError:
+            raise Timeout(f"the client did not read a reply within {seconds:g} s") from None
 
-    def _ticket(self) -> Ticket:
-        ticket = Ticket(self._call.service)
-        ticket.claim.count_in(self._call.repository.passing_share)
-        return ticket
+
+def _server_of(replica: Replica) -> Hashable:
+    """Models that are on one server, under one key, share a stream to it."""
+    return replica.upstream.url, *cast(GrpcUpstream, replica.upstream).passing_channels.headers
+
+
+def _error_reply(error: PadError) -> bytes:
+    return b"".join(wire.sized_field(_ERROR_MESSAGE, [error.message.encode(errors="replace")]))

@@ -14,6 +14,7 @@ from padserve.server.http.exchange import Exchange, Reply
 
 _EXPOSED = (
     b"Padserve-Dtype, Padserve-Shape, Padserve-Paddings, Padserve-Scale, Padserve-Source-Shape, Padserve-Region, "
+    b"Padserve-Placements, "
     b"Padserve-Backend, Inference-Header-Content-Length, Retry-After, Server-Timing, WWW-Authenticate, X-Request-Id"
 )
 _HEADER_NAMES = re.compile(rb"[\w!#$%&'*+.^`|~, -]*")

@@ -16,6 +16,10 @@ from padserve.server.http.exchange import Exchange, Reply
 
 _PNG_COPIES = 5
 """Pillow's pixels, and a file that may be no smaller than they are, in a buffer that grows and is then copied."""
+_MOST_HEADER_BYTES = 3 << 10
+"""With those that every reply has, they stay under the 4 KB that nginx takes by default."""
+_PLACEMENT_HEADERS = (b"padserve-paddings", b"padserve-scale", b"padserve-region")
+_OMITTED = (b"padserve-placements", b"omitted; ask in msgpack or JSON for so many")
 
 
 class DocumentEncoder:
@@ -62,6 +66,8 @@ class RawEncoder:
         self._headers = [(b"content-type", media_type), (b"padserve-dtype", output.dtype.encode())]
         for name, numbers in lists.items():
             self._headers.append((f"padserve-{name.replace('_', '-')}".encode(), ",".join(map(str, numbers)).encode()))
+        if sum(len(name) + len(value) for name, value in self._headers) > _MOST_HEADER_BYTES:
+            self._headers = [pair for pair in self._headers if pair[0] not in _PLACEMENT_HEADERS] + [_OMITTED]
 
     def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
         body: Part = outputs[0]

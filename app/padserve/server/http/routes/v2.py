@@ -75,6 +75,7 @@ ENDPOINTS = [
     Endpoint("GET", "/v2", server_metadata, "Server metadata"),
     Endpoint("GET", "/v2/health/live", live, "Server liveness", is_open=True),
     Endpoint("GET", "/v2/health/ready", ready, "Server readiness", is_open=True),
+    Endpoint("GET", "/v2/models", _passing("/v2/models")),
     Endpoint("POST", "/v2/repository/index", _passing("/v2/repository/index"), may_pass=True),
     *(
         endpoint
@@ -85,6 +86,7 @@ ENDPOINTS = [
             Endpoint("GET", f"{path}/ready", model_ready, "Model readiness"),
             Endpoint("POST", f"{path}/infer", infer, "Infer", may_pass=True, request=InferRequest, example=_EXAMPLE),
             Endpoint("GET", f"{path}/stats", _passing("/stats")),
+            Endpoint("POST", f"{path}/infer_stream", _passing("/infer_stream"), may_pass=True),
             Endpoint("POST", f"{path}/generate", _passing("/generate"), may_pass=True),
             Endpoint("POST", f"{path}/generate_stream", _passing("/generate_stream"), may_pass=True),
         )

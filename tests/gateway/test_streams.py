@@ -1,0 +1,120 @@
+"""ModelStreamInfer's memory, and the ways in which a stream ends."""
+
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import grpc
+import numpy as np
+import pytest
+from tritonclient.grpc import service_pb2
+
+from tests.support.grpc_calls import OPTIONS, GrpcServer, request_of
+from tests.support.grpc_upstream import GrpcUpstream
+from tests.support.server import wait_until
+
+MIB = 1 << 20
+BUDGET = 128 * MIB
+STREAM = "/inference.GRPCInferenceService/ModelStreamInfer"
+SMALL = request_of("m", {"x": np.ones(1)})
+REPLY = service_pb2.ModelStreamInferResponse(infer_response={"model_name": "m"})
+
+
+class Streaming(GrpcUpstream):
+    def ModelStreamInfer(self, requests, context):
+        self._contexts.append(context)
+        yield from self.stream(requests)
+
+
+def one_each(requests):
+    return (REPLY for _ in requests)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    (folder / "filed.toml").write_text('upstream.model = "m"')
+    flags = ["--models", folder, "--max-inflight-bytes", BUDGET, "--max-body-bytes", BUDGET // 4, "--stall-timeout", 2]
+    with Streaming(threads=64) as upstream, GrpcServer("--upstream", upstream.url, *flags) as server:
+        yield server, upstream
+
+
+@pytest.fixture
+def upstream(pair):
+    server, upstream = pair
+    upstream.stream = one_each
+    yield upstream
+    wait_until(lambda: server.metric("padserve_inflight_bytes") == server.metric("padserve_requests_in_progress") == 0)
+    assert "Traceback" not in server.log
+
+
+@pytest.fixture
+def door(pair, upstream):
+    return pair[0]
+
+
+@pytest.mark.parametrize("opening", ["at once", "after a small message"])
+def test_a_crowd_of_large_messages_stays_within_the_bound(door, opening):
+    message, count = request_of("m", {"x": np.ones(15 * MIB, np.uint8)}).SerializeToString(), 40
+    together = threading.Barrier(count)
+
+    def messages():
+        if opening == "after a small message":
+            yield SMALL.SerializeToString()
+        together.wait(30)
+        yield message
+
+    def outcome(channel):
+        replies = channel.stream_stream(STREAM)(messages(), timeout=60)
+        try:
+            return "OK" if list(replies)[-1] == REPLY.SerializeToString() else "refused"
+        except grpc.RpcError as error:
+            return error.code().name
+
+    door.forget_peak()
+    with ExitStack() as stack, ThreadPoolExecutor(count) as clients:
+        outcomes = list(clients.map(outcome, [stack.enter_context(door.connect()) for _ in range(count)]))
+    assert door.peak_rss <= 1.5 * BUDGET + 512 * MIB
+    assert set(outcomes) <= {"OK", "refused", "UNAVAILABLE"}
+    assert opening != "at once" or "OK" in outcomes
+
+
+def test_an_idle_stream_outlives_the_stall_timeout_and_a_reload(door):
+    sent = queue.Queue()
+    replies = door.stub.ModelStreamInfer(iter(sent.get, None), timeout=20)
+    for _ in range(2):
+        sent.put(request_of("filed", {"x": np.ones(1)}))
+        assert next(replies) == REPLY
+        door.process.send_signal(1)
+        time.sleep(2.2 * (not _))
+    sent.put(None)
+    assert (list(replies), replies.code().name) == ([], "OK")
+
+
+def test_a_stream_ends_when_the_upstream_ends_it_with_ok(door, upstream):
+    upstream.stream = lambda requests: [next(requests) and REPLY]
+    sent = queue.Queue()
+    replies = door.stub.ModelStreamInfer(iter(sent.get, None), timeout=10)
+    sent.put(SMALL)
+    assert next(replies) == REPLY
+    sent.put(SMALL)
+    assert (list(replies), replies.code().name) == ([], "OK")
+    sent.put(None)
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_stream_that_nobody_reads_ends(door, upstream, cancels):
+    large = service_pb2.ModelStreamInferResponse(infer_response={"raw_output_contents": [bytes(MIB)]})
+    upstream.stream = lambda requests: iter(lambda: large, None)
+    with grpc.insecure_channel(door.target, [*OPTIONS, ("grpc.http2.bdp_probe", 0)]) as channel:
+        replies = channel.stream_stream(STREAM)(iter([SMALL.SerializeToString()]), timeout=30)
+        wait_until(lambda: door.metric("padserve_inflight_bytes") >= 2 * MIB)
+        if cancels:
+            replies.cancel()
+        wait_until(lambda: door.metric("padserve_requests_in_progress") == upstream.running == 0, 5)
+        assert door.metric("padserve_inflight_bytes") == 0
+        with pytest.raises(grpc.RpcError) as ended:
+            list(replies)
+        assert cancels or ended.value.details() == "the client did not read a reply within 2 s"
