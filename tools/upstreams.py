@@ -59,6 +59,6 @@ def gateway(
     """padserve with these named models, each given as its file's text, in which `url` replaces the upstream's."""
     with tempfile.TemporaryDirectory(prefix="padserve-models-") as folder:
         for name, text in models.items():
-            Path(folder, f"{name}.toml").write_text(re.sub(r"(?m)^url = .*", f"url = {url!r}", text))
+            Path(folder, f"{name}.toml").write_text(re.sub(r"(?m)^(default_)?url = .*", f"url = {url!r}", text))
         with Server("--models", folder, *flags, prefix=prefix, python=python) as server:
             yield server

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from padserve.cli import main
 from tests.gateway.models import file, sentence
 from tests.gateway.wrong_files import MODELS, RIGHT, WRONG, sample_for
-from tests.support.upstream import AnswerError, MockUpstream, Model
+from tests.support.upstream import AnswerError, MockUpstream, Model, pack
 from tools.upstreams import gateway as start_gateway
 
 IDS = "[inputs.ids]\naxes = 1\n"
@@ -25,12 +25,23 @@ def even(ids):
     return {"width": np.full(len(ids), ids.shape[1] / 8)}
 
 
+def count_rows(ids):
+    outputs = {"y": np.ones(len(ids))}
+    raise AnswerError(200, *pack(outputs, "outputs", parameters={"rows": len(ids)}))
+
+
 OTHERS = {
     "width": Model(lambda ids: {"width": np.full(len(ids), ids.shape[1] / 8)}),
     "noisy": Model(lambda ids: {"logits": np.full(len(ids), 72 + 5e-5 * ids.shape[1])}),
     "static": Model(static),
     "even": Model(even),
     "mixing": Model(lambda x: {"y": x / x.max()}),
+    "banned": Model(lambda ids: {"logits": np.tile([-1e9, ids.shape[1]], (len(ids), 1))}),
+    "detector": Model(lambda ids: {"box": np.tile([10.1, 20, 630, 470, 0.9 - ids.shape[1] / 50], (len(ids), 1))}),
+    "half": Model(lambda ids: {"y": np.full(len(ids), 1 + ids.shape[1] / 1000, "f2")}),
+    "coarse": Model(lambda ids: {"y": np.full(len(ids), 1 + ids.shape[1] / 64, "f4") - 6 / 64}),
+    "counted": Model(count_rows),
+    "summary": Model(lambda ids: {"y": np.ones((1, 2))}),
 }
 FILES = {
     **{name: file(model, rule, wait=10_000) for name, (model, rule) in (RIGHT | WRONG).items()},
@@ -42,6 +53,8 @@ FILES = {
     "one shape": file("static", IDS + "fit = { shape = 8 }"),
     "even": file("even", IDS),
     "mixing": file("mixing"),
+    **{name: file(name, IDS) for name in ("banned", "detector", "half", "coarse", "counted", "summary")},
+    "uncounted": file("counted", IDS, 'ignore_parameters = ["rows"]'),
 }
 
 
@@ -105,11 +118,24 @@ def test_the_sample_goes_as_it_is_and_then_half_as_long_again(verify, pair, name
         ("width", ["--relative", "0.4"], 1),
         ("width", ["--relative", "0.4", "--tolerance", "1"], 1),
         ("noisy", [], 0),
+        ("banned", [], 1),
+        ("detector", [], 1),
+        ("half", [], 0),
+        ("half", ["--relative", "1e-4"], 1),
+        ("coarse", [], 0),
+        ("coarse", ["--relative", "0.02"], 1),
+        ("summary", [], 1),
+        ("uncounted", [], 0),
         ("noisy", ["--tolerance", "1e-4"], 1),
     ],
 )
 def test_the_bounds(verify, name, flags, code):
     assert verify(name, {"ids": sentence(6)}, flags=flags).exit_code == code
+
+
+def test_a_parameter_that_follows_the_rows_is_named_with_its_remedy(verify):
+    result = verify("counted", {"ids": sentence(6)})
+    assert (result.exit_code, "parameters.rows" in result.output, "ignore_parameters" in result.output) == (1, 1, 1)
 
 
 def test_another_shape_passes_no_bound(verify):

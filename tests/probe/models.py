@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from dataclasses import replace
 from functools import wraps
 
 import ml_dtypes
@@ -79,9 +80,6 @@ def pooled(ids, mask):
     return {"y": mean(np.sin(WORDS[ids]), mask)}
 
 
-LIMITED = {"max_shape": 512}
-
-
 @model({"ids": ragged(mask="attention_mask")}, ids=IDS, attention_mask=IDS)
 def label(ids, mask):
     return {"label": pooled(ids, mask)["y"].argmax(-1, keepdims=True)}
@@ -89,7 +87,7 @@ def label(ids, mask):
 
 # Masks, and what is not one.
 @model(
-    {"INPUT__2": ragged(fit=LIMITED, mask="INPUT__1"), "INPUT__0": {"like": "INPUT__2"}},
+    {"INPUT__2": ragged(mask="INPUT__1"), "INPUT__0": {"like": "INPUT__2"}},
     {"tokens": {"unpad": "INPUT__2"}},
     INPUT__0=IDS,
     INPUT__1=IDS,
@@ -101,7 +99,7 @@ def nameless(types, mask, ids):
 
 
 @model(
-    {"mask": ragged(fit=LIMITED, mask="token_type_ids"), "position_ids": {"like": "mask"}},
+    {"mask": ragged(mask="token_type_ids"), "position_ids": {"like": "mask"}},
     mask=IDS,
     token_type_ids=IDS,
     position_ids=IDS,
@@ -144,7 +142,7 @@ def other_default(ids, mask=None):
     return pooled(ids, ids if mask is None else mask)
 
 
-@model({"a": ragged(fit=LIMITED, mask="b")}, {"tags": {"unpad": "a"}}, a=IDS, b=IDS)
+@model({"a": ragged(mask="b")}, {"tags": {"unpad": "a"}}, a=IDS, b=IDS)
 def tagger(ids, mask):
     return {"tags": encode(ids, mask).argmax(-1)}
 
@@ -166,7 +164,7 @@ def with_fractions(x, temperature, fractions):
 
 
 @model(
-    {"input_ids": ragged(fit=LEFT | LIMITED, mask="attention_mask", positions="position_ids")},
+    {"input_ids": ragged(fit=LEFT, mask="attention_mask"), "position_ids": {"like": "input_ids"}},
     input_ids=IDS,
     attention_mask=IDS,
     position_ids=IDS,
@@ -181,14 +179,14 @@ def optional_positions(ids, mask=None, positions=None):
     return {"logits": decode(ids, np.ones_like(ids) if mask is None else mask, positions % 512)[:, -1]}
 
 
-@model({"a": ragged(fit=LEFT | LIMITED, mask="b")}, a=IDS, b=IDS)
+@model({"a": ragged(fit=LEFT, mask="b")}, a=IDS, b=IDS)
 def own_positions(ids, mask):
     return {"logits": decode(ids, mask, np.maximum(mask.cumsum(1) - 1, 0))[:, -1]}
 
 
 # Several dimensions.
 @model(
-    {"a": ragged(fit=LIMITED, mask="d"), "c": ragged(fit=LIMITED, mask="b")},
+    {"a": ragged(mask="d"), "c": ragged(mask="b")},
     {"logits": {"unpad": "c"}},
     a=IDS,
     b=IDS,
@@ -269,7 +267,7 @@ def few_shapes(ids, mask):
     return pooled(ids, mask)
 
 
-@model({"ids": ragged(fit={"max_shape": 77}, mask="mask")}, ids=("INT64", [4, -1]), mask=("INT64", [4, -1]))
+@model({"ids": ragged(mask="mask")}, ids=("INT64", [4, -1]), mask=("INT64", [4, -1]))
 def static_rows(ids, mask):
     assert (len(ids), ids.shape[1] <= 77) == (4, True)
     return pooled(ids, mask)
@@ -347,6 +345,11 @@ def collapsed(ids):
     return {"kept": kept, "count": np.array([len(row) for row in rows])}
 
 
+@model({}, {"kept": {"length": "count", "axes": [1]}}, ids=("INT64", [-1, 12]))
+def collapsed_and_fixed(ids):
+    return collapsed(ids)
+
+
 def rounded(ids, mask, dtype):
     """The sum is rounded as it grows, in an order that depends on the padded length."""
     terms = (WORDS[ids] * (mask != 0)[..., None] / mask.sum(1)[:, None, None]).astype(dtype)
@@ -414,8 +417,9 @@ def attention_map(ids, mask):
     return {"map": tokens @ tokens.transpose(0, 2, 1)}
 
 
-@model(ids=IDS, mask=IDS)
+@model({"ids": ragged(mask="mask")}, ids=IDS, mask=IDS)
 def wrong_when_long(ids, mask):
+    """The gateway finds how far it may pad."""
     return {"y": pooled(ids, mask)["y"] * (1 + (ids.shape[1] > 200))}
 
 
@@ -437,6 +441,18 @@ def saturated(ids):
     return {"p": np.hstack([sure, 1 - sure])}
 
 
+@model(ids=IDS, mask=IDS)
+def banned_token(ids, mask):
+    logits = no_positions(ids, mask)["logits"]
+    return {"logits": np.where(np.arange(8) == 3, np.float32(-1e9), logits)}
+
+
+@model(pixels=("FP32", [-1, -1, 3]))
+def detector(pixels):
+    score = 1 / (1 + np.exp(-pixels.mean((1, 2))))
+    return {"box": np.column_stack([np.tile([10, 20, 630, 470], (len(pixels), 1)), score])}
+
+
 REFUSED = {
     "does not repeat its own answer": ["dropout"],
     "depends on the other rows of a batch": ["batch_norm", "quantized"],
@@ -446,10 +462,11 @@ REFUSED = {
         "unmasked_mean",
         "plain_mean",
         "attention_map",
-        "wrong_when_long",
         "leaky_label",
         "rarely_leaky_label",
         "saturated",
+        "banned_token",
+        "detector",
     ],
 }
 
@@ -483,6 +500,42 @@ def rising(times):
     return {"y": np.sqrt(times)}
 
 
+@model(ids=IDS, mask=IDS, position_ids=IDS)
+def from_two(ids, mask, positions):
+    """Its positions start at 2, as RoBERTa's do."""
+    return {"y": mean(np.sin(WORDS[ids] + PLACES[positions]), mask)}
+
+
+@model(ids=IDS, mask=IDS, position_ids=IDS)
+def from_two_by_default(ids, mask, positions=None):
+    return from_two(ids, mask, np.arange(2, ids.shape[1] + 2)[None] if positions is None else positions)
+
+
+@model(ids=IDS, count=NUMBER, scales=("FP32", [-1, 3]), speed=("FP32", [-1]), speaker=NUMBER)
+def voice(ids, count, scales, speed, speaker):
+    """As in Piper, the first of `scales` is the strength of a noise."""
+    level = pooled(ids, np.arange(ids.shape[1]) < count[:, None])["y"] * scales[:, 1:2] * speed[:, None]
+    return {"y": level + WORDS[speaker] + scales[:, :1] * _rng.standard_normal(level.shape)}
+
+
+def generate(ids, mask):
+    """It stops early only on an id of real text, and a batch's shorter rows then end in pad ids."""
+    rows = [np.arange(1, 4 if (row > 1000).any() else 9) + row.sum() % 7 for row in ids * mask]
+    return {"sequences": np.stack([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])}
+
+
+MODELS["generate"] = replace(served(generate, ids=IDS, mask=IDS), outputs={"sequences": IDS})
+
+
 @model(ids=IDS)
 def indifferent(ids):
     return {"label": (ids == 31_337).mean(1) > 0.2}
+
+
+_CLIP = _rng.standard_normal((1, 16_000))
+SAMPLES = {
+    **{name: [{"wave": _CLIP}] for name in ("speech", "long_speech", "normalised")},
+    "centred_speech": [{"a": _CLIP}],
+    "last_id": [{"ids": np.array([[7, 200, 31, 90, 256, 256]])}],
+}
+"""For models that need a longer length or a larger id than probe makes up."""

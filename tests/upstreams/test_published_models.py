@@ -16,10 +16,10 @@ from tools.upstreams import gateway as start_gateway
 pytestmark = [pytest.mark.upstreams, pytest.mark.timeout(900)]
 PATIENT = "\n[batch]\nmax_wait_ms = 100\n"
 """So that requests sent at once do meet."""
-TEXT = {"axes": [1], "fit": {"max_shape": 512}, "mask": "attention_mask"}
+TEXT = {"axes": [1], "mask": "attention_mask"}
 TYPED = {"input_ids": TEXT, "token_type_ids": {"like": "input_ids"}}
 TOKENS = {"last_hidden_state": {"unpad": "input_ids"}}
-LEFT = {"fit": {"align": "end", "max_shape": 1024}, "positions": "position_ids"}
+LEFT = {"fit": {"align": "end"}}
 FILES = {
     "minilm_onnx": (TYPED, TOKENS, 1e-4),
     "minilm_float16": ({"input_ids": TEXT}, TOKENS, 0.005),
@@ -31,7 +31,7 @@ FILES = {
     ),
     "reranker": (TYPED, {}, 1e-3),
     "ner": (TYPED, {"logits": {"unpad": "input_ids"}}, 1e-4),
-    "gpt2": ({"input_ids": TEXT | LEFT}, {}, 1e-4),
+    "gpt2": ({"input_ids": TEXT | LEFT, "position_ids": {"like": "input_ids"}}, {}, 1e-4),
     "t5": (
         {"input_ids": {"axes": [1], "mask": "attention_mask"}, "decoder_input_ids": {"axes": [1]}},
         {"logits": {"unpad": "decoder_input_ids"}},

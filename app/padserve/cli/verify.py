@@ -10,8 +10,6 @@ from padserve.cli.options import API_KEY
 from padserve.cli.samples import load_sample
 from padserve.errors import PadError
 
-_DEFAULT_TOLERANCE = 1e-4
-
 
 class _Finding(NamedTuple):
     """One output, in one comparison. The worst is the greatest."""
@@ -28,7 +26,7 @@ class _Finding(NamedTuple):
 @click.argument("samples", metavar="SAMPLE.npz...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The running server.")
 @click.option("--tolerance", type=click.FloatRange(0), help="The largest absolute difference that passes.")
-@click.option("--relative", type=click.FloatRange(0), help="The same, over an output's largest magnitude.")
+@click.option("--relative", type=click.FloatRange(0), help="The largest difference that passes, as the gateway has it.")
 def verify(
     name: str, samples: tuple[Path, ...], url: str, tolerance: float | None, relative: float | None, api_key: str | None
 ) -> None:
@@ -36,7 +34,8 @@ def verify(
 
     Each sample holds one request's inputs by name, as numpy.savez writes them. The upstream's own answer to it is
     compared with the gateway's from batches that pad it, by up to half its length. With neither bound, an output passes
-    within 1e-4 by either measure. Exits with 1 if one fails, or if nothing could be compared.
+    within the gateway's default tolerance: 0.02, and 0.05 for bfloat16. Exits with 1 if one fails, or if nothing could
+    be compared.
 
     \b
     Example:
@@ -44,10 +43,11 @@ def verify(
     """
     from tabulate import tabulate
 
-    def passes(absolute_gap: float, relative_gap: float) -> bool:
+    def passes(found: Mapping[str, Any]) -> bool:
+        bounds = {"absolute": tolerance, "relative": relative}
         if tolerance is None and relative is None:
-            return min(absolute_gap, relative_gap) <= _DEFAULT_TOLERANCE
-        return (tolerance is None or absolute_gap <= tolerance) and (relative is None or relative_gap <= relative)
+            bounds["relative"] = found["default_tolerance"]
+        return all(bound is None or found[measure] <= bound for measure, bound in bounds.items())
 
     worst: dict[str, _Finding] = {}
     faults: dict[str, None] = {}
@@ -59,7 +59,7 @@ def verify(
             if comparison.get("fault"):
                 faults[f"{comparison['fault']} ({where})"] = None
             for output, found in comparison["outputs"].items():
-                has_failed = bool(found["mismatch"]) or not passes(found["absolute"], found["relative"])
+                has_failed = bool(found["mismatch"]) or not passes(found)
                 finding = _Finding(has_failed, found["absolute"], found["relative"], found["mismatch"] or "", where)
                 worst[output] = max(finding, worst.get(output, finding))
 
@@ -110,5 +110,7 @@ def _row(output: str, finding: _Finding) -> list[str]:
 def _failure(output: str, finding: _Finding) -> str:
     if finding.mismatch:
         return f"{output} has another shape: {finding.mismatch} ({finding.where})"
-    size = "" if finding.relative == float("inf") else f", which is {finding.relative:.3g} of its largest magnitude"
+    if output.startswith("parameters."):
+        return f"the reply's {output} differs ({finding.where}); [batch] ignore_parameters keeps it from clients"
+    size = "" if finding.relative == float("inf") else f", a relative difference of {finding.relative:.3g}"
     return f"{output} differs by {finding.absolute:.3g}{size} ({finding.where})"

@@ -9,7 +9,7 @@ import numpy as np
 
 from padserve.core.dtypes import Array, find_dtype
 from padserve.errors import InvalidRequest
-from padserve.gateway.cutting import CutError
+from padserve.gateway.cutting import CutError, RowsError
 from padserve.gateway.request import Request, count_rows
 from padserve.gateway.rule import Rule
 from padserve.gateway.trials import Sample, Tensors, Trials
@@ -53,10 +53,9 @@ async def verify(trials: Trials, sample: Sample) -> dict[str, Any]:
         about = {"lengths": own, "padded": _fitted(rule, least)}
         try:
             outcome, *_ = await trials.together([sample, *company], least)
-            comparisons.append(
-                about | {"outputs": {n: d._asdict() for n, d in outcome.differences_from(unpadded).items()}}
-            )
-        except CutError as error:
+            differences = outcome.differences_from(unpadded, rule.batch.ignore_parameters or ())
+            comparisons.append(about | {"outputs": {name: each._asdict() for name, each in differences.items()}})
+        except (CutError, RowsError) as error:
             comparisons.append(about | {"outputs": {}, "fault": error.message})
         except RefusalError as refusal:
             refusals.append(f"the upstream refuses it padded to {_spell(_fitted(rule, least))}: {refusal.message}")
@@ -79,7 +78,7 @@ def _first_rows(trials: Trials, sample: Sample, notes: list[str]) -> Sample:
 def _lengths_to_try(
     rule: Rule, own: _Lengths, trimmed: _Lengths, unpadded: _Lengths, has_room: bool
 ) -> Iterator[tuple[_Lengths, bool]]:
-    """Each pads otherwise than the unpadded answer and all before it. The second says whether it is the last resort."""
+    """Lengths to pad to, no two alike, each with whether it is only for when the model refuses all the others."""
     if not own:
         yield from [({}, False)] if has_room else []
         return
@@ -138,7 +137,7 @@ def _company(rule: Rule, sample: Sample, lengths: _Lengths) -> Sample:
 
 
 def _lengthened(row: Array, axes: list[int], lengths: list[int]) -> Array:
-    """It repeats backwards from its end."""
+    """The row at these lengths, filled with its own elements, read backwards from its end."""
     for axis, length in zip(axes, lengths, strict=True):
         if not row.shape[axis]:
             row = np.insert(row, 0, 0, axis=axis)

@@ -1,60 +1,78 @@
-"""Fresh requests with the server's own answers to them, which padded batches are then held to."""
+"""Fresh requests with the server's own answers to them, and how far other answers are from those."""
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
-from itertools import cycle, islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.gateway.request import count_rows
-from padserve.gateway.trials import Tensors
-from padserve.probe.recipe import NONE, Content, Dimension, Lengths, Recipe
+from padserve.gateway.difference import failing, worst
+from padserve.gateway.trials import Outcome
+from padserve.probe.recipe import NONE, STYLES, Content, Dimension, Lengths, Recipe, Style, Tensors, finite_values
 from padserve.probe.subject import ProbeError, Subject
-from padserve.probe.values import STYLES, Style, finite_values
 
 CASES_IN_A_BATCH = 4
-_ROWS_OF_A_NARROW_ANSWER, _FEW_ELEMENTS = 3, 1 << 13
-_CROWD_ROWS, _CROWD_ELEMENTS = 16, 1 << 19
+_ROUNDING = 1e-5
+_FEW_ELEMENTS, _FEW_OUTPUT_ELEMENTS = 1 << 13, 1 << 20
 
 
 class Case(NamedTuple):
     request: Tensors
-    answer: Tensors
+    answer: Outcome
+    seconds: float
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.request.values())))
+
+
+class Finding(NamedTuple):
+    """The worst of a trial. The greater of two findings is the worse."""
+
+    has_failed: bool = False
+    difference: float = 0.0
+    where: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.difference:.3g} ({self.where})" if self.difference else "0"
 
 
 class Sighting(NamedTuple):
-    """What is kept of every case."""
+    """What is kept of every case, whose answer may be too large to keep."""
 
     lengths: Lengths
     shapes: dict[str, tuple[int, ...]]
     counts: dict[str, float]
     """For the outputs with one number a row, the largest."""
-    contents: dict[str, int]
-    """Each output's fingerprint."""
+    fingerprints: dict[str, int]
 
 
 class Cases:
-    def __init__(self, subject: Subject, recipe: Recipe) -> None:
-        self._subject, self.recipe = subject, recipe
+    def __init__(self, subject: Subject, recipe: Recipe, tolerance: float | None) -> None:
+        self.subject, self.recipe, self.tolerance = subject, recipe, tolerance
         self.seen: list[Sighting] = []
         self._styles, self._rows = cycle(STYLES), cycle([1, 1, 1, 2, 1])
 
     def ask(self, request: Tensors) -> Case | None:
-        if (answer := self._subject.ask(request)) is None:
+        if (answer := self.subject.alone(request)) is None:
             return None
-        numbers = {name: each for name, each in answer.items() if each.dtype.kind in "iuf" and each.size == len(each)}
+        outputs = answer.outputs.items()
         self.seen.append(
             Sighting(
                 self.recipe.lengths_in(request),
-                {name: output.shape for name, output in answer.items()},
-                {name: output.max().item() for name, output in numbers.items()},
-                {name: _fingerprint(output) for name, output in answer.items()},
+                {name: each.shape for name, each in outputs},
+                {
+                    name: each.max().item()
+                    for name, each in outputs
+                    if each.dtype.kind in "iuf" and each.size == len(each)
+                },
+                {name: _fingerprint(each) for name, each in outputs},
             )
         )
-        return Case(request, answer)
+        return Case(request, answer, self.subject.seconds)
 
     def make(
         self,
@@ -65,57 +83,96 @@ class Cases:
         without: Collection[str] = (),
     ) -> Case | None:
         """Styles take turns. Where the model refuses the style or the client's padding, the case does without."""
-        rows = rows or self._next_rows()
+        rows = rows or (3 if self.subject.is_narrow else next(self._rows))
         styles: list[Style] = [style or next(self._styles), "plain", "plain"]
         for each, placed in zip(styles, (content, content, NONE), strict=True):
-            request = self.recipe.make(lengths, rows, each, content=placed)
+            request = self.recipe.make(lengths, max(min(rows, self.subject.most_rows // 2), 1), each, content=placed)
             if case := self.ask({name: array for name, array in request.items() if name not in without}):
                 return case
         return None
 
-    def enough(self, cases: Sequence[Case | None]) -> list[Case]:
-        taken = [case for case in cases if case]
+    def from_samples(self) -> list[Case]:
+        """The first few samples as they are, with what the server requires and they leave out."""
+        recipe, cases = self.recipe, []
+        for sample in recipe.samples[:8]:
+            own = {name: array[: self.subject.most_rows] for name, array in sample.items()}
+            lengths = {each: length for each, length in recipe.lengths_in(own).items() if length}
+            made = recipe.make(lengths, len(next(iter(own.values()))))
+            cases.append(self.ask({name: made[name] for name in made if not recipe.inputs[name].is_optional} | own))
+        return list(filter(None, cases))
+
+    def enough(self, cases: Iterable[Case | None]) -> list[Case]:
+        """The cases that the model took. Raises `ProbeError` if they are too few for a batch."""
+        taken = list(filter(None, cases))
         if len(taken) < 2:
             raise ProbeError(
                 "the model refuses too many of the requests that were made up for it, so give samples, or more of "
-                f"them: real requests, each saved with numpy.savez. It said: {self._subject.refusal}"
+                f"them: real requests, each saved with numpy.savez. It said: {self.subject.refusal}"
             )
         return taken
 
-    def spread(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
-        """For a batch: lengths from very short to a few times the usual, new ones where there are any.
-
-        The other dimensions have one length for the whole batch.
-        """
+    def far_apart(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
+        """For one batch: lengths from very short to a few times the usual. Other dimensions have one length for all."""
         rng = self.recipe.rng
         shares = {each: rng.permutation(CASES_IN_A_BATCH) for each in dimensions}
         others = [each for each in self.recipe.dimensions if each not in dimensions]
         alike = {each: each.near(each.usual * rng.uniform(0.5, 1.5)) for each in others}
         for place in range(CASES_IN_A_BATCH):
-            yield alike | {each: self._fresh_length(each, shares[each][place]) for each in dimensions}
+            yield alike | {each: self._length_in(each, shares[each][place]) for each in dimensions}
 
-    def crowd(self, cases: Sequence[Case]) -> list[Case]:
-        """Many rows. Copies fill it up, since they cost no more direct requests."""
-        rows = max(count_rows(case.request) for case in cases)
-        elements = max(sum(array.size for array in case.request.values()) for case in cases)
-        count = min(min(self._subject.most_rows, _CROWD_ROWS) // rows, _CROWD_ELEMENTS // elements)
-        return list(islice(cycle(cases), max(count, len(cases))))
+    def close_together(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
+        """A stride or a kernel's edge is often right under much padding, and wrong under a little."""
+        rng = self.recipe.rng
+        firsts = {each: each.taken.index(each.near(each.usual * rng.uniform(0.3, 0.8))) for each in dimensions}
+        for place in rng.permutation(CASES_IN_A_BATCH):
+            yield {each: each.taken[(first + place) % len(each.taken)] for each, first in firsts.items()}
 
-    def _fresh_length(self, dimension: Dimension, share: int) -> int:
-        taken = dimension.taken
-        times = 3 if self.recipe.elements({}) <= _FEW_ELEMENTS else 1.5
-        longest = max(times * dimension.usual, taken[min(CASES_IN_A_BATCH, len(taken) - 1)])
-        within = taken[: bisect_right(taken, longest)]
+    def short(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
+        """Padding that repeats the content keeps its mean, unless it stops part of the way through."""
+        for times, more in ((1, 1), (1.4, 2), (1.9, 3), (2.6, 4)):
+            yield {each: each.near(times * each.taken[0] + more) for each in dimensions}
+
+    def judge(self, case: Case, other: Outcome) -> Finding:
+        """Raises `ProbeError` where the replies' parameters differ, since no rule can mend that."""
+        differences = other.differences_from(case.answer, self.subject.batch.get("ignore_parameters", ()))
+        for key in sorted(differences.keys() - other.outputs.keys() - case.answer.outputs.keys()):
+            name = key.removeprefix("parameters.")
+            raise ProbeError(
+                f"the reply's parameter {name!r} changes with the rows of a batch, or from call to call, so clients "
+                f"would get a value that is not their own. If they can do without it, add --ignore-parameter {name}, "
+                "which writes [batch] ignore_parameters"
+            )
+        for name, each in differences.items():
+            # A made-up request may get an answer of 0 but for rounding, such as the mean of a centred signal.
+            if 0 < each.absolute < _ROUNDING * min(self.subject.magnitudes.get(name, 0), 1):
+                differences[name] = each._replace(relative=min(each.relative, _ROUNDING))
+        failure = failing(differences, self.tolerance)
+        output, found = failure or worst(differences)
+        where = f"{output} is {found.mismatch}" if found.mismatch else f"in {output}"
+        if failure and not found.mismatch:
+            where += f", past the tolerance of {found.allowed(self.tolerance):g}"
+        return Finding(bool(failure), found.relative, where)
+
+    def repeat(self, cases: Iterable[Case]) -> None:
+        """Sends them again, and raises `ProbeError` if an answer changes. A small change is kept as the noise."""
+        for case in cases:
+            if answer := self.subject.alone(case.request):
+                if (finding := self.judge(case, answer)).has_failed:
+                    raise ProbeError(
+                        "the model does not repeat its own answer, so no rule can keep it: "
+                        f"sent twice, the same request gives a difference of {finding}"
+                    )
+                self.subject.noise = max(self.subject.noise, finding.difference)
+
+    def _length_in(self, dimension: Dimension, share: int) -> int:
+        """A length from one of `CASES_IN_A_BATCH` bands, which widen geometrically."""
+        row_sizes = [max(map(math.prod, shapes)) for shapes in self.subject.row_shapes.values()]
+        is_cheap = self.recipe.elements() <= _FEW_ELEMENTS and sum(row_sizes) <= _FEW_OUTPUT_ELEMENTS
+        count = max(bisect_right(dimension.taken, (3 if is_cheap else 1.5) * dimension.usual), CASES_IN_A_BATCH + 1)
+        within = dimension.taken[:count]
         bounds = np.geomspace(1, len(within) + 1, CASES_IN_A_BATCH + 1) - 1
         start = min(math.floor(bounds[share] + 0.5), len(within) - 1)
-        choices = within[start : max(math.floor(bounds[share + 1] + 0.5), start + 1)]
-        used = {sighting.lengths.get(dimension) for sighting in self.seen}
-        return int(self.recipe.rng.choice([length for length in choices if length not in used] or choices))
-
-    def _next_rows(self) -> int:
-        """The difference is relative, so one score that happens to be near 0 would make rounding look like a fault."""
-        wanted = _ROWS_OF_A_NARROW_ANSWER if self._subject.is_narrow else next(self._rows)
-        return max(min(wanted, self._subject.most_rows // 2), 1)
+        return int(self.recipe.rng.choice(within[start : max(math.floor(bounds[share + 1] + 0.5), start + 1)]))
 
 
 def _fingerprint(output: Array) -> int:

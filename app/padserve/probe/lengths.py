@@ -1,144 +1,122 @@
-"""Finds the lengths that a model takes along one dimension."""
+"""Finds which open axes really vary, which of those must have the same length, and the lengths that they take."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, combinations, islice
 
-from padserve.probe.first_request import COMMON_LENGTHS, USUAL_LENGTH
-from padserve.probe.recipe import Dimension, Recipe
+from padserve.probe.inputs import COMMON_LENGTHS, USUAL_LENGTH
+from padserve.probe.recipe import Dimension, Recipe, Slot
 from padserve.probe.subject import Subject
 
-_FAR, _FAR_IN_A_SIGNAL = 1100, 20_000
-"""A limit is looked for up to here, while answers are small and quick."""
-_MOST_REPLY_BYTES, _MOST_SECONDS, _MOST_SECONDS_IN_A_SIGNAL = 8 << 20, 3.0, 0.25
-_USUAL_IN_A_SIGNAL, _USUAL_IN_A_PICTURE = 1536, 64
-_LEAST_STEPS, _MOST_USUAL_ELEMENTS = 4, 1 << 16
+_Takes = Callable[[int], bool]
+"""Asks whether the model takes a length."""
+_MOST_SUBSETS = 40
+_USUAL_IN_A_WAVEFORM, _USUAL_IN_A_PICTURE = 1536, 64
+_LEAST_FRAMES, _MOST_USUAL_ELEMENTS = 4, 1 << 16
 
 
-def find_lengths(subject: Subject, recipe: Recipe, dimension: Dimension, another: int) -> None:
-    """Fills in the dimension. The model takes its usual length and `another`."""
-    search = _Search(subject, recipe, dimension, another)
-    step = search.step()
-    if step > 1 and not search.takes_every(step):
-        dimension.taken = search.few(step)
-        subject.say(f"{dimension}: only the lengths {', '.join(map(str, dimension.taken))} are taken")
+def find_dimensions(subject: Subject, recipe: Recipe) -> None:
+    """Adds them to the recipe, with the lengths that the model takes."""
+    by_size: dict[int, list[Slot]] = {}
+    for name, each in recipe.inputs.items():
+        for axis in each.open_axes:
+            by_size.setdefault(each.shape[axis], []).append(Slot(name, axis))
+    others: dict[Dimension, int] = {}
+    for size, slots in by_size.items():
+        while slots and (found := _another_length(subject, recipe, slots, size)):
+            free, length = found
+            others |= {Dimension(tied, size): length for tied in _tied_sets(subject, recipe, free, length)}
+            slots = [slot for slot in slots if slot not in free]
+        if slots:
+            subject.say(f"{Dimension(slots, size)}: no other length than {size} is taken")
+    # Byte strings cannot be padded, so requests that differ in their number never share a batch.
+    recipe.dimensions = [each for each in others if not any(recipe.inputs[n].dtype.hasobject for n, _ in each.slots)]
+    for dimension in recipe.dimensions:
+        _find_lengths(subject, recipe, dimension, others[dimension])
+
+
+def _takes(subject: Subject, recipe: Recipe, slots: Sequence[Slot], length: int) -> bool:
+    dimension = Dimension(list(slots), length)
+    return recipe.may_send(dimension, length) and subject.ask(recipe.make({dimension: length}, varied=())) is not None
+
+
+def _another_length(subject: Subject, recipe: Recipe, slots: list[Slot], size: int) -> tuple[list[Slot], int] | None:
+    """Some of these axes, and a length that they can all change to. Never 1, which a model may take by broadcasting."""
+    by_axis = [[slot for slot in slots if slot.axis == axis] for axis in sorted({slot.axis for slot in slots})]
+    sampled = [length for length in dict.fromkeys(recipe.sampled_lengths(slots)) if length != size]
+    near = [length for length in dict.fromkeys([*sampled[:2], size // 2, 2 * size, size - 1]) if length > 1]
+    for length in near:
+        for some in [slots, *by_axis] if len(by_axis) > 1 else [slots]:
+            if _takes(subject, recipe, some, length):
+                return some, length
+    for length in dict.fromkeys([*subject.quoted_numbers, *COMMON_LENGTHS]):
+        if length not in (1, size, *near) and _takes(subject, recipe, slots, length):
+            return slots, length
+    return None
+
+
+def _tied_sets(subject: Subject, recipe: Recipe, slots: list[Slot], length: int) -> Iterator[list[Slot]]:
+    """Splits axes into the sets that must change together. A set is free if it and the rest can each change alone."""
+    subsets = chain.from_iterable(combinations(slots, count) for count in range(1, len(slots) // 2 + 1))
+    for some in islice(subsets, _MOST_SUBSETS):
+        rest = [slot for slot in slots if slot not in some]
+        if _takes(subject, recipe, some, length) and _takes(subject, recipe, rest, length):
+            parts = [list(some), *_tied_sets(subject, recipe, rest, length)]
+            yield from sorted(parts, key=lambda part: slots.index(part[0]))
+            return
+    yield slots
+
+
+def _find_lengths(subject: Subject, recipe: Recipe, dimension: Dimension, another: int) -> None:
+    """The model takes the dimension's usual length and `another`. No limit is looked for: the gateway needs none."""
+    takes, first = cache(partial(_takes, subject, recipe, dimension.slots)), dimension.usual
+    step = _step(takes, first, another)
+    if step > 1 and not any(all(takes(first + sign * count * step) for count in range(1, 6)) for sign in (1, -1)):
+        nearby = [first + count * step for count in range(-5, 6)]
+        guesses = {*subject.quoted_numbers, *nearby, *COMMON_LENGTHS, 48, 96, 192}
+        dimension.taken = sorted({first, another, *filter(takes, sorted(guesses))})
+        subject.say(f"{dimension}: of the lengths tried, {', '.join(map(str, dimension.taken))} are taken")
     else:
-        shortest, (longest, dimension.is_limited) = search.shortest(step), search.longest(step)
+        below = range(first % step or step, min(first, another) + 1, step)
+        shortest = below[0] if takes(below[0]) else below[bisect_left(below, True, hi=len(below) - 1, key=takes)]
+        # A stride shows only over a long stretch of a signal, whereas ids may run out of positions.
+        is_signal = any(recipe.inputs[name].is_signal and not recipe.inputs[name].hint for name, _ in dimension.slots)
+        goal = recipe.longest(dimension.slots) if is_signal else max(3 * USUAL_LENGTH, 3 * shortest, 6 * step)
+        goals = [first + (int(goal * share) - first) // step * step for share in (1, 0.65, 0.4)]
+        longest = next((each for each in goals if each > max(first, another) and takes(each)), max(first, another))
         dimension.taken = range(shortest, longest + 1, step)
         steps = f" in steps of {step}" if step > 1 else ""
-        end = f"up to {longest}" if dimension.is_limited else f"to {longest} at least"
-        subject.say(f"{dimension}: lengths from {shortest} {end}{steps} are taken")
+        subject.say(f"{dimension}: lengths from {shortest} to {longest} at least{steps} are taken")
     _choose_usual(subject, recipe, dimension)
+
+
+def _step(takes: _Takes, first: int, another: int) -> int:
+    """The step between the lengths that are taken. It divides the gap between these two, so divisors are tried."""
+    direction, step = (1 if another > first else -1), abs(another - first)
+    if takes(first + direction):
+        return 1
+    for divisor in range(2, step + 1):
+        while step % divisor == 0 and _is_prime(divisor) and takes(first + direction * step // divisor):
+            step //= divisor
+    return step
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % divisor for divisor in range(2, int(number**0.5) + 1))
 
 
 def _choose_usual(subject: Subject, recipe: Recipe, dimension: Dimension) -> None:
     """A short length, but long enough that half of it is still taken, and still shows in every ragged output."""
-    is_a_picture = any(len(recipe.inputs[name].shape) > 3 for name, _ in dimension.slots)
-    usual = _USUAL_IN_A_SIGNAL if recipe.is_signal(dimension) else _USUAL_IN_A_PICTURE if is_a_picture else USUAL_LENGTH
+    usual = _USUAL_IN_A_PICTURE if any(len(recipe.inputs[n].shape) > 3 for n, _ in dimension.slots) else USUAL_LENGTH
+    if recipe.is_waveform(dimension):
+        usual = min(_USUAL_IN_A_WAVEFORM, dimension.taken[-1] // 6)
     least = max(usual, 3 * dimension.taken[0])
     for length in dict.fromkeys(dimension.near(least * times) for times in (1, 2, 4, 8)):
         if (answer := subject.ask(recipe.make({dimension: length}, varied=()))) is None:
             return
         dimension.usual = length
-        sizes = [(output.shape[axis], seen) for name, output in answer.items() for axis, seen in subject.sizes_of(name)]
-        is_roomy = all(size >= _LEAST_STEPS or max(seen) < _LEAST_STEPS for size, seen in sizes)
-        if is_roomy or recipe.elements({}) > _MOST_USUAL_ELEMENTS:
+        sizes = [(x.shape[axis], seen) for name, x in answer.items() for axis, seen in subject.sizes_of(name).items()]
+        is_roomy = all(size >= _LEAST_FRAMES or max(seen) < _LEAST_FRAMES for size, seen in sizes)
+        if is_roomy or recipe.elements() > _MOST_USUAL_ELEMENTS:
             return
-
-
-class _Search:
-    def __init__(self, subject: Subject, recipe: Recipe, dimension: Dimension, another: int) -> None:
-        self._subject, self._recipe, self._dimension = subject, recipe, dimension
-        self._usual, self._another = dimension.usual, another
-        self._known = {self._usual: True, another: True}
-        self._quoted: list[int] = []
-        self._reply_bytes = 0
-
-    def takes(self, length: int) -> bool:
-        if length < 1 or not (length in self._known or self._recipe.may_send({self._dimension: length})):
-            return False
-        if length not in self._known:
-            answer = self._subject.ask(self._recipe.make({self._dimension: length}, varied=()))
-            self._known[length] = answer is not None
-            if answer is None:
-                self._quoted += self._subject.quoted_numbers[:4]
-            else:
-                self._reply_bytes = sum(output.nbytes for output in answer.values())
-        return self._known[length]
-
-    def step(self) -> int:
-        """It divides the gap between the two known lengths, so that is cut down by one prime at a time."""
-        direction, step = (1 if self._another > self._usual else -1), abs(self._another - self._usual)
-        if self.takes(self._usual + direction):
-            return 1
-        for prime in _primes_of(step):
-            while step % prime == 0 and self.takes(self._usual + direction * step // prime):
-                step //= prime
-        return step
-
-    def takes_every(self, step: int) -> bool:
-        return any(all(self.takes(self._usual + sign * count * step) for count in (1, 2, 3, 4, 5)) for sign in (1, -1))
-
-    def few(self, step: int) -> list[int]:
-        nearby = [self._usual + count * step for count in range(-5, 6)]
-        guesses = [*list(dict.fromkeys(self._quoted))[:12], *nearby, *COMMON_LENGTHS, 48, 96, 192, 768, 2048]
-        for length in guesses:
-            if length <= 8 * max(*self._taken(), 64):
-                self.takes(length)
-        return self._taken()
-
-    def shortest(self, step: int) -> int:
-        below = range(self._usual % step or step, self._taken()[0] + 1, step)
-        return below[0] if self.takes(below[0]) else below[bisect_left(below, True, key=self.takes)]
-
-    def longest(self, step: int) -> tuple[int, bool]:
-        """The longest that was taken, and whether that is the model's limit."""
-        length = self._taken()[-1]
-        while (longer := self._further(length, step)) and self.takes(longer):
-            length = longer
-        if not longer:
-            return length, False
-        between = range(length, longer + 1, step)
-        for guess in [*self._quoted[-4:], *(2**power for power in range(3, 16))]:
-            if guess in between[1:-1]:
-                between = _from(between, guess) if self.takes(guess) else between[: between.index(guess) + 1]
-        if self.takes(between[1]):
-            between = between[bisect_left(between, True, key=lambda length: not self.takes(length)) - 1 :]
-        # A sample that cannot be made longer may only be one that was stretched wrongly.
-        sampled = {row.shape[axis] for name, axis in self._dimension.slots for row in self._recipe.inputs[name].sampled}
-        return between[0], between[0] not in sampled and self._refuses_always(between[1])
-
-    def _further(self, length: int, step: int) -> int | None:
-        is_far, seconds = length >= _FAR, _MOST_SECONDS
-        if is_far and self._recipe.is_signal(self._dimension):
-            is_far, seconds = length >= _FAR_IN_A_SIGNAL, _MOST_SECONDS_IN_A_SIGNAL
-        is_enough = is_far or self._reply_bytes > _MOST_REPLY_BYTES or self._subject.seconds > seconds
-        if is_enough and length >= 4 * self._taken()[0]:
-            return None
-        longer = length + -(-3 * length // step) * step
-        return longer if self._recipe.is_small({self._dimension: longer}) else None
-
-    def _refuses_always(self, length: int) -> bool:
-        """A refusal may have been a passing fault, or a matter of the other dimensions."""
-        others = [each for each in self._recipe.dimensions if each is not self._dimension]
-        for scale in (0.5, 2):
-            lengths = {each: max(int(scale * each.usual), 1) for each in others} | {self._dimension: length}
-            if self._subject.ask(self._recipe.make(lengths, varied=())) is not None:
-                return False
-        return True
-
-    def _taken(self) -> list[int]:
-        return sorted(length for length, is_taken in self._known.items() if is_taken)
-
-
-def _from(lengths: range, first: int) -> range:
-    return lengths[lengths.index(first) :]
-
-
-def _primes_of(number: int) -> Sequence[int]:
-    primes = []
-    for factor in range(2, number + 1):
-        if number % factor == 0:
-            primes.append(factor)
-        while number % factor == 0:
-            number //= factor
-    return primes

@@ -45,18 +45,22 @@ class Published(NamedTuple):
 _RERANKER = ("AutoModelForSequenceClassification", RERANKER, "float32")
 _GPT2, _T5 = ("AutoModelForCausalLM", GPT2, "float32"), ("AutoModelForSeq2SeqLM", T5, "float32")
 _NER = ("AutoModelForTokenClassification", "dslim/bert-base-NER", "float32")
+_QA = ("AutoModelForQuestionAnswering", "distilbert/distilbert-base-cased-distilled-squad", "float32")
 CATALOGUE = {
     "minilm_onnx": Published((ONNX_MINILM, "onnx/model.onnx"), TYPED, EMBEDDED),
     "minilm_nameless": Published((ONNX_MINILM, "onnx/model.onnx"), TYPED[::-1], EMBEDDED, is_nameless=True),
     "minilm_int8": Published((ONNX_MINILM, "onnx/model_quantized.onnx"), TYPED, EMBEDDED),
+    "minilm_float32": Published(("AutoModel", MINILM, "float32"), MASKED, EMBEDDED),
     "minilm_float16": Published(("AutoModel", MINILM, "float16"), MASKED, EMBEDDED),
     "minilm_bfloat16": Published(("AutoModel", MINILM, "bfloat16"), MASKED, EMBEDDED),
     "reranker": Published(_RERANKER, TYPED, {"logits": [1]}),
     "ner": Published(_NER, TYPED, {"logits": [-1, 9]}, "google-bert/bert-base-cased"),
+    "qa": Published(_QA, MASKED, {"start_logits": [-1], "end_logits": [-1]}, "google-bert/bert-base-cased"),
     "gpt2": Published(_GPT2, [*MASKED, "position_ids"], {"last_logits": [50257]}, GPT2),
     "gpt2_without_positions": Published(_GPT2, MASKED, {"last_logits": [50257]}, GPT2),
     "t5": Published(_T5, DECODED, {"logits": [-1, 32128]}, T5),
     "t5_nameless": Published(_T5, ["decoder_attention_mask", *DECODED], {"logits": [-1, 32128]}, T5, True),
+    "t5_generate": Published(_T5, MASKED, {"sequences": [-1]}, T5),
     "wav2vec2": Published(
         ("AutoModelForCTC", "facebook/wav2vec2-base-960h", "float32"), ["input_values"], {"logits": [-1, 32]}
     ),
@@ -68,7 +72,7 @@ def config_of(model):
         return f'{{ name: "{name}", data_type: TYPE_{datatype}, dims: {dims} }}'
 
     inputs = [listed(name, "FP32" if key == "input_values" else "INT64", [-1]) for name, key in model.inputs.items()]
-    outputs = [listed(name, "FP32", dims) for name, dims in model.outputs.items()]
+    outputs = [listed(name, "INT64" if name == "sequences" else "FP32", dims) for name, dims in model.outputs.items()]
     about = json.dumps({"source": model.source, "keywords": model.inputs, "outputs": list(model.outputs)})
     return f"""
         backend: "python"

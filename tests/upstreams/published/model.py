@@ -18,6 +18,8 @@ def in_transformers(kind, name, dtype, outputs):
         tensors = {key: torch.tensor(array) for key, array in inputs.items()}
         if outputs == ["last_logits"]:
             return {"last_logits": network(**tensors, logits_to_keep=1).logits[:, -1].numpy()}
+        if outputs == ["sequences"]:
+            return {"sequences": network.generate(**tensors, max_new_tokens=12).numpy()}
         given = network(**tensors)
         return {key: given[key].float().numpy() for key in outputs if key != "embedding"}
 
