@@ -53,8 +53,9 @@ test-arm64: wheel-arm64
 	env -u PADSERVE_TEST_STRICT $(ARM64)/bin/python -m pytest --numprocesses 2 --timeout 1200 $(ARM64_TESTS) \
 		--deselect tests/backends/test_cpu.py::test_threads_work_in_a_forked_child $(ARGS)
 
-test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics
-	$(BIN)/pytest -m peers tests/peers tests/playground
+test-peers: $(VENV)/.group-test $(VENV)/.group-peers $(VENV)/.ultralytics $(VENV)/.timm
+	$(BIN)/pytest -m peers tests/peers tests/playground --ignore tests/peers/test_processors.py
+	PYTHONPATH=$(VENV)/timm:$(CURDIR) $(BIN)/pytest -m peers tests/peers/test_processors.py
 
 # Its tokenizers is newer than the peers' transformers allows, so it has a venv of its own.
 test-pipeline:
@@ -127,6 +128,11 @@ $(VENV)/.built: $(NATIVE) | $(BIN)/python
 # The tests use only its geometry. Its dependencies would add torchvision, and an OpenCV that needs a display.
 $(VENV)/.ultralytics: $(VENV)/.built
 	$(PIP) --no-deps ultralytics
+	@touch $@
+
+# They lie apart, since other peers would use a torchvision whose compiled part may not suit this build of torch.
+$(VENV)/.timm: $(VENV)/.built
+	$(PIP) --no-deps --upgrade --target $(VENV)/timm timm torchvision
 	@touch $@
 
 $(VENV)/.group-%: $(VENV)/.built

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from padserve.core.frames import Planes
     from padserve.core.placement import Placement
     from padserve.core.tiles import Tiling
+    from padserve.models.configs import preprocessor
 
 __version__ = "0.4.0"
 __all__ = [
@@ -66,6 +67,7 @@ __all__ = [
     "pad",
     "padding_calculator",
     "plan",
+    "preprocessor",
     "tile",
     "unpad",
     "untile",
@@ -87,6 +89,7 @@ _HOMES = {
     "pad": "api.padding",
     "padding_calculator": "api.calculating",
     "plan": "api.padding",
+    "preprocessor": "models.configs",
     "tile": "api.tiling",
     "unpad": "api.unpadding",
     "untile": "api.tiling",

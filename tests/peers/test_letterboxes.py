@@ -45,6 +45,20 @@ def test_yuv_is_within_one_level_of_opencvs_conversion(format, backend):
         )
 
 
+def test_scaled_yuv_is_within_one_level_of_opencv_only_in_gamut():
+    """OpenCV clips each colour before it resizes, and padserve after."""
+    cv2 = need_module("cv2")
+
+    def difference(frame):
+        theirs = cv2.resize(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), (101, 77))
+        return np.abs(
+            padserve.letterbox(frame, [77, 101], resize="stretch", format="nv12")[0] - theirs.astype(int)
+        ).max()
+
+    assert difference(np.concatenate([70 + noise(90, 142) % 110, 108 + noise(45, 142) % 40])) <= 1
+    assert difference(noise(135, 142).clip(16, 235)) > 1
+
+
 def test_it_resamples_as_torch_does_without_antialiasing_and_not_as_pillow_shrinks():
     torch, pixels = need_module("torch"), noise(97, 131, 3)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from padserve.cli import main
 from padserve.repository.files import parse_toml
 from tests.server.test_letterbox import assert_same, file_of
 from tests.support.letterboxes import as_picture, draw_frames, in_buffer, noise
+from tests.support.needs import ROOT
 from tests.support.picture_files import sample
 from tests.support.server import Server
 
@@ -125,6 +127,18 @@ def test_regions_in_a_query(server, regions):
     for name in ("paddings", "scale", "region"):
         told = json.loads(f"[{reply.headers[f'padserve-{name}']}]")
         assert told == np.ravel([getattr(each, name) for each in placed]).tolist()
+
+
+def test_the_documented_formula_maps_a_point_back(server):
+    route = server.http.get("/openapi.json").json()["paths"]["/v1/letterbox"]["post"]
+    assert {"shape", "regions", "mean"} <= {each["name"] for each in route["parameters"] if "description" in each}
+    query = "size=16,24&scaled=9,20&shape=30,44&regions=3,5,40,20"
+    headers = server.http.post(f"/v1/letterbox?{query}", content=FRAME.tobytes()).headers
+    names = {name: json.loads(f"[{headers[f'padserve-{name}']}]") for name in ("paddings", "scale", "region")}
+    names |= {"x": 7, "y": 9}
+    exec(re.search(r"```text\n(.*?)```", (ROOT / "docs/letterbox.md").read_text(), re.DOTALL)[1], names)
+    [placed] = padserve.letterbox(FRAME, [16, 24], scaled=[9, 20], regions=[[3, 5, 40, 20]])[1]
+    assert [names["x"], names["y"]] == placed.points([7, 9]).tolist()
 
 
 def test_regions_in_json(server):

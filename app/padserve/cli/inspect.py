@@ -8,33 +8,46 @@ import click
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", metavar="PATH", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print what /v1/inspect would reply.")
 def inspect(file: Path, as_json: bool) -> None:
     """List the pad operators of a TFLite or ONNX model.
+
+    For a Hugging Face model's folder or config, print the [letterbox] table that does what its processor does.
 
     \b
     Examples:
       padserve inspect detector.tflite
       padserve inspect model.onnx --json
+      padserve inspect resnet-50/ > models/resnet.toml
     """
     from pydantic_core import to_json
     from tabulate import tabulate
 
-    from padserve.errors import PadError
-    from padserve.models.inspection import inspect_model
-
-    try:
-        found = inspect_model(file.read_bytes())
-    except PadError as error:
-        raise error.within(str(file)) from None
+    found = _inspect(file)
     if as_json:
         click.echo(to_json(found, indent=2, inf_nan_mode="strings"))
+    elif "letterbox" in found:
+        lines = [f"{key} = {json.dumps(value)}" for key, value in found["letterbox"].items()]
+        click.echo("\n".join(["[letterbox]", *lines]))
     elif not found["operators"]:
         click.echo(f"{file} has no pad operators")
     else:
         headers = ["#", "op", "name", "dtype", "input", "output", "mode", "paddings", "value"]
         click.echo(tabulate(map(_row, enumerate(found["operators"])), headers, disable_numparse=True))
+
+
+def _inspect(path: Path) -> dict[str, Any]:
+    from padserve.errors import PadError
+    from padserve.models.configs import preprocessor
+    from padserve.models.inspection import inspect_model
+
+    if path.is_dir() or path.suffix.lower() == ".json":
+        return {"format": "preprocessor", "operators": [], "letterbox": preprocessor(path)}
+    try:
+        return inspect_model(path.read_bytes())
+    except PadError as error:
+        raise error.within(str(path)) from None
 
 
 def _row(numbered: tuple[int, dict[str, Any]]) -> list[Any]:

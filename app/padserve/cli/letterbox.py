@@ -46,10 +46,17 @@ _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 
 
 @click.command(params=options(_FLAGS))
+@click.option("--preprocessor", metavar="PATH", help="Take the fields from a Hugging Face model's folder or config.")
 @click.argument("source", metavar="IN", type=click.Path(path_type=Path))
 @click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
 def letterbox(
-    source: Path, target: Path, url: str | None, api_key: str | None, models: Path | None, **flags: str | None
+    source: Path,
+    target: Path,
+    preprocessor: str | None,
+    url: str | None,
+    api_key: str | None,
+    models: Path | None,
+    **flags: str | None,
 ) -> None:
     """Scale and pad a picture to a model's input, and print where it lies.
 
@@ -59,6 +66,7 @@ def letterbox(
     Examples:
       padserve letterbox photo.jpg box.png --size 640 --pad-value 114
       padserve letterbox photo.jpg input.npy --size 640 --layout chw --dtype float32
+      padserve letterbox photo.jpg input.npy --preprocessor resnet-50/
       padserve letterbox frame.yuv box.png --size 640 --format nv12 --shape 1080,1280
     """
     import padserve
@@ -71,6 +79,8 @@ def letterbox(
     if "regions" in fields and target.suffix.lower() != ".npy":
         raise InvalidRequest(f"regions give a batch, so {target} must end in .npy", "regions")
     shape = fields.pop("shape", None)
+    if preprocessor is not None:
+        fields = padserve.preprocessor(preprocessor) | fields
     if url is None and "model" in fields:
         table = local_model(models, fields.pop("model"), LetterboxModel).letterbox.to_json()
         for key in sorted(fields.keys() - {"backend", "regions", "return_mask"}):

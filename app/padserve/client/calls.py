@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, NotRequired, ParamSpec, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,7 @@ class Calls(Generic[_Result]):
 class Inspection(TypedDict):
     format: str
     operators: list[dict[str, Any]]
+    letterbox: NotRequired[dict[str, Any]]
 
 
 class Health(TypedDict):

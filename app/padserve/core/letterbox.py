@@ -38,7 +38,7 @@ def _read_dtype(value: Any) -> str:
     return read_dtype_name(value)
 
 
-def _read_side(value: Any) -> int:
+def read_side(value: Any) -> int:
     if is_list(value):
         raise ValueError("must be one number")
     if (side := read_integer(value)) < 1:
@@ -52,7 +52,7 @@ def _read_size(value: Any) -> list[int]:
     sides = read_list(value, read_integer) if is_list(value) else [read_integer(value)] * 2
     if len(sides) != 2 or min(sides) < 1:
         raise ValueError(f"must be [height, width] or one number, each at least 1, not {sides}")
-    return list(map(_read_side, sides))
+    return list(map(read_side, sides))
 
 
 def _read_level(value: Any) -> int:
@@ -67,7 +67,7 @@ def _read_background(value: Any) -> int | list[int]:
     return read_list(value, _read_level) if is_list(value) else _read_level(value)
 
 
-def _read_real(value: Any) -> float:
+def read_real(value: Any) -> float:
     if isinstance(number := read_number(value), bool) or not abs(number) < 1e30:
         raise ValueError(f"must hold finite numbers of moderate size, not {str(number)[:40]}")
     return float(number)
@@ -76,11 +76,11 @@ def _read_real(value: Any) -> float:
 def _read_border(value: Any) -> float:
     """As for `pad`, it may be infinite or NaN."""
     number = read_number(value)
-    return number if isinstance(number, float) else _read_real(number)
+    return number if isinstance(number, float) else read_real(number)
 
 
 def _read_divisor(value: Any) -> float:
-    if abs(number := _read_real(value)) < 1e-30:
+    if abs(number := read_real(value)) < 1e-30:
         raise ValueError(f"must not be {number:g}, since it divides")
     return number
 
@@ -89,7 +89,7 @@ def _per_channel(read: Callable[[Any], Any], kind: Any) -> Any:
     return read_as(lambda value: read_list(value, read, None) if is_list(value) else read(value), kind | list[kind])
 
 
-Side = Annotated[int, read_as(_read_side, int)]
+Side = Annotated[int, read_as(read_side, int)]
 Sides = Annotated[list[int], read_as(_read_size, int | list[int])]
 
 
@@ -127,7 +127,7 @@ class LetterboxFields(Schema):
     layout: Annotated[Layout, choice(Layout)] = "hwc"
     dtype: Annotated[str, read_as(_read_dtype, str)] = "uint8"
     quantization: Quantization | None = None
-    mean: Annotated[float | list[float], _per_channel(_read_real, float)] | None = None
+    mean: Annotated[float | list[float], _per_channel(read_real, float)] | None = None
     std: Annotated[float | list[float], _per_channel(_read_divisor, float)] | None = None
     draft: Boolean = False
     return_mask: Boolean = False

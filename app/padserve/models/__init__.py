@@ -1,1 +1,1 @@
-"""The pad operators inside model files, and the named models of a server."""
+"""What model files and configs say of padding and pictures, and the named models of a server."""

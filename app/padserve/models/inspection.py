@@ -1,9 +1,10 @@
-"""The pad operators of a model file of either format."""
+"""The pad operators of a model file of either format, or the letterbox of a processor's config."""
 
 from typing import Any
 
 from padserve.errors import MalformedBody, PadError
 from padserve.loading import LOADING
+from padserve.models.configs import fields_of_config, is_json
 
 _TFLITE_IDENTIFIER = b"TFL3"
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2"
@@ -29,6 +30,8 @@ def _inspect(data: bytes | memoryview) -> dict[str, Any]:
             from padserve.models.tflite.pads import read_pads
 
         return {"format": "tflite", "operators": read_pads(data)}
+    if is_json(data):
+        return {"format": "preprocessor", "operators": [], "letterbox": fields_of_config(data)}
     if data[0] not in _ONNX_FIRST_BYTES:
         raise MalformedBody("the file is neither a TFLite model nor an ONNX model")
     with LOADING:

@@ -13,6 +13,8 @@ MAX_ONNX_SECONDS = 8
 """This counts processor time, so that a busy host refuses nothing that an idle one reads."""
 MAX_ONNX_SPARE_BYTES = 384 << 20
 """Memory for the ONNX reader's process, beyond the file and its parsed form."""
+MAX_CONFIG_BYTES = 4 << 20
+"""Of a Hugging Face config. One that names 21,000 classes takes half of that."""
 
 MAX_CONSTANT_ELEMENTS = 4096
 """A larger tensor is neither read nor computed."""

@@ -122,6 +122,7 @@ class PadOperator(Schema):
 class InspectReply(Schema):
     format: str
     operators: list[PadOperator]
+    letterbox: dict[str, Any] | None = Field(None, description="For a processor's config: fields of /v1/letterbox")
 
 
 class Model(Schema):

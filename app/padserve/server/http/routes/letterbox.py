@@ -86,6 +86,9 @@ def letterbox(exchange: Exchange) -> Awaitable[Reply]:
 
     The body may also be a picture's file, a .npy file, or bare pixels with their `shape`. The fields are then in the
     query, and the reply is bare bytes, or the PNG or .npy file that `Accept` asks for. A .npy file gets one back.
+
+    The reply's fields or `Padserve-` headers map a point on the canvas back into the picture. With `paddings` as top,
+    bottom, left, right: `x = (x - left) / scale[1] + region[0]`, and `y = (y - top) / scale[0] + region[1]`.
     """
     envelope, data = exchange.codecs[0].split_data(exchange.body)
     headers = [exchange.headers.get(name, b"") for name in (b"content-type", b"accept")]
@@ -94,8 +97,23 @@ def letterbox(exchange: Exchange) -> Awaitable[Reply]:
 
 
 _BODIES = ("image/jpeg", "image/png", "image/webp", BYTES.decode(), NPY.decode())
+_MEANINGS = {
+    "size": "The canvas, as `HEIGHT,WIDTH` or one number for both",
+    "shape": "Only for bare pixels: their array's shape, such as `720,1280,3`. For `nv12`, `nv21` and `i420` it counts "
+    "the rows of chroma too, so a 1280x720 frame is `1080,1280`",
+    "visible": "The picture's `HEIGHT,WIDTH`, where it is the top left of a camera's larger buffer",
+    "regions": "Boxes in the picture's pixels, as `x0,y0,x1,y1;x0,y0,x1,y1`. The result is a batch, of a canvas each",
+    "mean": "One number, or one for each output channel. The value is `(level / 255 - mean) / std`; with every `mean` "
+    "above 1, or 0 beside a `std` of 16 or more, it is `(level - mean) / std`",
+    "std": "As `mean`",
+    "scale": "With `zero_point`, the output's quantization",
+    "return_mask": "Refused here, since the reply is one tensor: post msgpack or JSON",
+}
 _OPENAPI = {
-    "parameters": query_of(LETTERBOX_QUERY_FIELDS, {}),
+    "parameters": [
+        each | ({"description": _MEANINGS[each["name"]]} if each["name"] in _MEANINGS else {})
+        for each in query_of(LETTERBOX_QUERY_FIELDS, {})
+    ],
     "requestBody": {"content": dict.fromkeys(_BODIES, BINARY)},
     "responses": {
         "200": {

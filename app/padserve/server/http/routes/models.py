@@ -8,7 +8,10 @@ from padserve.server.http.exchange import Exchange, Reply
 
 
 async def inspect(exchange: Exchange) -> Reply:
-    """The pad operators of a TFLite or ONNX file, each as a layer that `/v1/pad` takes."""
+    """The pad operators of a TFLite or ONNX file, each as a layer that `/v1/pad` takes.
+
+    For a Hugging Face `preprocessor_config.json`, the fields of `/v1/letterbox` that do what its processor does.
+    """
     return await exchange.offload("inspect", lambda: exchange.reply(inspect_model(exchange.body)))
 
 
