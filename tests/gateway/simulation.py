@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from padserve.gateway.grouping import Limits
-from padserve.gateway.scheduler import Lane, Scheduler
+from padserve.gateway.scheduler import Scheduler, Slots
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Request:
 
 
 def scheduler_of(max_size, max_wait, concurrency, sizes=(), max_elements=None):
-    return Scheduler(Limits(max_size, sizes, max_elements), max_wait, Lane(concurrency))
+    return Scheduler(Limits(max_size, sizes, max_elements), max_wait, Slots(concurrency))
 
 
 @dataclass
@@ -63,8 +63,8 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
             job = min(served, key=lambda job: job[0])
             running.remove(job)
             _, timing, elements, batch = job
-            scheduler.lane.costs.end(timing, now, True)
-            scheduler.lane.finish(now)
+            scheduler.slots.costs.end(timing, now, True)
+            scheduler.slots.finish(now)
             outcome.answered += len(batch)
             for index in range(len(batch)):
                 heapq.heappush(arrivals, (now + think * (1 + index / 16), next(order)))
@@ -74,7 +74,7 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
         else:
             batch = scheduler.take(now)
             elements = scheduler.limits.filled(len(batch)) * batch[-1].length
-            running.append([cost(elements), scheduler.lane.costs.begin(now, elements), elements, batch])
+            running.append([cost(elements), scheduler.slots.costs.begin(now, elements), elements, batch])
             outcome.batches.append(batch)
             outcome.longest_wait = max(outcome.longest_wait, *(now - request.came for request in batch))
     outcome.seconds = now

@@ -1,16 +1,11 @@
-"""The audit finds a wrong file while it serves, and leaves a right one alone."""
+"""With `on_drift = "log"`, the audit reports a wrong file while it serves, and leaves a right one alone."""
 
-import asyncio
 import threading
 
 import numpy as np
 import pytest
 
 import padserve
-from padserve.gateway.audit import Audit
-from padserve.repository.files import parse_toml
-from padserve.service.service import Service
-from padserve.service.settings import Settings
 from tests.gateway.models import at_once, file
 from tests.gateway.wrong_files import MODELS, RIGHT, WRONG_IN_COMPANY, sample_for
 from tests.support.server import wait_until
@@ -23,7 +18,7 @@ FLAKY = "[inputs.ids]\naxes = 1"
 
 def pairs_of(model, rule, audit="", upstream=""):
     """Two requests fill a batch, and one alone waits only briefly."""
-    return file(model, rule, "max_size = 2", upstream, wait=300, audit=audit)
+    return file(model, rule, "max_size = 2", upstream, wait=300, audit=f'on_drift = "Log"\n{audit}')
 
 
 FILES = {
@@ -31,7 +26,6 @@ FILES = {
     "rare": pairs_of(*RIGHT["masked"], "every = 3"),
     "off": pairs_of("encoder", NO_MASK, "every = 0"),
     "lenient": pairs_of("encoder", NO_MASK, "tolerance = 100"),
-    "isolated": pairs_of("decoder", WRONG_IN_COMPANY["right side"][1] + "trim = true", 'on_drift = "Isolate"'),
     "flaky": pairs_of("flaky", FLAKY),
     "slow": pairs_of("flaky", FLAKY, upstream="concurrency = 1"),
 }
@@ -111,14 +105,11 @@ def test_only_three_failures_in_a_row_are_a_drift(gateway, client, upstream):
     assert (seen, audits(gateway, "flaky")[:2]) == ([0] * 8 + [1], [4, 5])
 
 
-def test_after_a_drift_requests_go_alone_and_untrimmed(gateway, client, upstream):
-    for _ in range(3):
-        send_pair(client, "isolated", "decoder")
-    assert audits(gateway, "isolated")[2] == 1
-    upstream.batches.clear()
-    padded = {**sample_for("decoder", 9), "mask": np.array([[1] * 5 + [0] * 4])}
-    at_once(lambda inputs: client.infer("isolated", inputs), [padded, sample_for("decoder", 12)])
-    assert sorted(batch.inputs["ids"].shape for batch in upstream.batches) == [(1, 9), (1, 12)]
+def test_a_trimmed_request_is_audited_though_it_has_no_company(gateway, client, upstream):
+    before = audits(gateway, "trimmed")[0]
+    client.infer("trimmed", {**sample_for("encoder", 9), "mask": np.array([[1] * 5 + [0] * 4])})
+    assert audits(gateway, "trimmed") == [before + 1, 0, 0]
+    assert [batch.inputs["ids"].shape for batch in upstream.batches] == [(1, 5), (1, 9)]
 
 
 def test_no_client_waits_for_an_audit(gateway, upstream):
@@ -131,18 +122,14 @@ def test_no_client_waits_for_an_audit(gateway, upstream):
     assert audits(gateway, "slow") == [3, 0, 0]
 
 
-def test_an_audit_is_put_off_while_the_server_is_half_full():
-    service = Service(Settings(max_inflight_bytes=1 << 20), [])
-    audit = Audit(service, parse_toml("m", FILES["rare"].encode()), None)
-    service.budget.held = 600_000
-
-    async def offer_eight():
-        for _ in range(8):
-            assert audit.is_due()
-            audit.begin(None, None, None, None, held=10)
-
-    asyncio.run(offer_eight())
-    assert (service.budget.held, audit.is_due()) == (600_000, True)
+def test_an_audit_is_put_off_while_the_server_is_half_full(upstream):
+    upstream.models["flaky"].run = lambda ids: {"y": np.ones(len(ids))}
+    with start_gateway(upstream.url, "--max-inflight-bytes", 1 << 20, flaky=FILES["flaky"]) as server:
+        with padserve.Client(server.url) as client:
+            send_pair(client, "flaky", "encoder", (8, 14_000))
+            assert audits(server, "flaky") == [0, 0, 0]
+            send_pair(client, "flaky", "encoder")
+        assert audits(server, "flaky") == [1, 0, 0]
 
 
 def test_a_step_of_a_sequence_is_never_repeated(gateway, client, upstream):

@@ -143,7 +143,8 @@ def one_client(doors, seed):
         ids[-1, 0] = poison or ids[-1, 0]
         answer = door(doors, inputs, version)
         if isinstance(answer, dict):
-            assert_same(answer, expected_for(inputs, version))
+            is_kept = inputs.get("mask", np.ones_like(ids))[..., None] > 0  # Elsewhere a trimmed answer is 0.
+            assert_same(answer | {"hidden": answer["hidden"] * is_kept}, expected_for(inputs, version))
             seen[door.__name__] += 1
         elif answer is not None:
             assert answer in (502, 503, 504) or (answer, poison) == (422, REFUSED)

@@ -31,10 +31,14 @@ def test_a_triton_program_changes_only_its_url(gateway, upstream, binary):
     assert (result.as_numpy("total"), result.get_response()["id"]) == (None, "mine")
 
 
-def test_metadata_is_the_upstreams_without_what_the_gateway_makes(gateway):
+def test_metadata_is_the_upstreams_and_what_the_gateway_makes_is_optional(gateway):
     metadata, config = (gateway.http.get(f"/v2/models/text{path}").json() for path in ("", "/config"))
     assert (metadata["name"], metadata["platform"]) == ("text", "mock")
-    assert metadata["inputs"] == [{"name": "ids", "datatype": "INT64", "shape": [-1, -1]}]
+    assert metadata["inputs"] == [
+        {"name": "ids", "datatype": "INT64", "shape": [-1, -1]},
+        {"name": "mask", "datatype": "INT32", "shape": [-1, -1]},
+    ]
+    assert [tensor["optional"] for tensor in config["input"]] == [False, True]
     assert (config["max_batch_size"], [tensor["dims"] for tensor in config["output"]]) == (8, [[1], [-1, 2]])
     detect = gateway.http.get("/v2/models/detect").json()
     assert detect["inputs"][0]["datatype"] == "BYTES"

@@ -117,7 +117,10 @@ def test_metadata_and_readiness_are_the_upstreams(door, upstream, monkeypatch):
         patch.setattr(upstream, "inputs", [("x", "INT64", [-1, -1]), ("mask", "INT32", [-1, -1])])
         patch.setattr(upstream, "outputs", [("x_out", "INT64", [-1, -1])])
         metadata = client.get_model_metadata("fours")
-        assert (metadata.platform, [(each.name, each.shape) for each in metadata.inputs]) == ("mock", [("x", [-1, -1])])
+        assert (metadata.platform, [(each.name, each.shape) for each in metadata.inputs]) == (
+            "mock",
+            [("x", [-1, -1]), ("mask", [-1, -1])],
+        )
         assert client.get_model_config("fours").config.max_batch_size == 4
         assert client.is_model_ready("fours")
         patch.setattr(upstream, "is_ready", False)

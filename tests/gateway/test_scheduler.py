@@ -38,7 +38,7 @@ def test_it_gathers_while_the_upstream_is_busy():
     scheduler.take(0)
     with_requests(scheduler, Request(5), Request(5), now=1)
     assert (scheduler.due, scheduler.take(5)) == (None, [])
-    scheduler.lane.finish(5)
+    scheduler.slots.finish(5)
     assert len(scheduler.take(5)) == 2
 
 
@@ -52,21 +52,21 @@ def test_requests_that_leave_or_expire_are_not_sent():
 @pytest.mark.parametrize(("overhead", "lengths"), [(4000, [10, 10, 300]), (2, [10, 10])])
 def test_it_groups_as_the_costs_suggest(overhead, lengths):
     scheduler = with_requests(scheduler_of(8, 0, 1), Request(10), Request(300), Request(10))
-    scheduler.lane.costs.overhead = overhead
+    scheduler.slots.costs.overhead = overhead
     assert [request.length for request in scheduler.take(0)] == lengths
 
 
 @pytest.mark.parametrize(("under_way", "taken"), [(0, 41), (1, 40)], ids=["idle", "busy"])
 def test_a_long_request_is_left_for_a_later_batch_only_where_one_will_come(under_way, taken):
     scheduler = with_requests(scheduler_of(64, 0, 2), *[Request(50) for _ in range(40)], Request(500))
-    scheduler.lane.costs.overhead, scheduler.lane.under_way = 30_000, under_way
+    scheduler.slots.costs.overhead, scheduler.slots.under_way = 30_000, under_way
     assert len(scheduler.take(0)) == taken
 
 
 @pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
 def test_the_costs_are_learnt(in_turn):
     simulate(scheduler := scheduler_of(32, 0.002, 2), accelerator, 128, 2000, in_turn)
-    assert scheduler.lane.costs.overhead == pytest.approx(4000, rel=0.1)
+    assert scheduler.slots.costs.overhead == pytest.approx(4000, rel=0.1)
 
 
 @pytest.mark.parametrize(("cost", "clients", "gain"), [(accelerator, 128, 15), (one_core, 32, 0.95)])
@@ -92,14 +92,14 @@ def test_a_rare_length_does_not_starve(cost):
 )
 def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, overhead, max_elements):
     scheduler, sent = with_requests(scheduler_of(6, 0, 1, sizes), *requests), []
-    scheduler.lane.costs.overhead, scheduler.memory_elements = overhead, max_elements
+    scheduler.slots.costs.overhead, scheduler.memory_elements = overhead, max_elements
     while batch := scheduler.take(0):
         rows = sum(request.rows for request in batch)
         assert rows <= 6
         assert len({request.kind for request in batch}) == 1
         assert len(batch) == 1 or scheduler.limits.filled(rows) * batch[-1].length <= max_elements
         sent += batch
-        scheduler.lane.finish(0)
+        scheduler.slots.finish(0)
     assert sorted(map(id, sent)) == sorted(map(id, requests))
 
 
@@ -107,11 +107,11 @@ def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, o
 @pytest.mark.parametrize("max_wait", [0, 10])
 def test_eight_batches_overtake_a_request_and_no_more(rare, max_wait):
     scheduler, batches = with_requests(scheduler_of(32, max_wait, 1), rare), []
-    scheduler.lane.costs.overhead = 4000
+    scheduler.slots.costs.overhead = 4000
     with_requests(scheduler, *(Request(16, rows=32) for _ in range(20)))
     while batch := scheduler.take(0):
         batches.append(batch)
-        scheduler.lane.finish(0)
+        scheduler.slots.finish(0)
     assert batches.index([rare]) == (0 if rare.kind and not max_wait else 8)
 
 
@@ -134,7 +134,7 @@ def test_no_step_looks_at_every_kind():
         )
         while scheduler.due is not None and scheduler.take(0):
             scheduler.expire(-1)
-            scheduler.lane.finish(0)
+            scheduler.slots.finish(0)
         return Kind.hashed / count
 
     assert lookups_for_each(1000) < 1.1 * lookups_for_each(50)
@@ -143,7 +143,7 @@ def test_no_step_looks_at_every_kind():
 def taken_one_by_one(scheduler):
     while batch := scheduler.take(0):
         yield batch
-        scheduler.lane.finish(0)
+        scheduler.slots.finish(0)
 
 
 def test_priority_orders_the_line_and_none_starves():
@@ -172,14 +172,14 @@ def test_max_elements_counts_the_padded_lengths_of_both_axes(pictures, sizes):
 
 @pytest.mark.parametrize(("in_turn", "held"), [(True, True), (None, False)], ids=["in turn", "independently"])
 def test_a_batch_is_held_back_only_while_it_would_wait_upstream(in_turn, held):
-    costs, now = (scheduler := scheduler_of(32, 0.002, 2)).lane.costs, 0.0
+    costs, now = (scheduler := scheduler_of(32, 0.002, 2)).slots.costs, 0.0
     for size in range(100, 4100, 200):
         first, second = costs.begin(now, size), costs.begin(now, size + 3000 * (size % 3))
         costs.end(first, now + accelerator(size), True)
         now += accelerator(second.elements) + (accelerator(size) if in_turn else 0)
         costs.end(second, now, True)
     costs.begin(now, 1000)
-    scheduler.lane.under_way = 1
+    scheduler.slots.under_way = 1
     scheduler.add(Request(5), now)
     assert scheduler.due - now == pytest.approx(0.008 if held else 0.002)
     assert [scheduler.add(Request(5), now) for _ in range(16)] == [False] * 15 + [True]

@@ -79,10 +79,18 @@ def answer(gateway, path):
 
 
 def test_each_request_gets_the_version_that_it_names(gateway):
-    paths = ["both", "both/versions/1", "both/versions/2", "pinned", "pinned/versions/2", "third/versions/1"]
+    paths = ["both", "both/versions/1", "both/versions/2", "pinned", "pinned/versions/2", "third"]
     expected = [("2", [20]), ("1", [10]), ("2", [20]), ("1", [10]), ("2", [20]), ("3", [30])]
     assert at_once(lambda path: answer(gateway, path), paths) == expected
     assert gateway.http.get("/v2/models/both").json()["versions"] == ["1", "2"]
+
+
+def test_version_1_is_no_name_for_another_version(gateway):
+    assert infer(gateway, "third/versions/1").status_code == 404
+
+
+def test_any_version_is_the_default_where_the_upstream_lists_none(gateway):
+    assert [infer(gateway, f"json/versions/{version}").status_code for version in (1, 7)] == [200, 200]
 
 
 def test_a_version_that_the_upstream_lacks_is_a_404_until_it_has_it(gateway, upstream):
@@ -130,8 +138,8 @@ def test_max_elements_splits_by_the_padded_length(client, upstream):
     assert sorted(batch.inputs["ids"].shape for batch in upstream.batches) == [(1, 8), (1, 32), (1, 32), (3, 8), (3, 8)]
 
 
-def test_the_config_is_the_upstreams_but_for_the_made_input(gateway):
-    assert gateway.http.get("/v2/models/limited/config").json() == TEXT_CONFIG | {"input": TEXT_CONFIG["input"][:1]}
+def test_the_config_is_the_upstreams(gateway):
+    assert gateway.http.get("/v2/models/limited/config").json() == TEXT_CONFIG
     assert [
         m["batch"]["max_size"] for m in gateway.http.get("/v1/models").json()["models"] if m["name"] == "capped"
     ] == [4]

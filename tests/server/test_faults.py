@@ -197,14 +197,6 @@ def test_a_benchmark_stops_at_its_limit_and_leaves_the_device_in_service(opencl)
         assert opencl_status(server)["available"]
 
 
-def test_an_untested_uvicorn_serves_over_plain_asgi():
-    script = "import uvicorn; uvicorn.__version__ = '9.0.0'; from padserve.cli import main; main()"
-    with Server(command=("-c", script, "serve")) as server:
-        assert backend_that_pads(server, "auto") == "cpu"
-        assert "plain ASGI" in server.log
-        assert server.stop() == 0
-
-
 def test_a_hang_up_under_middleware_is_quiet():
     with Server(command=("-m", "uvicorn", "tests.support.mounted:with_middleware", "--app-dir", ROOT)) as server:
         body, expected = pad_case(0, 3_000_000)

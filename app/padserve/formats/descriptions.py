@@ -41,9 +41,15 @@ class Description:
     def _configured(self, tensor: Signature, key: str, given: dict[str, Any] | None) -> dict[str, Any]:
         """Its `dims` leave the batch axis out."""
         data_type = "TYPE_STRING" if tensor.datatype == "BYTES" else f"TYPE_{tensor.datatype}"
-        own = {"name": tensor.name, "data_type": data_type, "dims": tensor.shape[bool(self.max_batch_size) :]}
+        own: dict[str, Any] = {
+            "name": tensor.name,
+            "data_type": data_type,
+            "dims": tensor.shape[bool(self.max_batch_size) :],
+        }
         if given is None:
             return own | ({"optional": tensor.is_optional} if key == "input" else {})
+        if tensor.is_optional:
+            own["optional"] = True
         if given.get("data_type") != data_type:  # A letterbox's input is a file, to which the others do not apply.
             return {name: value for name, value in given.items() if name not in ("format", "reshape")} | own
         return given | own

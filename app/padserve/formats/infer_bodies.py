@@ -6,17 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from padserve.core.cache import BoundedCache
 from padserve.core.dtypes import Array, find_dtype
 from padserve.errors import MalformedBody
 from padserve.formats.arrays import content_of, encoding_bytes, raw_bytes
 from padserve.formats.codecs.json import JSON
-from padserve.formats.heads import PARSED_BYTES_PER_BYTE, Layout, read_head
 from padserve.formats.open_inference import InferInput, InferResult, datatype, own_parameters, with_data
 from padserve.formats.payloads import PLACEHOLDER, Part
 from padserve.formats.schemas.requests import MAX_NAME_LENGTH, STRINGS
-
-_reply_layouts: BoundedCache[tuple[bytes, int], tuple[Layout, InferResult]] = BoundedCache(1024)
 
 
 def write_body(
@@ -82,9 +78,6 @@ _plain_entry = lru_cache(2048)(_entry)
 
 def read_reply(body: memoryview, text_bytes: int) -> InferResult:
     """Another server's, whose keys beyond the protocol's are passed over."""
-    key = read_head(body, b"%d" % text_bytes).key, len(body) - text_bytes
-    if known := _reply_layouts.get(key):
-        return known[1]._replace(outputs=known[0].arrays(body, text_bytes))
     document = JSON.decode(body[:text_bytes])
     outputs = document.get("outputs") if isinstance(document, dict) else None
     if not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
@@ -96,8 +89,6 @@ def read_reply(body: memoryview, text_bytes: int) -> InferResult:
     arrays = {name: tensor.array(name) for name, tensor in tensors.items()}
     parameters = document.get("parameters")
     reply = reply_of(document.get("model_version"), parameters if isinstance(parameters, dict) else {}, listed)
-    if all(key) and (layout := Layout.of(tensors, arrays, text_bytes)):
-        _reply_layouts.remember(key, (layout, reply), PARSED_BYTES_PER_BYTE * text_bytes)
     return reply._replace(outputs=arrays)
 
 

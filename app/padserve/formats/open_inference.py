@@ -1,7 +1,6 @@
 """A request of the Open Inference Protocol, with Triton's binary tensor extension."""
 
 import json
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -60,9 +59,10 @@ class InferCall:
         by_input = {name: own_parameters(given) for name, given in self.input_parameters.items()}
         self.input_parameters = {name: given for name, given in by_input.items() if given}
         priority = self.parameters.get("priority")
-        self.priority = priority if type(priority) is int and priority > 0 else math.inf
-        """As in Triton, the lowest goes first."""
+        self.priority = priority if type(priority) is int and priority > 0 else 0
+        """As in Triton, the lowest goes first, and 0 stands for the model's default."""
         self.is_in_sequence = bool(self.parameters.get("sequence_id"))
+        self.can_be_batched = not (self.is_in_sequence or self.output_parameters)
 
     def choose(self, outputs: Mapping[str, Array]) -> Mapping[str, Array]:
         return {name: outputs[name] for name in self.wanted} or outputs
@@ -121,19 +121,24 @@ class InferRequest(Schema):
         return (self.parameters or {}).get("sequence_id")
 
     @property
+    def shapes(self) -> dict[str, Sequence[int]]:
+        return {given.name: given.shape for given in self.inputs}
+
+    @property
     def can_be_batched(self) -> bool:
         """Otherwise it should pass through to a server that has the extension that it uses."""
         return not self.sequence_id and not any(
             (each.parameters or {}).get("classification") for each in self.outputs or ()
         )
 
-    def _refuse_extensions(self) -> None:
+    def refuse_extensions(self, has_upstream: bool) -> None:
+        """`classification` is left to an upstream that speaks the request's protocol."""
         holders: dict[str, Any] = {"": self}
         for group, tensors in (("inputs", self.inputs), ("outputs", self.outputs or [])):
             holders |= {f"{group}.{index}.": tensor for index, tensor in enumerate(tensors)}
         for place, holder in holders.items():
             for key in _UNSUPPORTED.keys() & (holder.parameters or {}):
-                if holder.parameters[key]:
+                if holder.parameters[key] and not (has_upstream and key == "classification"):
                     path = f"{place}parameters.{key}"
                     raise InvalidRequest(f"{path} is refused: {_UNSUPPORTED[key]}", path)
 
@@ -142,7 +147,6 @@ class InferRequest(Schema):
 
         A model with one input takes it under any name. With None for `names`, any are taken.
         """
-        self._refuse_extensions()
         tensors = dict(zip([given.name for given in self.inputs], with_data(self.inputs, binary, offset), strict=True))
         if names is not None and len(names) == len(self.inputs) == 1:
             return {names[0]: tensors.popitem()[1]}
@@ -156,7 +160,7 @@ class InferRequest(Schema):
             seen.add(given.name)
         return tensors
 
-    def call(self, output_names: Sequence[str] | None) -> InferCall:
+    def call(self, output_names: Sequence[str] | None, headers: Mapping[str, str]) -> InferCall:
         """With None for `output_names`, any may be wanted."""
         default = _read_binary((self.parameters or {}).get("binary_data_output", False))
         wanted = {o.name: _read_binary((o.parameters or {}).get("binary_data", default)) for o in self.outputs or []}
@@ -164,7 +168,19 @@ class InferRequest(Schema):
             check_outputs(wanted, output_names)
             wanted = wanted or dict.fromkeys(output_names, default)
         by_input = {given.name: given.parameters for given in self.inputs if given.parameters}
-        return InferCall(wanted, self.parameters or {}, by_input, is_binary_default=default)
+        classified = {
+            each.name: own_parameters(each.parameters)
+            for each in self.outputs or ()
+            if each.parameters and each.parameters.get("classification")
+        }
+        return InferCall(
+            wanted,
+            self.parameters or {},
+            by_input,
+            is_binary_default=default,
+            headers=headers,
+            output_parameters=classified,
+        )
 
 
 def check_outputs(wanted: Iterable[str], names: Collection[str]) -> None:

@@ -1,8 +1,12 @@
 """A gateway's file beside one version's metadata: what follows from the two, and what clients see of them."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from typing import Any
+
+import numpy as np
 
 from padserve.core.descriptor import TensorSpec
 from padserve.core.dtypes import DTYPES, Array, lookup_dtype
@@ -12,7 +16,7 @@ from padserve.core.plan import OPEN
 from padserve.errors import UpstreamFailed
 from padserve.formats.arrays import dtype_name
 from padserve.formats.descriptions import VERSION, Description
-from padserve.formats.open_inference import InferResult, Signature, datatype
+from padserve.formats.open_inference import InferCall, InferResult, Signature, datatype
 from padserve.formats.payloads import MAX_TENSORS
 from padserve.gateway.disagreements import absent, find_disagreements
 from padserve.gateway.grouping import Limits
@@ -37,33 +41,45 @@ class Agreement:
         self.output_names = dict.fromkeys([*self.outputs, *rule.placements] if self.outputs else ())
         """Those that a client may ask for, if that is known."""
         aligned = [name for table in rule.ragged.values() for name in (table.mask, table.positions) if name]
-        self.aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
-        """What a client's own masks and positions are converted to."""
-        self.limits, self.cap = self._find_limits()
-        """The second says that the upstream's limit is below the file's."""
+        self._aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
+        self.default_priority = _default_priority(self.metadata.upstream_config)
+        self.limits, self.limit_warning = self._find_limits()
+        """The warning is for a file that allows larger batches than the upstream does."""
         blame = f"{self.file.file} disagrees with the upstream's metadata: "
         self.fault = next(
             (blame + each for each in find_disagreements(rule, self.inputs, self.outputs, self.limits)), None
         )
         """No request can be served while there is one."""
         unlisted = [item for item in rule.made_inputs.items() if self.inputs and item[0] not in self.inputs]
-        self.doubt = next((blame + absent(key, name, self.inputs) for name, key in unlisted), None)
+        self.input_warning = next((blame + absent(key, name, self.inputs) for name, key in unlisted), None)
         """An input that the gateway makes is not listed. It is sent all the same, and may explain a refusal."""
 
     def made_dtype(self, name: str) -> str | None:
         dtype = lookup_dtype(self.inputs[name].datatype) if name in self.inputs else None
         return dtype.name if dtype else None
 
+    def conversions(self, inputs: Mapping[str, Array]) -> dict[str, np.dtype[Any]]:
+        """A client's own masks and positions that are not in the upstream's dtype, each with that dtype."""
+        return {
+            name: dtype
+            for name, dtype in self._aligned_dtypes.items()
+            if name in inputs and inputs[name].dtype != dtype and inputs[name].dtype.kind not in "Oc"
+        }
+
     def has_column_of(self, name: str) -> bool:
         return name in self.inputs and len(self.inputs[name].shape) == 2
 
     def description(self) -> Description:
-        """The upstream's, with the ragged axes open and the made inputs gone."""
+        """The upstream's, with the ragged axes open and the made inputs optional."""
         rule, metadata, inputs = self.rule, self.metadata, []
         for name, tensor in self.inputs.items():
             if name in rule.letterboxes:
                 inputs.append(_for_letterbox(name, rule.letterboxes[name]))
-            elif name not in rule.made_inputs:
+            elif name in rule.made_inputs:
+                is_aligned = name in self._aligned_dtypes
+                opened = _opened(tensor, list(range(len(tensor.shape))) if is_aligned else [])
+                inputs.append(opened._replace(is_optional=True))
+            else:
                 inputs.append(_opened(tensor, rule.ragged[name].changed_axes if name in rule.ragged else []))
         outputs = [_opened(tensor, rule.cut_axes(name)) for name, tensor in self.outputs.items()]
         outputs += [Signature(name, "FP64", [OPEN, 4]) for name in rule.placements]
@@ -77,17 +93,18 @@ class Agreement:
             max_batch_size=self.limits.max_size if has_batch_axis else 0,
         )
 
-    def checked(self, reply: InferResult, asked: Collection[str]) -> InferResult:
-        """With its version filled in. `asked` is empty where all outputs were."""
+    def checked(self, reply: InferResult, call: InferCall) -> InferResult:
+        """The reply with its version filled in. Raises `UpstreamFailed` if it is not as the metadata says."""
         if self.version and reply.version not in ("", self.version):
             raise UpstreamFailed(
                 f"the upstream was asked for version {self.version}, and version {reply.version} answered"
             )
         for name in (*self.outputs, *self.rule.outputs):
-            if name not in reply.outputs and (name in asked or not asked):
+            if name not in reply.outputs and (name in call.wanted or not call.wanted):
                 raise UpstreamFailed(f"the upstream's reply has no output {name}")
         for name, array in reply.outputs.items():
-            if (listed := self.outputs.get(name)) and not _is_as_listed(array, listed):
+            listed = None if name in call.output_parameters else self.outputs.get(name)
+            if listed and not _is_as_listed(array, listed):
                 raise UpstreamFailed(
                     f"the upstream gave {name} as {datatype(dtype_name(array))} {list(array.shape)}, "
                     f"but its metadata says {listed.datatype} {listed.shape}"
@@ -95,15 +112,22 @@ class Agreement:
         return reply._replace(version=reply.version or self.version or VERSION)
 
     def _find_limits(self) -> tuple[Limits, str | None]:
-        table, limit, cap = self.rule.batch, self.metadata.max_batch_size, None
+        table, limit, warning = self.rule.batch, self.metadata.max_batch_size, None
         sizes = sorted(table.sizes or ())
         max_size = table.max_size or max(sizes, default=0) or min(limit, MAX_TENSORS) or _DEFAULT_MAX_SIZE
         if 0 < limit < max(sizes, default=max_size):
             key = "sizes" if sizes else "max_size"
             sizes = [size for size in sizes if size <= limit]
             max_size = min(max_size, max(sizes, default=limit))
-            cap = f"{self.file.file}: batch.{key} is past the upstream's max_batch_size of {limit}, which caps it"
-        return Limits(max_size, sizes, table.max_elements), cap
+            warning = f"{self.file.file}: batch.{key} is past the upstream's max_batch_size of {limit}, which caps it"
+        return Limits(max_size, sizes, table.max_elements), warning
+
+
+def _default_priority(config: Mapping[str, Any]) -> float:
+    """Triton's level for a request that names none. Without one, such a request goes last."""
+    batching = config.get("dynamic_batching")
+    level = str(batching.get("default_priority_level")) if isinstance(batching, dict) else ""
+    return (int(level) if level.isdecimal() else 0) or math.inf
 
 
 def _is_as_listed(array: Array, listed: Signature) -> bool:

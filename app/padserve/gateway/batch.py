@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -14,25 +16,59 @@ from padserve.core.dtypes import Array, find_dtype
 from padserve.core.plan import BatchPlan
 from padserve.core.schema import resolve_axes
 from padserve.errors import UpstreamFailed
-from padserve.formats.open_inference import InferResult
+from padserve.formats.open_inference import InferCall, InferResult
+from padserve.gateway.agreement import Agreement
 from padserve.gateway.cutting import Border, CutError, RowsError, by_formula, in_proportion
 from padserve.gateway.request import Request
-from padserve.gateway.rule import RuleFile
 from padserve.gateway.tables import Formula, InputTable
 
 LeastLengths = Mapping[str, Sequence[int]]
 """For some ragged inputs, a length on each of their `axes` that the batch is padded to as if a request had it."""
 
 
+@dataclass(eq=False)
+class About:
+    """What a reply says beside its tensors. All of a batch's answers share it."""
+
+    reply: InferResult
+    """With no outputs."""
+    ignored_parameters: Sequence[str]
+    """Those that the batch's clients are not given."""
+    formulas: dict[str, Sequence[Formula]]
+    """For each output with `unpad`: its file's, or the proportion that this batch showed."""
+
+    def __post_init__(self) -> None:
+        self.version, self.url = self.reply.version, self.reply.url
+        self.parameters = self._given(self.reply.parameters)
+        by_output = {name: self._given(own) for name, own in self.reply.output_parameters.items()}
+        self.output_parameters = {name: own for name, own in by_output.items() if own}
+
+    @cached_property
+    def all_parameters(self) -> dict[str, Any]:
+        """The reply's and its outputs', by the parameter's name, for comparing with another reply's."""
+        merged = dict(self.reply.parameters)
+        for output, own in sorted(self.reply.output_parameters.items()):
+            merged |= {name: [merged.get(name), output, value] for name, value in own.items()}
+        return merged
+
+    def _given(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in parameters.items() if name not in self.ignored_parameters}
+
+
 class Answer(NamedTuple):
     """One request's part of a reply."""
 
     outputs: dict[str, Array]
-    version: str
-    parameters: Mapping[str, Any]
-    output_parameters: Mapping[str, Mapping[str, Any]]
-    formulas: Mapping[str, Sequence[Formula]]
-    """For each output with `unpad`: its file's, or the proportion that this batch showed."""
+    about: About
+
+    def result(self) -> InferResult:
+        return InferResult(self.outputs, self.about.version, self.about.parameters, self.about.output_parameters)
+
+
+def answered(answer: Answer | UpstreamFailed) -> Answer:
+    if isinstance(answer, UpstreamFailed):
+        raise answer.fresh()
+    return answer
 
 
 class _Input(NamedTuple):
@@ -46,12 +82,18 @@ class _Input(NamedTuple):
 
 
 class Batch:
-    def __init__(
-        self, file: RuleFile, requests: Sequence[Request], rows: int, least: LeastLengths | None = None
-    ) -> None:
-        """`rows` includes the filler, which repeats the first row."""
-        self._file, self._rule, self._requests, self.rows = file.file, file.rule, requests, rows
+    about: About
+    row_bytes: float
+    """The most that a row of the reply takes. Both are known once that has come."""
+
+    def __init__(self, agreement: Agreement, requests: Sequence[Request], least: LeastLengths | None = None) -> None:
+        self.agreement, self._rule, self._requests = agreement, agreement.rule, requests
         self._bounds = [0, *accumulate([request.plan.rows for request in requests])]
+        self.client_rows = self._bounds[-1]
+        self.rows = agreement.limits.filled(self.client_rows)
+        """With the filler, which repeats the first row."""
+        self.content = sum([request.plan.rows * request.plan.content for request in requests])
+        self.call = self._joint_call()
         self._inputs: dict[str, _Input] = {}
         self.borders: dict[str, list[Border]] = {}
         first = requests[0]
@@ -65,6 +107,14 @@ class Batch:
         sent = [each for name, each in self._inputs.items() if name not in self._rule.made_inputs]
         self.elements = sum([math.prod(each.shape) for each in sent])
         """In all inputs but those that the gateway makes."""
+
+    def _joint_call(self) -> InferCall:
+        """It asks for every output that a request wants."""
+        calls, wanted = {request.call for request in self._requests}, list[str]()
+        if all(call.wanted for call in calls):
+            wanted = sorted(self._rule.upstream_outputs({name for call in calls for name in call.wanted}))
+        first = self._requests[0].call
+        return replace(first, wanted=dict.fromkeys(wanted, True))
 
     @property
     def input_bytes(self) -> dict[str, int]:
@@ -97,6 +147,10 @@ class Batch:
         for name, output in reply.outputs.items():
             if output.shape[:1] != (self.rows,):
                 raise RowsError(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
+        has_strings = any(output.dtype.hasobject for output in reply.outputs.values())
+        self.row_bytes = (
+            math.inf if has_strings else sum([output.nbytes for output in reply.outputs.values()]) / self.rows
+        )
         rows = list(map(slice, self._bounds, self._bounds[1:]))
         faults: dict[int, UpstreamFailed] = {}
         formulas: dict[str, Sequence[Formula]] = {}
@@ -107,10 +161,12 @@ class Batch:
                 views.append(map(output.__getitem__, zip(rows, *others, strict=False)))
             else:
                 views.append(map(output.__getitem__, rows))
-        names, about = list(reply.outputs), (*reply[1:4], formulas)
+        ignored = (self._rule.batch.ignore_parameters or ()) if len(rows) > 1 else ()
+        names, about = list(reply.outputs), About(reply._replace(outputs={}), ignored, formulas)
         answers: list[Answer | UpstreamFailed] = [
-            Answer(dict(zip(names, own, strict=True)), *about) for own in zip(*views, strict=True)
+            Answer(dict(zip(names, own, strict=True)), about) for own in zip(*views, strict=True)
         ]
+        self.about = about
         for place, fault in faults.items():
             answers[place] = fault
         return answers
@@ -199,10 +255,12 @@ class Batch:
     ) -> dict[int, list[slice]]:
         """For each axis of an output that is cut, what each request keeps. It adds to `faults` and `formulas`."""
         table, shape, axes = self._rule.outputs.get(name), outputs[name].shape, self._rule.cut_axes(name)
-        if table is None:
+        if table is None or name in self.call.output_parameters:  # Classes have none of the output's axes.
             return {}
         if not all(-len(shape) < axis < len(shape) for axis in axes):
-            raise CutError(f"{self._file}: outputs.{name}.axes is {axes}, but the upstream gave {list(shape)}")
+            raise CutError(
+                f"{self.agreement.file.file}: outputs.{name}.axes is {axes}, but the upstream gave {list(shape)}"
+            )
         axes = [axis % len(shape) for axis in axes]
         if table.length:
             return {axes[0]: self._within_lengths(table.length, outputs.get(table.length), shape[axes[0]], faults)}
@@ -216,7 +274,7 @@ class Batch:
             if formula.of(border.size) != shape[axis]:
                 keys = ", ".join(f"outputs.{name}.{key}" for key in table.formula_keys)
                 raise CutError(
-                    f"{self._file}: by {keys}, a length of {border.size} gives {formula.of(border.size)} "
+                    f"{self.agreement.file.file}: by {keys}, a length of {border.size} gives {formula.of(border.size)} "
                     f"on axis {axis}, but the upstream gave {list(shape)}"
                 )
             kept[axis] = by_formula(border, formula, align)

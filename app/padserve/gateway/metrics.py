@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 _GAUGES = {
     "upstream_up": "1 if every worker finds it ready",
     "waiting_requests": "Requests in line for a batch",
-    "drift": "1 once an audit has found that padding changes its answers",
+    "drift": "1 while trials or audits show that padding changes its answers",
+    "proven_length": "The longest padded length that trials have proven, or 0",
     "requests_in_progress": "Requests that are not answered yet",
 }
 _COUNTERS = {
     "requests": ("Requests answered", "status", [str(status) for status in STATUSES]),
-    "audits": ("Padded requests that were also sent alone", "result", ["passed", "failed"]),
+    "audits": ("Trials and audits, which compare a request alone and in a batch", "result", ["passed", "failed"]),
+    "unbatched_requests": ("Requests that went alone though others waited, unproven or of another kind", None, [""]),
     "splits": ("Batches that the upstream refused, and that were sent again in halves", None, [""]),
 }
 """Each one's meaning, its second label, and that label's values."""
@@ -46,7 +48,7 @@ class GatewayMetrics:
     def __init__(self, model: str, directory: Path | None) -> None:
         name = hashlib.sha256(model.encode(errors="replace")).hexdigest()  # It becomes part of a file's name.
         self.counters = Counters(name, len(_SLOTS), range(len(_GAUGES)), directory)
-        self.set_gauges(is_up=False, waiting=0, has_drifted=False)
+        self.set_gauges(is_up=False, waiting=0, has_drifted=False, proven_length=0)
 
     def count(self, counter: str, label: str = "", amount: int = 1) -> None:
         self.counters.values[_PLACES[counter, label]] += amount
@@ -67,9 +69,9 @@ class GatewayMetrics:
             values[start + bisect_left(bounds, value)] += 1
         values[start + len(bounds) + 1] += sum(observed)
 
-    def set_gauges(self, is_up: bool, waiting: int, has_drifted: bool) -> None:
+    def set_gauges(self, is_up: bool, waiting: int, has_drifted: bool, proven_length: int) -> None:
         """Workers' values are summed, so the first counts those that find it down."""
-        for place, value in enumerate((not is_up, waiting, has_drifted)):
+        for place, value in enumerate((not is_up, waiting, has_drifted, proven_length)):
             self.counters.values[place] = float(value)
 
 
@@ -78,8 +80,11 @@ def collect_gateways(gateways: Mapping[str, GatewayMetrics]) -> Iterator["Metric
 
     summed = {model: metrics.counters.summed() for model, metrics in gateways.items()}
     gauges = [GaugeMetricFamily(f"padserve_gateway_{name}", text, labels=["model"]) for name, text in _GAUGES.items()]
-    for model, (down, waiting, drifted, in_progress, *_) in summed.items():
-        for gauge, value in zip(gauges, (down == 0, waiting, drifted > 0, in_progress), strict=True):
+    for model, (down, waiting, drifted, _, in_progress, *_) in summed.items():
+        proven_length = max(
+            (values[_PLACES["proven_length", ""]] for values in gateways[model].counters.each()), default=0
+        )
+        for gauge, value in zip(gauges, (down == 0, waiting, drifted > 0, proven_length, in_progress), strict=True):
             gauge.add_metric([model], value)
     yield from gauges
     for name, (meaning, label, label_values) in _COUNTERS.items():

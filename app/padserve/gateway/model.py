@@ -1,28 +1,35 @@
 """A gateway model at work: takes a request from any door, and gives it its rows of a batch's answer."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from padserve.core.cache import BoundedCache
-from padserve.core.dtypes import Array
-from padserve.errors import InvalidRequest, NotFound, PadError, UpstreamFailed
+from padserve.core.dtypes import Array, lookup_dtype
+from padserve.core.plan import OPEN
+from padserve.errors import InvalidRequest, NotFound, Overloaded, PadError, UpstreamFailed
 from padserve.formats.descriptions import Description
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE
 from padserve.formats.open_inference import InferCall, InferResult, check_outputs
+from padserve.formats.payloads import BytesPayload, StringsPayload
+from padserve.formats.schemas.requests import STRINGS, AnyTensor
 from padserve.formats.urls import Protocol, protocol_of
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.batcher import Batcher
-from padserve.gateway.forwarding import Forwarder
+from padserve.gateway.batch import Answer
+from padserve.gateway.entry import Entry, Kind
 from padserve.gateway.metrics import GatewayMetrics
-from padserve.gateway.request import Borders, Request, RequestPlanner, count_rows
+from padserve.gateway.parts import ChangedError, ask, has_empty_row
+from padserve.gateway.queue import Queue
+from padserve.gateway.request import Borders, Request, RequestPlan, RequestPlanner, Sample, count_rows
 from padserve.gateway.rule import PLACEMENT_SUFFIX, RuleFile
-from padserve.gateway.splitting import Assembly, find_runs, split
-from padserve.gateway.trials import Sample, Trials
+from padserve.gateway.trials import Trials
+from padserve.gateway.upstreams.base import AbsentError
 from padserve.gateway.upstreams.connecting import connect_model
+from padserve.gateway.upstreams.headers import counted_headers
 from padserve.gateway.upstreams.passing import Destination
 from padserve.gateway.upstreams.replicas import Replica, least_busy
 from padserve.gateway.verifying import verify
@@ -33,64 +40,109 @@ from padserve.service.model import Model
 from padserve.service.service import UPKEEP_SECONDS, Service
 from padserve.service.ticket import Ticket
 
-_BYTES_OF_A_PART = 4096
-"""About what Python takes for each part of a request that is split."""
+_MOST_ATTEMPTS = 3
+"""At a request in several parts, whose model changes under it."""
+_NO_BORDERS: Borders = {}
+
+
+class Form(NamedTuple):
+    """What the model knows of all requests that have one call and the same shapes, each of which is one entry."""
+
+    version: str
+    agreement: Agreement
+    plan: RequestPlan
+    kind: Kind
+    nbytes: int
+    """Of its inputs."""
 
 
 class GatewayModel(Model):
     def __init__(self, service: Service, file: RuleFile, metrics: GatewayMetrics) -> None:
         self.name, self.file, self.replicas = file.name, file, connect_model(service.settings, file)
-        self._service, self._rule, self._metrics, self._share = service, file.rule, metrics, Share()
+        self._service, self._rule, self._metrics, self.share = service, file.rule, metrics, Share()
         self._versions = Versions(file, self.replicas)
-        forwarder = Forwarder(
-            service, file, self._versions, metrics, len(self.replicas) * file.rule.upstream.concurrency
-        )
-        self.audit, self._batcher = forwarder.audit, Batcher(service, file.rule, self.replicas, forwarder)
+        self.queue = Queue(service, file, self.replicas, self._versions, metrics)
+        self.ignored_headers = frozenset(file.rule.batch.ignore_headers or ())
         self._planners: BoundedCache[str, RequestPlanner] = BoundedCache(64)
         self._in_progress = 0
         chores = (self.replicas.keep_checking(), self._versions.keep_asking(), self._keep_up())
         self._tasks = list(map(asyncio.create_task, chores))
 
+    def own_headers(self, pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
+        return counted_headers(pairs, self.ignored_headers or ())
+
+    def changes(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        return self._rule.changes(shapes)
+
     def admit(self, ticket: Ticket, is_counted: bool) -> None:
-        ticket.claim.count_in(self._share)
+        ticket.claim.count_in(self.share)
         ticket.on_close = self._count if is_counted else self._leave
         self._in_progress += 1
         if is_counted:
             self._metrics.begin_request()
 
+    def form_of(self, version: str, call: InferCall, inputs: dict[str, Array]) -> Form | None:
+        """For a request that has been answered. None where such a request needs work before it can be an entry."""
+        agreement, masks = self._versions.known(version), [table.mask for table in self._rule.trimmed.values()]
+        if not agreement or not call.can_be_batched or self._rule.letterboxes or inputs.keys() & masks:
+            return None
+        plan = self._planner(agreement).request(Sample(inputs, call)).plan
+        if agreement.conversions(inputs) or not plan.content or plan.rows > agreement.limits.most_rows_of(plan.extents):
+            return None
+        return Form(version, agreement, plan, Kind.of(agreement, plan, call), sum(x.nbytes for x in inputs.values()))
+
+    def takes(self, form: Form, inputs: dict[str, Array]) -> bool:
+        """Whether `enqueue` may be called, in place of `infer`."""
+        return self._versions.known(form.version) is form.agreement and not has_empty_row(self._rule, inputs)
+
+    def enqueue(
+        self,
+        ticket: Ticket,
+        form: Form,
+        call: InferCall,
+        inputs: dict[str, Array],
+        on_answer: Callable[[Answer | PadError], None],
+    ) -> Entry:
+        """For a caller that needs no future, and that is done with a small answer once `on_answer` returns."""
+        _, agreement, plan, kind, _ = form
+        request = Request(plan, call, inputs | plan.made if plan.made else inputs, _NO_BORDERS)
+        entry = Entry(agreement, request, kind, ticket, on_answer, takes_views=True)
+        self.queue.add(entry)
+        return entry
+
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
         agreement = self._versions.known(version) or await self._agree(version)
-        planner = self._planner(agreement)
-        if call.wanted and agreement.output_names and not call.wanted.keys() <= agreement.output_names.keys():
+        if agreement.output_names:
             check_outputs(call.wanted, agreement.output_names)
-        borders, placements = await self._letterbox(ticket, inputs) if self._rule.letterboxes else ({}, {})
-        for name, dtype in agreement.aligned_dtypes.items():
-            if name in inputs and inputs[name].dtype != dtype and inputs[name].dtype.kind not in "Oc":
-                await ticket.hold(nbytes := inputs[name].size * dtype.itemsize)
-                inputs[name] = await ticket.copy(nbytes, partial(inputs[name].astype, dtype))
+        inputs = dict(inputs)
+        borders, placements = await self._letterbox(ticket, inputs)
+        for name, dtype in agreement.conversions(inputs).items():
+            await ticket.hold(nbytes := inputs[name].size * dtype.itemsize)
+            inputs[name] = await ticket.copy(nbytes, partial(inputs[name].astype, dtype))
         if not call.is_kept:
             await ticket.hold(PARSED_BYTES_PER_BYTE * len(call.parameters_text))
-        runs = []
-        if self._rule.trimmed and not self.audit.isolates:
-            await ticket.hold(_BYTES_OF_A_PART * count_rows(inputs))
-            runs = await ticket.compute(len(ticket.body) // 8, partial(find_runs, self._rule, inputs))
-        plan = None if runs else planner.plan(inputs, call.quantizations)
-        if plan and plan.rows <= (step := agreement.limits.most_rows_of(plan.extents)):
-            parts = [Request(plan, call, inputs | plan.made if plan.made else inputs, borders)]
-        else:
-            await ticket.hold(_BYTES_OF_A_PART * plan.rows // step if plan else 0)
-            parts = split(planner, call, inputs, borders, runs)
-        ticket.unreserve()
-        answers = await self._batcher.submit(ticket, agreement, parts)
-        ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
-        outputs, answered_by, parameters, output_parameters, _ = answers[0]
-        if runs or len(parts) > 1:
-            assembly = Assembly(self._rule, parts, answers)
-            await ticket.hold(assembly.nbytes, "the reply")
-            outputs = await ticket.copy(assembly.nbytes, assembly.join)
-        outputs |= placements
-        check_outputs(call.wanted, outputs)
-        return InferResult(outputs, answered_by, parameters, output_parameters)
+        result = (await self._ask(ticket, agreement, Sample(inputs, call, borders))).result()
+        result.outputs.update(placements)
+        check_outputs(call.wanted, result.outputs)
+        return result
+
+    async def _ask(self, ticket: Ticket, agreement: Agreement, sample: Sample) -> Answer:
+        """A request whose parts meet two versions, as in a rolling upgrade, starts again and keeps to one."""
+        own = agreement
+        for _ in range(_MOST_ATTEMPTS):
+            held = ticket.held
+            try:
+                return await ask(ticket, self.queue, self._planner(own), sample)
+            except ChangedError as change:
+                [version] = change.args
+            except AbsentError:
+                if own is agreement:
+                    raise
+                version = ""
+            ticket.drop(ticket.held - held)
+            is_listed = any(version in replica.versions for replica in self.replicas)
+            own = (self._versions.known(version) or await self._agree(version)) if is_listed else agreement
+        raise Overloaded("the upstream's model kept changing while the parts of this request were answered")
 
     async def verify(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Any]:
         """Whether padding changes the answer to this sample, as `padserve verify` reports it."""
@@ -114,20 +166,29 @@ class GatewayModel(Model):
             return False
         try:
             agreement = self._versions.known(version) or await self._agree(version)
-            is_default = agreement.version == self._rule.upstream.version
-            return is_default or await least_busy(self.replicas).upstream.is_ready(agreement.version)
+            return any(replica.trouble is None and replica.has(agreement.version) for replica in self.replicas)
         except NotFound:
             raise
         except PadError:
             return False
 
-    async def only_input(self) -> tuple[str, list[int]]:
-        """The name and shape of the input for a body that is one picture."""
-        agreement = self._versions.known("") or await self._agree("")
+    async def as_only_input(self, body: memoryview, version: str, is_file: bool) -> dict[str, AnyTensor]:
+        """For a body that is one row of the model's only input: a picture's file, or Triton's raw binary request."""
+        agreement = self._versions.known(version) or await self._agree(version)
         names = [name for name in agreement.inputs or self._rule.inputs if name not in self._rule.made_inputs]
         if len(names) != 1:
-            raise InvalidRequest(f"a picture as the body needs a model with one input, and this has {len(names)}")
-        return names[0], [1, 1] if agreement.has_column_of(names[0]) else [1]
+            what = "a picture as the body" if is_file else "a raw binary request"
+            raise InvalidRequest(f"{what} needs a model with one input, and this has {len(names)}")
+        [name] = names
+        listed = next((tensor for tensor in agreement.description().inputs if tensor.name == name), None)
+        if is_file or (listed.datatype == "BYTES" if listed else name in self._rule.letterboxes):
+            shape = [1, 1] if agreement.has_column_of(name) else [1]
+            return {name: AnyTensor.model_construct(dtype=STRINGS, shape=shape, data=StringsPayload([body]))}
+        if not listed or listed.shape[1:].count(OPEN) > 1 or not (dtype := lookup_dtype(listed.datatype)):
+            raise InvalidRequest(f"a raw binary request needs metadata that leaves at most one axis of {name} open")
+        elements = len(body) // dtype.numpy.itemsize // max(abs(math.prod(listed.shape[1:])), 1)
+        shape = [1, *(elements if length == OPEN else length for length in listed.shape[1:])]
+        return {name: AnyTensor.model_construct(dtype=dtype.name, shape=shape, data=BytesPayload(body))}
 
     async def destination(self, protocol: Protocol, version: str, others: Sequence[Replica]) -> Destination | None:
         """For a request that cannot be batched. `others` are the same servers, where they speak its protocol too."""
@@ -142,11 +203,25 @@ class GatewayModel(Model):
     def to_json(self) -> dict[str, Any]:
         listed, agreement = self.file.to_json(), self._versions.known("") or Agreement(self.file)
         listed["batch"]["max_size"] = agreement.limits.max_size
-        return listed
+        proofs = self.queue.checker.proofs
+        batching, why_alone = self.queue.checker.findings.status(proofs)
+        status = {"is_up": not self._fault, "fault": self._fault, "batching": batching, "why_alone": why_alone}
+        return listed | {"status": status | {"proven_length": self.queue.checker.findings.proven_length(proofs)}}
 
     def publish_gauges(self) -> None:
-        is_up = self.replicas.is_ready and not self._versions.disagrees
-        self._metrics.set_gauges(is_up, len(self._batcher), self.audit.has_drifted)
+        proofs = self.queue.checker.proofs
+        has_drifted, proven_length = (
+            any(proof.has_drifted for proof in proofs),
+            self.queue.checker.findings.proven_length(proofs),
+        )
+        self._metrics.set_gauges(not self._fault, len(self.queue), has_drifted, proven_length)
+
+    @property
+    def _fault(self) -> str | None:
+        """Why no request can be served."""
+        if self.replicas.is_ready:
+            return self._versions.fault
+        return f"the upstream is down: {self.replicas[0].trouble or 'it lacks the version that the file names'}"
 
     async def close_when_idle(self) -> None:
         try:
@@ -160,13 +235,12 @@ class GatewayModel(Model):
             task.cancel()
         await asyncio.wait(self._tasks)
         self._versions.close()
-        await self._batcher.close()
-        await self.audit.close()
+        await self.queue.close()
         await self.replicas.close()
 
     async def _keep_up(self) -> None:
         while True:
-            self._batcher.keep_up(self._share)
+            self.queue.keep_up(self.share)
             await asyncio.sleep(UPKEEP_SECONDS)
 
     def _count(self, status: int, seconds: float) -> None:

@@ -1,8 +1,9 @@
-"""A request as a batch takes it. All that could be wrong with it is found here, before it has company."""
+"""A request as a batch takes it. It is checked here, so that no fault of its own can fail a batch."""
 
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,20 @@ from padserve.errors import InvalidRequest, TooLarge
 from padserve.formats.heads import PARSED_BYTES_PER_BYTE
 from padserve.formats.open_inference import InferCall
 from padserve.gateway.agreement import Agreement
+from padserve.gateway.proof import Span
 from padserve.gateway.tables import MADE_KEYS, InputTable
 
 Quantizations = Mapping[str, Quantization]
 Borders = Mapping[str, list[list[int]]]
 """For some inputs, `[before, after]` on each of their ragged axes."""
+
+
+class Sample(NamedTuple):
+    """A request as a client sends it, once its letterboxes have run."""
+
+    inputs: dict[str, Array]
+    call: InferCall = InferCall()
+    borders: Borders = MappingProxyType({})
 
 
 class RequestPlan(NamedTuple):
@@ -37,6 +47,8 @@ class RequestPlan(NamedTuple):
     """The same with no padding."""
     extents: tuple[int, ...]
     """The lengths of the first ragged input's `axes`, padded as if it were alone."""
+    span: Span
+    """The same for all ragged inputs, as a proof takes them."""
     made: dict[str, Array]
     """The lengths and fractions that it did not send. A batch scales the fractions."""
     aligned: Mapping[str, str]
@@ -51,12 +63,17 @@ class Request:
     borders: Borders
     """What a letterbox added to all of its rows, and what `trim` cut off them."""
 
+    @property
+    def sample(self) -> Sample:
+        """Without the inputs that the gateway has made."""
+        return Sample(
+            {name: x for name, x in self.inputs.items() if name not in self.plan.made}, self.call, self.borders
+        )
+
     def client_length(self, name: str, table: InputTable) -> int:
-        """Of an input with one ragged axis, before it was trimmed. What `fit` would have cropped does not count."""
-        length: int = self.inputs[name].shape[table.changed_axes[0]]
-        if name in self.borders:
-            length += sum(self.borders[name][0])
-        return min(length, *table.padded_lengths([length])) if table.fit and table.fit.crop else length
+        """Of an input with one ragged axis, before it was trimmed."""
+        trimmed = sum(self.borders[name][0]) if name in self.borders else 0
+        return table.uncropped(self.inputs[name].shape[table.changed_axes[0]] + trimmed)
 
 
 class _Fitted(NamedTuple):
@@ -75,7 +92,11 @@ class RequestPlanner:
         self.agreement, self._rule, self._max_bytes = agreement, agreement.rule, max_bytes
         self._known: BoundedCache[Hashable, RequestPlan] = BoundedCache(4096)
 
-    def plan(self, inputs: Mapping[str, Array], quantizations: Quantizations) -> RequestPlan:
+    def request(self, sample: Sample) -> Request:
+        plan = self._plan(sample.inputs, sample.call.quantizations)
+        return Request(plan, sample.call, sample.inputs | plan.made, sample.borders)
+
+    def _plan(self, inputs: Mapping[str, Array], quantizations: Quantizations) -> RequestPlan:
         shapes = [(name, array.dtype, array.shape) for name, array in inputs.items()]
         key = (repr(quantizations) if quantizations else "", *shapes)
         if (plan := self._known.get(key)) is None:
@@ -107,7 +128,9 @@ class RequestPlanner:
                 content += math.prod(kept)
         first = next(iter(fitted.values()), _Fitted([], [], []))
         extents = tuple(first.padded[axis] for axis in first.axes)
-        return RequestPlan(repr((sorted(kind), aligned)), rows, max(length, 1), content, extents, made, aligned)
+        lengths = tuple(each.padded[axis] for each in fitted.values() for axis in each.axes)
+        text = repr((sorted(kind), aligned))
+        return RequestPlan(text, rows, max(length, 1), content, extents, Span(lengths, lengths), made, aligned)
 
     def _check_required(self, inputs: Mapping[str, Array]) -> None:
         needed = {cut.source for cut in self._rule.cuts.values()}
@@ -127,7 +150,7 @@ class RequestPlanner:
             if table.mode != "constant" and any(array.shape[axis] == 0 for axis in axes):
                 raise InvalidRequest(f"{table.mode} padding has no element to copy from in {list(array.shape)}")
             row = Descriptor(find_dtype(array.dtype).name, (1, *array.shape[1:]), quantization)
-            table.stored_value(row, axes)  # In company, any ragged axis may be padded.
+            table.stored_value(row, axes)  # In a batch, any ragged axis may be padded.
             output = table.collation.apply(row, shapes_of([row.shape])).tensor.output
         except InvalidRequest as error:
             raise InvalidRequest(f"{name}: {error.message}", name) from None

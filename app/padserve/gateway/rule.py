@@ -1,6 +1,6 @@
 """The rule of a gateway model: how its requests are padded into a batch, and cut apart again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -120,6 +120,11 @@ class Rule(Schema):
         }
 
     @cached_property
+    def content_markers(self) -> list[str]:
+        """The masks and lengths, by which a client may say what is content."""
+        return [name for table in self.inputs.values() for name in (table.mask, table.lengths) if name]
+
+    @cached_property
     def placements(self) -> list[str]:
         """The outputs that the gateway adds."""
         return [name + PLACEMENT_SUFFIX for name in self.letterboxes]
@@ -134,6 +139,17 @@ class Rule(Schema):
         if output in self.cuts:
             return self.cuts[output].axes
         return (self.outputs[output].axes or []) if output in self.outputs else []
+
+    def changes(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """Whether a request alone, whose inputs have these shapes, goes upstream otherwise than it came."""
+        if self.letterboxes or not self.made_inputs.keys() <= shapes.keys():
+            return True
+        for name, table in self.ragged.items():
+            shape = shapes.get(name, ())
+            lengths = [shape[axis] for axis in table.changed_axes if -len(shape) <= axis < len(shape)]
+            if len(lengths) == len(table.changed_axes) and table.padded_lengths(lengths) != lengths:
+                return True
+        return False
 
     def without_padding(self) -> "Rule":
         """The rule under which a request goes upstream as it is, with the made inputs for its own length."""

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import islice, takewhile
 from typing import Generic, TypeVar
 
@@ -18,18 +18,20 @@ _LEAD_SECONDS = 0.002
 _MOST_HELD = 16
 """With more requests waiting, a model left idle by a wrong forecast costs more than a later, fuller batch saves."""
 _Request = TypeVar("_Request", bound=Sized)
+Choose = Callable[[Sequence[_Request], Callable[[Sequence[_Request]], list[_Request]]], list[_Request]]
+"""Picks the batch from the oldest requests of one kind. It is also given a function that finds the best among some."""
 
 
-class Lane:
-    """The way to one server."""
+class Slots:
+    """The batches that one server has, and may have."""
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency, self.under_way, self.costs = concurrency, 0, Costs()
         self.room_since = -math.inf
 
-    def finish(self, now: float) -> None:
-        """For each batch that was taken for it."""
-        if self.under_way == self.concurrency:
+    def finish(self, now: float, is_batching: bool = True) -> None:
+        """For each batch that was taken. Only while `is_batching` is it worth waiting for its clients to ask again."""
+        if self.under_way == self.concurrency and is_batching:
             self.room_since = now
         self.under_way -= 1
 
@@ -54,14 +56,12 @@ class _Level(Generic[_Request]):
 
 
 class Scheduler(Generic[_Request]):
-    """Call `take` at the time that is `due`. Both speak of `lane`, which the caller may change at any time."""
+    """Call `take` at the time that is `due`. Both speak of `slots`, which the caller may change at any time."""
 
-    def __init__(self, limits: Limits, max_wait: float, lane: Lane) -> None:
-        self.limits, self.max_wait, self.lane = limits, max_wait, lane
+    def __init__(self, limits: Limits, max_wait: float, slots: Slots) -> None:
+        self.limits, self.max_wait, self.slots = limits, max_wait, slots
         self.memory_elements = math.inf
         """The most that memory allows a batch of several requests."""
-        self.isolates = False
-        """Whether each request goes in a batch of its own."""
         self._came: OrderedDict[_Request, float] = OrderedDict()
         self._lines: dict[Hashable, _Line[_Request]] = {}
         self._levels: dict[float, _Level[_Request]] = {}
@@ -109,18 +109,21 @@ class Scheduler(Generic[_Request]):
         return expired
 
     @property
+    def oldest_came(self) -> float:
+        return next(iter(self._came.values()))
+
+    @property
     def newest(self) -> _Request | None:
         return next(reversed(self._came), None)
 
     @property
     def due(self) -> float | None:
-        """When a batch may next go. None while nothing waits, or the lane has no room."""
-        if self.lane.under_way >= self.lane.concurrency or not self._came:
+        """When a batch may next go. None while nothing waits, or no slot is free."""
+        if self.slots.under_way >= self.slots.concurrency or not self._came:
             return None
-        came = next(iter(self._came.values()))
-        return came if self._full_lines or self.isolates else self._end_of_wait(came)
+        return self.oldest_came if self._full_lines else self._end_of_wait(self.oldest_came)
 
-    def take(self, now: float) -> list[_Request]:
+    def take(self, now: float, choose: Choose[_Request] | None = None) -> list[_Request]:
         """The next batch, shortest first. Empty if none is due."""
         if (due := self.due) is None or due > now:
             return []
@@ -129,13 +132,17 @@ class Scheduler(Generic[_Request]):
         is_overdue = is_overdue or level.overtakers[0] > serial
         may_wait = level.full_kinds and not is_overdue and now < self._end_of_wait(self._came[oldest])
         line = self._lines[next(iter(level.full_kinds)) if may_wait else oldest.kind]
-        weighed = list(islice(line.requests, 1 if self.isolates else max(_MOST_WEIGHED, self.limits.max_size)))
-        overhead, is_busy = self.lane.costs.overhead, self.lane.under_way > 0
-        batch = choose_batch(weighed, self.limits, overhead, self.memory_elements, is_overdue, is_busy)
+        weighed = list(islice(line.requests, max(_MOST_WEIGHED, self.limits.max_size)))
+        overhead, is_busy = self.slots.costs.overhead, self.slots.under_way > 0
+
+        def best_batch_of(requests: Sequence[_Request]) -> list[_Request]:
+            return choose_batch(requests, self.limits, overhead, self.memory_elements, is_overdue, is_busy)
+
+        batch = choose(weighed, best_batch_of) if choose else best_batch_of(weighed)
         heapq.heappushpop(level.overtakers, max(map(level.serials.__getitem__, batch)))
         for request in batch:
             self.remove(request)
-        self.lane.under_way += 1
+        self.slots.under_way += 1
         return batch
 
     def _next_level(self) -> tuple[_Level[_Request], bool]:
@@ -149,10 +156,10 @@ class Scheduler(Generic[_Request]):
 
     def _end_of_wait(self, came: float) -> float:
         """Until when a request waits for company."""
-        lane = self.lane
-        if not lane.under_way:
+        slots = self.slots
+        if not slots.under_way:
             return came + self.max_wait
-        if len(self._came) <= _MOST_HELD and (busy_until := lane.costs.busy_until) is not None:
+        if len(self._came) <= _MOST_HELD and (busy_until := slots.costs.busy_until) is not None:
             # Sent sooner, the batch would only wait there, and grow no more.
             return max(came + self.max_wait, busy_until - _LEAD_SECONDS)
-        return max(came, lane.room_since) + self.max_wait  # The clients that were just answered may ask again.
+        return max(came, slots.room_since) + self.max_wait  # The clients that were just answered may ask again.

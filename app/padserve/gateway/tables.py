@@ -128,7 +128,12 @@ class AuditTable(Schema):
     every: Annotated[Integer, at_least(0)] = 200
     tolerance: float | None = Field(None, ge=0, strict=True, allow_inf_nan=False)
     """None stands for each output's default."""
-    on_drift: Annotated[_OnDrift, choice(_OnDrift)] = "log"
+    on_drift: Annotated[_OnDrift, choice(_OnDrift)] = "isolate"
+
+    @cached_property
+    def needs_proof(self) -> bool:
+        """Otherwise the file's owner has asked for batches whatever they do to the answers."""
+        return self.every > 0 and self.on_drift == "isolate"
 
 
 def _check_axes(axes: list[int] | None) -> None:
@@ -193,6 +198,10 @@ class InputTable(Border):
         """Where the content sits."""
         placed = self.letterbox or self.fit
         return placed.align if placed else "start"
+
+    def uncropped(self, length: int) -> int:
+        """How much of a client's length on the one ragged axis is left once `fit` has cropped it."""
+        return min(length, *self.padded_lengths([length])) if self.fit and self.fit.crop else length
 
     def padded_lengths(self, lengths: list[int]) -> list[int]:
         """What `fit` makes of these, one for each of `axes`. Past its limit, that is the limit."""

@@ -1,33 +1,25 @@
-"""Batches that are made on purpose, to see whether a rule keeps a model's answers. `verify` and `probe` make them."""
+"""Batches that are made on purpose, by the proof, `verify` and `probe`, to see whether a rule keeps the answers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.formats.open_inference import InferCall
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.batch import LeastLengths
+from padserve.gateway.batch import Batch, LeastLengths, answered
 from padserve.gateway.difference import Difference, compare, compare_parameters
-from padserve.gateway.request import Borders, Request, RequestPlanner
-from padserve.gateway.splitting import Assembly, find_runs, split
-from padserve.gateway.trip import Trip, answered
+from padserve.gateway.request import Request, RequestPlanner
+from padserve.gateway.request import Sample as Sample
+from padserve.gateway.rule import Rule
+from padserve.gateway.sending import send
+from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
 from padserve.gateway.upstreams.replicas import Replica
 from padserve.service.ticket import Ticket
 
 Tensors = dict[str, Array]
-
-
-class Sample(NamedTuple):
-    """A request as a client sends it, once its letterboxes have run."""
-
-    inputs: Tensors
-    call: InferCall = InferCall()
-    borders: Borders = MappingProxyType({})
 
 
 class Outcome(NamedTuple):
@@ -37,24 +29,22 @@ class Outcome(NamedTuple):
     is_kept: Tensors
     """For the outputs that `trim` may have cut: where it has not."""
     parameters: Mapping[str, Any]
-    """The reply's."""
+    """The reply's, and its outputs'."""
+    version: str = ""
 
     def differences_from(self, alone: "Outcome", ignored_parameters: Collection[str] = ()) -> dict[str, Difference]:
         """What `trim` cut off is 0 by design, so that is not held against it."""
         expected = dict(alone.outputs)
         for name, is_kept in self.is_kept.items():
-            if name in expected and (expected[name].shape, expected[name].dtype) == (
-                is_kept.shape,
-                self.outputs[name].dtype,
-            ):
-                expected[name] = np.where(is_kept, expected[name], self.outputs[name])
-        return compare(expected, self.outputs) | compare_parameters(
-            alone.parameters, self.parameters, ignored_parameters
-        )
+            own = self.outputs[name]
+            if name in expected and (expected[name].shape, expected[name].dtype) == (own.shape, own.dtype):
+                expected[name] = np.where(is_kept, expected[name], own)
+        of_parameters = compare_parameters(alone.parameters, self.parameters, ignored_parameters)
+        return compare(expected, self.outputs) | of_parameters
 
 
 class Trials:
-    """They take no client's turn, and are counted in no metric of the model. Each may raise what a `Trip` does."""
+    """They take no client's turn, and are counted in no metric of the model. Each may raise what `send` does."""
 
     def __init__(self, ticket: Ticket, replica: Replica, agreement: Agreement) -> None:
         self.agreement, self._ticket, self._replica = agreement, ticket, replica.aside
@@ -74,38 +64,46 @@ class Trials:
         """The gateway's answers from one batch of them all. They must be of one kind, and fit a batch."""
         return await self._ask(self.agreement, samples, least, trims=True)
 
-    def parts_of(self, sample: Sample, agreement: Agreement | None = None, trims: bool = True) -> list[Request]:
+    def parts_of(self, sample: Sample) -> list[Request]:
         """Raises `InvalidRequest` for a sample that the gateway would refuse."""
-        agreement, inputs = agreement or self.agreement, dict(sample.inputs)
-        for name, dtype in agreement.aligned_dtypes.items():
-            if name in inputs and inputs[name].dtype.kind not in "Oc":
-                inputs[name] = inputs[name].astype(dtype, copy=False)
+        return [request for _, request in self._split(self.agreement, sample, trims=True)]
+
+    def _split(self, agreement: Agreement, sample: Sample, trims: bool) -> list[tuple[Rows, Request]]:
+        inputs = sample.inputs | {
+            name: sample.inputs[name].astype(dtype) for name, dtype in agreement.conversions(sample.inputs).items()
+        }
         planner = RequestPlanner(agreement, self._ticket.service.settings.max_output_bytes)
-        return split(planner, sample.call, inputs, sample.borders, find_runs(agreement.rule, inputs) if trims else [])
+        splitter = Splitter(planner, sample._replace(inputs=inputs), trims)
+        return [(rows, splitter.trimmed(rows)) for rows in splitter.by_length()]
 
     async def _ask(
         self, agreement: Agreement, samples: Sequence[Sample], least: LeastLengths | None, trims: bool
     ) -> list[Outcome]:
-        by_sample, held = [self.parts_of(sample, agreement, trims) for sample in samples], self._ticket.held
+        by_sample, held = [self._split(agreement, sample, trims) for sample in samples], self._ticket.held
         try:
-            trip = Trip(self._ticket, agreement, [part for parts in by_sample for part in parts], least)
-            answers, outcomes = map(answered, await trip.make(self._replica)), []
-            for parts in by_sample:
-                own = [next(answers) for _ in parts]
-                assembly = Assembly(agreement.rule, parts, own)
-                await self._ticket.hold(2 * assembly.nbytes, "the reply")
-                join = partial(_outcome, agreement, assembly, own[0].parameters)
-                outcomes.append(await self._ticket.copy(assembly.nbytes, join))
+            batch = Batch(agreement, [request for parts in by_sample for _, request in parts], least)
+            answers, outcomes = map(answered, await send(self._ticket, self._replica, batch)), []
+            for sample, parts in zip(samples, by_sample, strict=True):
+                pieces = [Piece(rows, request.borders, next(answers)) for rows, request in parts]
+                outcomes.append(await outcome_of(self._ticket, agreement.rule, sample.inputs, pieces))
             return outcomes
         finally:
             self._ticket.drop(self._ticket.held - held)
 
 
-def _outcome(agreement: Agreement, assembly: Assembly, parameters: Mapping[str, Any]) -> Outcome:
+async def outcome_of(ticket: Ticket, rule: Rule, inputs: Tensors, pieces: Sequence[Piece]) -> Outcome:
+    """For a request with these inputs, from the answers to its parts."""
+    assembly, about = Assembly(rule, inputs, pieces), pieces[0].answer.about
+    await ticket.hold(2 * assembly.nbytes, "the reply")
+    outputs, is_kept = await ticket.copy(assembly.nbytes, partial(_join, rule, assembly))
+    return Outcome(outputs, is_kept, about.all_parameters, about.version)
+
+
+def _join(rule: Rule, assembly: Assembly) -> tuple[Tensors, Tensors]:
     outputs, is_kept = assembly.join(), {}
-    for name, cut in agreement.rule.cuts.items():
-        if name in outputs and cut.source in agreement.rule.trimmed:
+    for name, cut in rule.cuts.items():
+        if name in outputs and cut.source in rule.trimmed:
             is_kept[name] = np.zeros(outputs[name].shape, bool)
-            for index in assembly.indexes(name):
+            for index in assembly.indexes[name]:
                 is_kept[name][index] = True
-    return Outcome(outputs, is_kept, parameters)
+    return outputs, is_kept

@@ -23,7 +23,7 @@ class Versions:
     def __init__(self, file: RuleFile, replicas: Replicas) -> None:
         self._file, self._replicas = file, replicas
         self.has_answered = False
-        """Whether the last batch was."""
+        """Whether the last batch was answered."""
         self._agreements: BoundedCache[str, Agreement] = BoundedCache(64)
         self._asking: dict[str, asyncio.Task[Agreement | PadError]] = {}
         self._last_warning: str | None = None
@@ -37,8 +37,9 @@ class Versions:
         return agreement
 
     @property
-    def disagrees(self) -> bool:
-        return "" in self._agreements and self._agreements[""].fault is not None
+    def fault(self) -> str | None:
+        """How the file disagrees with the default version's metadata, if it does."""
+        return self._agreements[""].fault if "" in self._agreements else None
 
     def forget(self) -> None:
         """For when the upstream has failed, since it may come back with another model."""
@@ -76,31 +77,34 @@ class Versions:
         if agreement != self._agreements.get(version):  # Otherwise the plans that were made under it stay.
             self._agreements.remember(version, agreement)
         if not version:
-            self._warn(agreement.fault or agreement.doubt or agreement.cap)
+            self._warn(agreement.fault or agreement.input_warning or agreement.limit_warning)
         return self._agreements[version]
 
     async def _named(self, version: str) -> Agreement:
-        """Some servers list their versions. The others show that they have one by describing it."""
+        """Some servers list their versions, and others show that they have one by describing it.
+
+        Where the upstream shows no sign of versions, any is the default.
+        """
         default = await self.ask("")
-        listed = default.metadata.versions
+        listed = [*dict.fromkeys([*default.metadata.versions, *(v for each in self._replicas for v in each.versions)])]
         if PLAIN_VERSION.fullmatch(version):
             own = await self._described(version)
             if own.metadata == Description():
                 own = Agreement(self._file, default.metadata, version, own.why_undescribed)
-            listed = own.metadata.versions or listed
+            listed = list(own.metadata.versions) if not own.why_undescribed and own.metadata.versions else listed
             if version in listed if listed else not own.why_undescribed:
                 return own
             if default.why_undescribed and version != VERSION:  # Only the upstream's answer can tell.
                 return own
-        if version == VERSION:
-            return default
+            if not listed:
+                return default
         has = f"; it has {', '.join(listed[:20])}" if listed else ""
         raise NotFound(f"the upstream has no version {version[:40]!r} of {self._file.name}{has}")
 
     async def _described(self, version: str) -> Agreement:
-        """By the first replica that can, beginning with those that are ready."""
+        """By the first replica that can, of those that are most likely to."""
         failure: PadError | None = None
-        for replica in sorted(self._replicas, key=lambda replica: replica.trouble is not None):
+        for replica in self._replicas.serving(version):
             try:
                 metadata = await in_time(replica.upstream.metadata(version), replica.upstream.timeout)
                 return Agreement(self._file, metadata, version)

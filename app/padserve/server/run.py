@@ -25,6 +25,7 @@ from padserve.models.kinds import NamedModel
 from padserve.repository.folder import load_models
 from padserve.server.grpc.listening import check_grpc_port
 from padserve.server.http.app import PadServe, create_app
+from padserve.server.http.protocol import PadProtocol
 from padserve.server.logs import log_config
 from padserve.server.unix_socket import listening_at
 from padserve.server.workers import serve, supervise
@@ -35,33 +36,20 @@ log = logging.getLogger("padserve")
 
 DRAIN_SECONDS = 26.5
 """uvicorn and gRPC are each given a second after it, and the process is gone within 30."""
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than a proxy keeps an idle connection, so that it is the proxy that closes it."""
-TESTED_UVICORNS = ("0.58.",)
-"""The versions on which http/protocol.py has passed its tests. On others the app is served over plain ASGI."""
 _MOST_DESCRIPTORS, _SPARE_DESCRIPTORS = 1 << 20, 128
 
 
 def worker_app() -> PadServe:
     """Makes the app in the process that will serve it, from the settings that `run` left in the environment."""
     app = create_app()
-    if protocol := _own_protocol():
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        protocol.service = app.service
-        protocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    PadProtocol.app = app
+    PadProtocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
     _drain_on_sigterm(app.service)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.repository.reload)
     gc.freeze()  # What is loaded by now lives for ever, and need not be scanned again.
     gc.set_threshold(5000)  # Requests make few cycles.
     return app
-
-
-def _own_protocol() -> Any:
-    if not uvicorn.__version__.startswith(TESTED_UVICORNS):
-        return None
-    from padserve.server.http.protocol import PadProtocol
-
-    return PadProtocol
 
 
 def _raise_descriptor_limit() -> None:
@@ -125,8 +113,6 @@ def run(settings: Settings) -> int:
     _raise_descriptor_limit()
     logging.config.dictConfig(log_config(settings.log_level))
     warn_if_exposed(settings)
-    if not _own_protocol():
-        log.warning("uvicorn %s is untested with the zero-copy sockets, so plain ASGI is used", uvicorn.__version__)
     with ExitStack() as stack:
         address: dict[str, Any] = {"host": settings.host, "port": settings.port}
         if settings.uds:
@@ -155,7 +141,7 @@ def _config(settings: Settings, address: dict[str, Any]) -> uvicorn.Config:
         **address,
         workers=settings.workers,
         loop="uvloop",
-        http=_own_protocol() or "httptools",
+        http=PadProtocol,  # type: ignore[arg-type]
         ws="none",
         interface="asgi3",
         lifespan="on",
@@ -163,7 +149,6 @@ def _config(settings: Settings, address: dict[str, Any]) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=1,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,

@@ -5,7 +5,7 @@ prometheus_client's own metrics would cost a small request a fifth of its time, 
 
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -29,16 +29,17 @@ class Counters:
             self.values = memoryview(mmap.mmap(file.fileno(), 8 * count)).cast("d")
 
     def summed(self) -> list[float]:
-        """A worker that died still counts in the counters, and no longer in the gauges."""
+        return [sum(values) for values in zip(*self.each(), strict=False)]
+
+    def each(self) -> Iterator[list[float]]:
+        """Each worker's values. One that died still counts in the counters, and no longer in the gauges."""
         if self._directory is None:
-            return list(self.values)
-        totals = [0.0] * len(self.values)
+            yield list(self.values)
+            return
         for path in self._directory.glob(f"*.{self._name}"):
-            is_alive = _is_alive(int(path.stem))
-            for index, value in enumerate(memoryview(path.read_bytes()).cast("d")):
-                if is_alive or index not in self._gauges:
-                    totals[index] += value
-        return totals
+            is_alive, values = _is_alive(int(path.stem)), memoryview(path.read_bytes()).cast("d")
+            if values:  # A worker that is just starting has not sized its file yet.
+                yield [value if is_alive or index not in self._gauges else 0.0 for index, value in enumerate(values)]
 
 
 def add_histogram(family: "HistogramMetricFamily", label: str, bounds: Sequence[float], values: list[float]) -> None:

@@ -1,7 +1,7 @@
 """The one interface of `pad`, named pads, letterboxes and gateway models, for any door."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from padserve.core.descriptor import TensorSpec
@@ -23,6 +23,16 @@ class Model(ABC):
     """Both are None for a model that checks the names itself."""
     fixed: TensorSpec = ANY_TENSOR
     """What an input must agree with, and may leave out."""
+    ignored_headers: frozenset[str] | None = None
+    """None for a model that reads no header at all."""
+
+    def own_headers(self, pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
+        """Of a request's headers, those that the model may read."""
+        return {}
+
+    def changes(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """Whether padserve has anything to do to a request whose inputs have these shapes."""
+        return True
 
     def admit(self, ticket: Ticket, is_counted: bool) -> None:  # noqa: B027
         """A door calls this as soon as it knows that a request is for this model, before the body if it can.

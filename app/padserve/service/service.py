@@ -33,7 +33,7 @@ class KnownRequests(BoundedCache[Hashable, Any]):
     """
 
     def __init__(self) -> None:
-        super().__init__(1024)
+        super().__init__(4096)
         self.sightings = Sightings()
 
 
@@ -86,16 +86,19 @@ class Service:
     def backends(self) -> list[Status]:
         return self.registry.statuses()
 
-    def check_key(self, authorization: bytes) -> None:
-        if not self._key_digest:
-            return
+    def is_its_key(self, authorization: bytes) -> bool:
         scheme, _, key = authorization.partition(b" ")
         # Digests have one length, so the time taken says nothing of the key's.
-        is_right = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest)
+        is_right = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest or b"")
+        return is_right and scheme.lower() == b"bearer"
+
+    def check_key(self, authorization: bytes) -> None:
+        if not self.has_key or self.is_its_key(authorization):
+            return
+        scheme, _, key = authorization.partition(b" ")
         if scheme.lower() != b"bearer" or not key.strip():
             raise Unauthorized("this server needs its key, as the header Authorization: Bearer KEY")
-        if not is_right:
-            raise Unauthorized("the key in the header Authorization is not this server's key")
+        raise Unauthorized("the key in the header Authorization is not this server's key")
 
     def check_body(self, size: int) -> None:
         if size > (limit := self.settings.max_body_bytes):

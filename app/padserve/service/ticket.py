@@ -70,10 +70,24 @@ class Ticket:
     When the client leaves, the door cancels the task. Work that waits is then dropped, and running work is stopped.
     """
 
-    __slots__ = (
-        *("_is_work", "_opened", "_running", "backend", "body", "claim", "copies_reply", "error", "held", "on_close"),
-        *("progress", "queued", "received", "received_at", "request_id", "service", "stage_seconds", "traceparent"),
-    )
+    body = NO_BODY
+    held = received = 0
+    queued = 0.0
+    """Seconds spent waiting for memory or a worker."""
+    on_close: Callable[[int, float], None] | None = None
+    """Is told the status and the seconds."""
+    copies_reply = False
+    """Whether the door sends a copy of a job's output, for which the job then reserves room too."""
+    stage_seconds: tuple[float, float, float] | None = None
+    """Decode, queue and kernel, once a job has run."""
+    backend: Backend | None = None
+    """What ran that job."""
+    batch_id: bytes | None = None
+    """Of the last batch that a gateway sent it in."""
+    error: PadError | None = None
+    progress: Progress | None = None
+    _running: Future[Any] | None = None
+    _is_work = False
 
     def __init__(self, service: Service, request_id: bytes | None = None, traceparent: bytes | None = None) -> None:
         if not (service.loop and service.loop.is_running()):
@@ -83,23 +97,7 @@ class Ticket:
             request_id = b"%b-%x" % (_ID_PREFIX, next(_serials))
         self.request_id = request_id
         self.traceparent = traceparent.decode() if traceparent and _TRACEPARENT.fullmatch(traceparent) else None
-        self.on_close: Callable[[int, float], None] | None = None
-        """Is told the status and the seconds."""
-        self.body = NO_BODY
-        self.held = self.received = 0
-        self.copies_reply = False
-        """Whether the door sends a copy of a job's output, for which the job then reserves room too."""
-        self.queued = 0.0
-        """Seconds spent waiting for memory or a worker."""
         self._opened = self.received_at = time.perf_counter()
-        self.stage_seconds: tuple[float, float, float] | None = None
-        """Decode, queue and kernel, once a job has run."""
-        self.backend: Backend | None = None
-        """What ran that job."""
-        self.error: PadError | None = None
-        self.progress: Progress | None = None
-        self._running: Future[Any] | None = None
-        self._is_work = False
 
     def admit_work(self) -> None:
         """For a request that a drain must wait for."""
@@ -150,12 +148,10 @@ class Ticket:
         """The memory is no longer in use. Its room stays reserved."""
         self.held -= nbytes
 
-    def hand_over(self, other: "Ticket", nbytes: int) -> None:
-        """The memory stays in use, and `other` now answers for it."""
-        self.held -= nbytes
-        self.claim.add(-nbytes)
-        other.held += nbytes
-        other.claim.add(nbytes)
+    def charge(self, nbytes: int) -> None:
+        """For memory that is in use already, so that it need not fit. A negative amount gives it up."""
+        self.held += nbytes
+        self.claim.add(nbytes)
 
     def keep_only(self, nbytes: int) -> None:
         """For when the reply is all that is left."""
@@ -248,6 +244,10 @@ class Ticket:
             "milliseconds": round(1e3 * seconds, 3),
             "received_bytes": self.received,
         }
+        if self.traceparent:
+            fields["trace_id"] = self.traceparent.split("-")[1]
+        if self.batch_id:
+            fields["batch_id"] = self.batch_id.decode()
         if self.error is not None:
             fields |= {"code": self.error.code, "field": self.error.field}
         is_trouble = self.error is not None and status >= 500

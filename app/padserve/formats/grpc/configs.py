@@ -23,7 +23,8 @@ FIELDS = {
     "6 bool is_shape_tensor, 7 bool allow_ragged_batch, 8 bool optional, 9 bool is_non_linear_format_io",
     "Output": "1 string name, 2 DataType data_type, 3 int64[] dims, 4 string label_filename, 5 Reshape reshape, "
     "6 bool is_shape_tensor, 7 bool is_non_linear_format_io",
-    "Batching": "1 int32[] preferred_batch_size, 2 uint64 max_queue_delay_microseconds, 4 uint64 priority_levels",
+    "Batching": "1 int32[] preferred_batch_size, 2 uint64 max_queue_delay_microseconds, 4 uint64 priority_levels, "
+    "5 uint64 default_priority_level",
     "Text": "1 string string_value",
     "Transactions": "1 bool decoupled",
     "Config": "1 string name, 2 string platform, 4 int32 max_batch_size, 5 Input[] input, 6 Output[] output, "

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 from padserve.core.dtypes import Array
 from padserve.errors import PadError, UpstreamFailed, UpstreamTimeout
 from padserve.formats.open_inference import InferCall, InferResult
-from padserve.gateway.scheduler import Lane
 from padserve.gateway.upstreams.base import (
     AbsentError,
     BusyError,
@@ -39,7 +38,7 @@ _NOT_ASKED = "it has not been asked yet"
 class Replica:
     def __init__(self, upstream: Upstream, concurrency: int, group: Sequence["Replica"], version: str) -> None:
         """`version` is the one for requests that name none."""
-        self.upstream, self.lane, self._group, self._version = upstream, Lane(concurrency), group, version
+        self.upstream, self._group, self._version = upstream, group, version
         self.trouble: str | None = _NOT_ASKED
         """Why it is not ready."""
         self.versions: Sequence[str] = ()
@@ -205,7 +204,7 @@ class Replica:
 
 def least_busy(replicas: Sequence[Replica]) -> Replica:
     """Of those that are usable. If none is, any may have come back."""
-    return min(replicas, key=lambda replica: (not replica.is_usable, max(replica.under_way, replica.lane.under_way)))
+    return min(replicas, key=lambda replica: (not replica.is_usable, replica.under_way))
 
 
 def serving(replicas: Sequence[Replica], version: str) -> list[Replica]:

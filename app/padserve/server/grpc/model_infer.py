@@ -21,11 +21,9 @@ from padserve.formats.payloads import MAX_LIST_ELEMENTS
 from padserve.formats.schemas.requests import Tensor
 from padserve.server.grpc.call import Call
 from padserve.server.grpc.passing import pass_through
-from padserve.server.known_calls import KnownCalls
+from padserve.server.known_calls import KnownCall, keep_call
 from padserve.service.model import Model
 from padserve.service.ticket import NO_BODY, Ticket
-
-_known = KnownCalls()
 
 
 async def infer(ticket: Call) -> bytes:
@@ -35,17 +33,24 @@ async def infer(ticket: Call) -> bytes:
         return await pass_through(ticket, to)
     envelope, ticket.copies_reply = open_envelope("InferRequest", ticket.body), True
     model = model or ticket.repository.find(name)
-    key, head_size = (model, envelope.key, len(ticket.body)), envelope.raw[0][0] if envelope.raw else 0
-    if envelope.raw and (known := _known.get(key)):
-        call, inputs = known[0], known[1].arrays(ticket.body, head_size)
+    headers = model.own_headers(ticket.context.invocation_metadata())
+    key, head_size = (
+        (model, envelope.key, len(ticket.body), *headers.items()),
+        envelope.raw[0][0] if envelope.raw else 0,
+    )
+    known: KnownCall | None = ticket.service.known.get(key)
+    if known and (inputs := known.layout.arrays(ticket.body, head_size)) is not None:
+        call = known.call
     else:
         request = read_request(envelope)
-        if not request.can_be_batched and (to := await ticket.destination(model, name, version)):
+        to = None if request.can_be_batched else await ticket.destination(model, name, version)
+        if to and not model.changes(request.shapes):
             return await pass_through(ticket, to, is_renamed=True, sequence_id=request.sequence_id)
+        request.refuse_extensions(has_upstream=bool(to))
         tensors = await _read_tensors(ticket, model, envelope, request)
-        call, inputs = request.call(model.output_names), await model.load(ticket, tensors)
-        if envelope.raw and len(envelope.key[0]) <= LONGEST_HEAD:
-            _known.keep(key, call, tensors, inputs, head_size)
+        call, inputs = request.call(model.output_names, headers), await model.load(ticket, tensors)
+        if envelope.raw and len(envelope.key[0]) <= LONGEST_HEAD and not to:
+            keep_call(ticket.service, key, call, tensors, inputs, head_size)
     result = await model.infer(ticket, version, call, inputs)
     return await _reply(ticket, envelope, call.choose(result.outputs), result)
 

@@ -4,52 +4,101 @@ import asyncio
 import fcntl
 import sys
 import termios
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from http.client import responses
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
+from starlette.types import Scope
 
 from padserve.formats.payloads import Part, slices
 from padserve.server.http.channel import Channel, ClientGoneError, Headers
 
+STATUS_LINES = {code: f"HTTP/1.1 {code} {responses.get(code, '')}\r\n".encode() for code in range(100, 1000)}
 _JOIN_BYTES = 1 << 15
 """Up to here a copy is cheaper than a second write."""
 _WRITE_BYTES = 2 << 20
 """Replies go out in slices of this size, because TLS copies all that it is handed."""
+_CLOSE = (b"connection", b"close")
 
 
-@dataclass(slots=True)
-class Inlet:
-    """Where a connection's next bytes go, in place of the parser."""
+class Socket(ABC):
+    """A connection, as its requests see it."""
 
-    target: memoryview | None = None
-    """What is still to fill of a body's buffer."""
-    ends_body: bool = False
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.target: memoryview | None = None
+        """What is still to fill of a body's buffer. While there is one, bytes go there in place of the parser."""
+        self.target_ends_body = self.is_read_paused = False
+        self.reader: asyncio.Future[None] | None = None
+        """What a request that waits for more of its body is woken by."""
+        self.is_writable = asyncio.Event()
+        self.is_writable.set()
+
+    @property
+    @abstractmethod
+    def default_headers(self) -> Headers: ...
+
+    @abstractmethod
+    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
+
+    @abstractmethod
+    def end_request(self) -> None:
+        """The reply is complete, and the next request may begin."""
+
+    def wake_reader(self) -> None:
+        if self.reader and not self.reader.done():
+            self.reader.set_result(None)
+
+    def pause_reading(self) -> None:
+        if not self.is_read_paused and not self.transport.is_closing():
+            self.is_read_paused = True
+            self.transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if self.is_read_paused and not self.transport.is_closing():
+            self.is_read_paused = False
+            self.transport.resume_reading()
 
 
 class DirectChannel(Channel):
     _left = None
-    _is_chunked = False
+    _is_chunked = _has_sent_continue = is_finished = False
 
-    def __init__(self, inlet: Inlet, cycle: RequestResponseCycle) -> None:
-        self._inlet, self._cycle = inlet, cycle
+    def __init__(self, socket: Socket, scope: Scope, keeps_alive: bool) -> None:
+        self._socket, self.scope, self.keeps_alive = socket, scope, keeps_alive
+        self.body = bytearray()
+        """What the parser has given of it, and the app has not taken."""
+        self.is_arriving = True
+
+    def expects_a_body_within(self, nbytes: int) -> bool:
+        """Whether the client has said that it is that short, and is sending it without being asked."""
+        headers = dict(self.scope["headers"])
+        return b"expect" not in headers and int(headers.get(b"content-length", nbytes + 1)) <= nbytes
+
+    def peek_arrived(self) -> bytearray | None:
+        return None if self.is_arriving or not self._socket.is_writable.is_set() else self.body
+
+    def continue_in_task(self, work: Coroutine[Any, Any, None]) -> None:
+        self.task = self._socket.start_task(work)
 
     def take_arrived(self) -> Part | None:
-        cycle = self._cycle
-        if cycle.more_body:
+        if self.is_arriving:
             return None
-        body, cycle.body, self.has_more = cycle.body, bytearray(), False
+        body, self.body, self.has_more = self.body, bytearray(), False
         return body
 
     async def fill(self, buffer: memoryview, seconds: float) -> int:
-        cycle, done = self._cycle, self._take_parsed(buffer)
-        if cycle.waiting_for_100_continue and cycle.more_body and not cycle.transport.is_closing():
-            cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            cycle.waiting_for_100_continue = False
+        transport, done = self._socket.transport, self._take_parsed(buffer)
+        if self.is_arriving and not (self._has_sent_continue or self.has_begun_reply or transport.is_closing()):
+            self._has_sent_continue = True
+            if dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue":
+                transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         deadline = asyncio.get_running_loop().time() + seconds
-        while done < len(buffer) and cycle.more_body:
-            if cycle.transport.is_closing():
+        while done < len(buffer) and self.is_arriving:
+            if transport.is_closing():
                 raise ClientGoneError
             if self._left is None:
                 is_in_time = await self._await_socket(deadline)
@@ -59,118 +108,119 @@ class DirectChannel(Channel):
                 done += count
             if not is_in_time:
                 break
-        self.has_more = cycle.more_body or bool(cycle.body)
+        self.has_more = self.is_arriving or bool(self.body)
         return done
 
     def _take_parsed(self, buffer: memoryview) -> int:
-        body = self._cycle.body
-        count = min(len(body), len(buffer))
-        buffer[:count] = memoryview(body)[:count]
-        del body[:count]
+        count = min(len(self.body), len(buffer))
+        buffer[:count] = memoryview(self.body)[:count]
+        del self.body[:count]
         if self._left is not None:
             self._left -= count
         return count
 
     async def _read_past_parser(self, buffer: memoryview, deadline: float) -> tuple[int, bool]:
         assert self._left is not None
-        inlet = self._inlet
-        inlet.target, inlet.ends_body = buffer, len(buffer) == self._left
+        socket = self._socket
+        socket.target, socket.target_ends_body = buffer, len(buffer) == self._left
         try:
             is_in_time = await self._await_socket(deadline)
-            count = len(buffer) - len(inlet.target or b"")
+            count = len(buffer) - len(socket.target or b"")
         finally:
-            inlet.target = None
-            if self._cycle.more_body:  # The parser has lost its place, so nothing more may reach it.
-                self._cycle.flow.pause_reading()
-        if self._cycle.more_body and self._cycle.transport.is_closing():
+            socket.target = None
+            if self.is_arriving:  # The parser has lost its place, so nothing more may reach it.
+                socket.pause_reading()
+        if self.is_arriving and socket.transport.is_closing():
             raise ClientGoneError
         self._left -= count
         return count, is_in_time
 
     async def _await_socket(self, deadline: float) -> bool:
-        self._cycle.message_event.clear()
-        self._cycle.flow.resume_reading()
-        with suppress(TimeoutError):
+        socket = self._socket
+        socket.reader = asyncio.get_running_loop().create_future()
+        socket.resume_reading()
+        try:
             async with asyncio.timeout_at(deadline):
-                return await self._cycle.message_event.wait()
-        return False
+                await socket.reader
+        except TimeoutError:
+            return False
+        finally:
+            socket.reader = None
+        return True
 
     def close(self) -> None:
-        """It has no task of its own to end."""
+        self.task = None
 
     def write_now(self, status: int, headers: Headers, parts: Sequence[Part], size: int) -> bool:
-        cycle = self._cycle
-        if size > _JOIN_BYTES or cycle.flow.write_paused or cycle.transport.is_closing():
+        socket = self._socket
+        if size > _JOIN_BYTES or not socket.is_writable.is_set() or socket.transport.is_closing():
             return False
-        cycle.transport.write(b"".join([self._head(status, headers), *parts]))
+        socket.transport.write(b"".join([self._head(status, headers), *parts]))
         self._complete()
         return True
 
     async def write(self, status: int, headers: Headers, parts: Sequence[Part], stall_timeout: float) -> None:
-        cycle = self._cycle
+        transport = self._socket.transport
         pieces: list[Part] = [self._head(status, headers)]
         await self._flush(stall_timeout)
         for piece in slices(parts, _WRITE_BYTES):
             pieces.append(piece)
             if len(piece) > _JOIN_BYTES:
-                cycle.transport.writelines(pieces)
+                transport.writelines(pieces)
                 pieces = []
                 await self._flush(stall_timeout)
                 if len(piece) == _WRITE_BYTES:
                     await asyncio.sleep(0)  # A fast reader would otherwise keep the loop to itself.
-        cycle.transport.writelines(pieces)
+        transport.writelines(pieces)
         await self._flush(stall_timeout)
 
     async def begin_stream(self, status: int, headers: Headers, stall_timeout: float) -> None:
-        cycle, self.has_begun_reply = self._cycle, True
+        self.has_begun_reply = True
         if b"content-length" not in dict(headers):
-            self._is_chunked = cycle.scope["http_version"] != "1.0"  # An older client reads until the connection ends.
-            headers = [*headers, (b"transfer-encoding", b"chunked") if self._is_chunked else (b"connection", b"close")]
+            self._is_chunked = self.scope["http_version"] != "1.0"  # An older client reads until the connection ends.
+            headers = [*headers, (b"transfer-encoding", b"chunked") if self._is_chunked else _CLOSE]
         await self._flush(stall_timeout)
-        cycle.transport.write(self._head(status, headers))
+        self._socket.transport.write(self._head(status, headers))
 
     async def write_more(self, piece: bytes, stall_timeout: float) -> None:
-        if piece and not self._cycle.transport.is_closing():
-            self._cycle.transport.writelines([b"%x\r\n" % len(piece), piece, b"\r\n"] if self._is_chunked else [piece])
+        transport = self._socket.transport
+        if piece and not transport.is_closing():
+            transport.writelines([b"%x\r\n" % len(piece), piece, b"\r\n"] if self._is_chunked else [piece])
         await self._flush(stall_timeout)
 
     async def finish(self, stall_timeout: float) -> None:
         if self._is_chunked:
-            self._cycle.transport.write(b"0\r\n\r\n")
+            self._socket.transport.write(b"0\r\n\r\n")
         self._complete()
 
     async def abort(self) -> None:
-        self._cycle.disconnected = True
-        self._cycle.transport.abort()
+        self._socket.transport.abort()
 
     def _head(self, status: int, headers: Headers) -> bytes:
         """The headers are not checked for line breaks here, since the app puts no unchecked text in them."""
-        cycle = self._cycle
-        cycle.response_started, cycle.waiting_for_100_continue = True, False
-        if (b"connection", b"close") in headers:
-            cycle.keep_alive = False
-        elif not cycle.keep_alive:
-            headers = [*headers, (b"connection", b"close")]
-        return b"%b%b\r\n\r\n" % (STATUS_LINE[status], b"\r\n".join(map(b": ".join, cycle.default_headers + headers)))
+        self.has_begun_reply = True
+        if _CLOSE in headers:
+            self.keeps_alive = False
+        elif not self.keeps_alive:
+            headers = [*headers, _CLOSE]
+        lines = b"\r\n".join(map(b": ".join, self._socket.default_headers + headers))
+        return b"%b%b\r\n\r\n" % (STATUS_LINES[status], lines)
 
     def _complete(self) -> None:
-        cycle = self._cycle
-        cycle.response_complete = True
-        if not cycle.keep_alive:
-            cycle.transport.close()
-        cycle.on_response()
+        self.is_finished = True
+        if not self.keeps_alive:
+            self._socket.transport.close()
+        self._socket.end_request()
 
     async def _flush(self, stall_timeout: float) -> None:
-        cycle = self._cycle
-        is_stuck = cycle.flow.write_paused and not await _progress(
-            cycle.flow._is_writable_event, self._unsent, stall_timeout
-        )
-        if is_stuck or cycle.transport.is_closing():
+        is_writable = self._socket.is_writable
+        is_stuck = not is_writable.is_set() and not await _progress(is_writable, self._unsent, stall_timeout)
+        if is_stuck or self._socket.transport.is_closing():
             raise ClientGoneError
 
     def _unsent(self) -> int:
         """Counts what the kernel holds too, which is megabytes, because a slow reader's progress shows there first."""
-        transport, queued = self._cycle.transport, bytearray(4)
+        transport, queued = self._socket.transport, bytearray(4)
         with suppress(OSError, ValueError, AttributeError):
             fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, queued)
         return transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)

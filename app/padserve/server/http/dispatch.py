@@ -1,6 +1,9 @@
 """Takes an HTTP request to its endpoint under a ticket of the service, and sends the reply."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
 
 from starlette.types import Scope
 
@@ -15,11 +18,17 @@ from padserve.service.metrics import CLIENT_GONE
 from padserve.service.ticket import NO_BODY, forget_frames
 
 
-async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, channel: Channel) -> None:
-    exchange, service = Exchange(repository, scope, channel), repository.service
+def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, channel: Channel) -> Coroutine[Any, Any, None]:
+    exchange = Exchange(repository, scope, channel, dict(scope["headers"]))
+    return respond(exchange, endpoint.path, partial(_admit_and_handle, endpoint, exchange))
+
+
+async def respond(exchange: Exchange, route: str, handle: Callable[[], Awaitable[Reply]]) -> None:
+    """Sends the reply that `handle` gives, or the refusal that it raises, and closes the exchange."""
+    service, scope, channel = exchange.service, exchange.scope, exchange.channel
     status, size = CLIENT_GONE, 0
     try:
-        reply = await _handle(endpoint, exchange, channel)
+        reply = await _reply_or_refusal(exchange, handle)
         if reply.streamed_bytes is not None:
             size = reply.streamed_bytes
             await channel.finish(service.settings.stall_timeout)
@@ -42,26 +51,30 @@ async def dispatch(repository: Repository, endpoint: Endpoint, scope: Scope, cha
         await channel.abort()
     finally:
         channel.close()
-        exchange.close(endpoint.path, status, size, scope["method"], scope["path"])
+        exchange.close(route, status, size, scope["method"], scope["path"])
 
 
-async def _handle(endpoint: Endpoint, exchange: Exchange, channel: Channel) -> Reply:
-    """The endpoint's reply, or the refusal."""
+async def _admit_and_handle(endpoint: Endpoint, exchange: Exchange) -> Reply:
+    if exchange.service.has_key and not endpoint.is_open:
+        exchange.service.check_key(exchange.headers.get(b"authorization", b""))
+    if name := exchange.scope.get("path_params", {}).get("name"):
+        exchange.model = exchange.repository.get(name)
+        if exchange.model:
+            exchange.model.admit(exchange, endpoint.is_inference)
+    if endpoint.method == "POST":
+        exchange.admit_work()
+        if exchange.model or not endpoint.may_pass:
+            await read_body(exchange, exchange.channel)
+    return await endpoint.handle(exchange)
+
+
+async def _reply_or_refusal(exchange: Exchange, handle: Callable[[], Awaitable[Reply]]) -> Reply:
+    channel = exchange.channel
     try:
         if channel.is_gone:
             raise ClientGoneError
         channel.is_handling = True
-        if exchange.service.has_key and not endpoint.is_open:
-            exchange.service.check_key(exchange.headers.get(b"authorization", b""))
-        if name := exchange.scope.get("path_params", {}).get("name"):
-            exchange.model = exchange.repository.get(name)
-            if exchange.model:
-                exchange.model.admit(exchange, endpoint.is_inference)
-        if endpoint.method == "POST":
-            exchange.admit_work()
-            if exchange.model or not endpoint.may_pass:
-                await read_body(exchange, channel)
-        return await endpoint.handle(exchange)
+        return await handle()
     except ClientGoneError:
         raise
     except asyncio.CancelledError as cancelled:

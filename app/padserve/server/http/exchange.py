@@ -45,16 +45,20 @@ def refusal(error: PadError) -> Reply:
 class Exchange(Ticket):
     """The service's ticket, with what HTTP adds to a request."""
 
-    __slots__ = ("channel", "has_body", "headers", "model", "repository", "scope")
+    has_body = False
+    """Whether the body has been read."""
+    model: Model | None = None
+    """The one that admitted it, and so answers it even if its file has been loaded again since."""
 
-    def __init__(self, repository: Repository, scope: Scope, channel: Channel) -> None:
-        self.repository, self.scope, self.channel = repository, scope, channel
-        self.has_body = False
-        """Whether the body has been read."""
-        self.model: Model | None = None
-        """The one that admitted it, and so answers it even if its file has been loaded again since."""
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        Ticket.__init__(self, repository.service, self.headers.get(b"x-request-id"), self.headers.get(b"traceparent"))
+    def __init__(self, repository: Repository, scope: Scope, channel: Channel, headers: dict[bytes, bytes]) -> None:
+        self.repository, self.scope, self.channel, self.headers = repository, scope, channel, headers
+        Ticket.__init__(self, repository.service, headers.get(b"x-request-id"), headers.get(b"traceparent"))
+
+    def headers_for(self, model: Model) -> dict[str, str]:
+        """Those that are part of a request to the model."""
+        return model.own_headers(
+            (name.decode("latin-1"), value.decode("latin-1")) for name, value in self.scope["headers"]
+        )
 
     def find_model(self) -> tuple[Model, str]:
         """The one that the path names, and its version."""

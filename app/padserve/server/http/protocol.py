@@ -1,226 +1,254 @@
-"""uvicorn's HTTP protocol, receiving bodies straight into pooled buffers and sending replies straight from them.
+"""HTTP/1.1 on httptools, which `padserve serve` gives to uvicorn as its `http` class.
 
-This and direct_channel.py lean on uvicorn's insides, so run.py uses them only on the versions that they were tested
-with. They decide nothing about a request: they hand the app a `Channel`, and bound what uvicorn leaves open (headers,
-idle connections).
+It reads large bodies straight into pooled buffers, and starts no task for a request that only joins a gateway's queue.
+It decides nothing about a request: it hands the app a `Channel`, and bounds headers and idle connections.
 """
 
 import asyncio
 import select
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from starlette.types import Message
 
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.formats.payloads import Part
-from padserve.server.http.channel import SCOPE_KEY
-from padserve.server.http.direct_channel import DirectChannel, Inlet
+from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
+from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Socket
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
 from padserve.service.metrics import UNMATCHED
-from padserve.service.service import Service
 from padserve.service.ticket import Ticket
 
+if TYPE_CHECKING:
+    from padserve.server.http.app import PadServe
+
 MAX_HEAD_BYTES = 1 << 16
+KEEP_ALIVE_SECONDS = 75
+"""Longer than a proxy keeps an idle connection, so that it is the proxy that closes it."""
 _WATCH_SECONDS = 1.0
+_BODY_WAIT_SECONDS = 0.005
+"""Some clients send even a small body after its head. A request waits this long for it before it needs a task."""
 _scratch = memoryview(bytearray(1 << 15))
 """Shared by all connections, since the parser is done with it before the next read."""
+_SMALL_BODY_BYTES = len(_scratch) // 2
 
 
 @lru_cache(64)
-def _split_url(url: bytes) -> tuple[str, bytes, bytes]:
-    """The path, the same as it was sent, and the query."""
+def _start_of_scope(method: bytes, url: bytes, version: str) -> dict[str, Any]:
     parsed = httptools.parse_url(url)
-    return unquote(parsed.path.decode("ascii")), parsed.path, parsed.query or b""
+    about = {"type": "http", "http_version": version, "method": method.decode("ascii")}
+    return about | {
+        "path": unquote(parsed.path.decode("ascii")),
+        "raw_path": parsed.path,
+        "query_string": parsed.query or b"",
+    }
 
 
-class _Reader(asyncio.BufferedProtocol):
-    """Says where the socket's bytes go. A class of its own, as event loops treat any `asyncio.Protocol` as plain."""
-
-    def __init__(self, http: "PadProtocol") -> None:
-        self.http, self.inlet = http, http.inlet
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return _scratch if self.inlet.target is None else self.inlet.target
-
-    def buffer_updated(self, nbytes: int) -> None:
-        inlet = self.inlet
-        if inlet.target is None:
-            self.http.feed(_scratch[:nbytes])
-        elif nbytes < len(inlet.target):
-            inlet.target = inlet.target[nbytes:]
-        else:
-            inlet.target = None
-            self.http.end_target(inlet.ends_body)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.http.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self.http.pause_writing()
-
-    def resume_writing(self) -> None:
-        self.http.resume_writing()
-
-
-class PadProtocol(HttpToolsProtocol):
-    service: ClassVar[Service]
+class PadProtocol(asyncio.BufferedProtocol, Socket):
+    app: ClassVar["PadServe"]
     max_connections: ClassVar[int]
     """Past this, each new connection closes the one that has been idle for longest."""
     _idle: ClassVar[OrderedDict["PadProtocol", None]] = OrderedDict()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.inlet = Inlet()
+    def __init__(self, server_state: Any, **others: Any) -> None:
+        """uvicorn's `server_state` has the connections and tasks that it waits for when it stops, and the date."""
+        Socket.__init__(self)
+        self._server, self._loop = server_state, asyncio.get_running_loop()
+        self._url = b""
+        self._headers: Headers = []
+        self._parsing: DirectChannel | None = None
+        """The request whose body the parser is in."""
+        self._active: DirectChannel | None = None
+        self._waiting: deque[DirectChannel] = deque()
+        self._body_timer: asyncio.TimerHandle | None = None
         self._head_bytes = 0
         """How much the parser has been fed since it last gave a request or some body."""
         self._idle_seconds = self._head_seconds = 0.0
-        self._watch = self.loop.call_later(_WATCH_SECONDS, self._check_idle)
-        self._active: RequestResponseCycle | None = None
-        self._channel: DirectChannel | None = None
-        self._shed_longest_idle()
-        self._idle[self] = None
-        transport.set_protocol(_Reader(self))
+        self._parser: Any = None
+        self._renew_parser()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.transport = transport
         transport.set_write_buffer_limits(high=1, low=0)  # Then "not paused" means that all is written.
+        self._server.connections.add(self)
+        self._watch = self._loop.call_later(_WATCH_SECONDS, self._check_idle)
+        if len(self._server.connections) > self.max_connections and self._idle:
+            self._idle.popitem(last=False)[0].transport.abort()
+        self._idle[self] = None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
+        self._server.connections.discard(self)
         self._idle.pop(self, None)
-        if self._active is not None:  # Of pipelined requests, uvicorn tells only the last.
-            self._active.disconnected = True
-        if self._channel is not None:
-            self._channel.hang_up()
-        super().connection_lost(exc)
+        if self._active:
+            self._active.hang_up()
+        self.resume_writing()
+        self.wake_reader()
+        self._parser = self._parsing = self._active = None  # Each refers to this, and would wait for the collector.
+        self._waiting.clear()
 
-    def feed(self, data: Part) -> None:
-        cycle = self.cycle
-        held = len(cycle.body) if cycle else 0
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(MalformedBody("the request is not valid HTTP/1.1"))
-        if self.cycle is not cycle or (cycle and len(cycle.body) != held):
-            self._head_bytes = 0
-            if self.cycle.more_body and len(self.cycle.body) > len(_scratch) // 2:
-                self.flow.pause_reading()  # the rest stays in the socket until it has been admitted
-        elif (head_bytes := self._head_bytes + len(data)) > MAX_HEAD_BYTES:
-            self._refuse(TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes"))
+    def shutdown(self) -> None:
+        """uvicorn calls this when it stops."""
+        if self._active:
+            self._active.keeps_alive = False
         else:
-            self._head_bytes = head_bytes
+            self.transport.close()
 
-    def on_headers_complete(self) -> None:
-        # This and the next two are uvicorn's steps without the features that run.py leaves off, in half the time.
-        parser, last, app = self.parser, self.cycle, self.app
-        scope: Any = self.scope
-        scope["method"], scope["http_version"] = parser.get_method().decode("ascii"), parser.get_http_version()
-        self._is_upgrade = parser.should_upgrade()
-        if self._is_upgrade:
-            return
-        scope["path"], scope["raw_path"], scope["query_string"] = _split_url(self.url)
-        self.cycle = RequestResponseCycle(
-            scope,
-            self.transport,
-            self.flow,
-            self.logger,
-            self.access_logger,
-            self.access_log,
-            self.server_state.default_headers,
-            asyncio.Event(),
-            self.expect_100_continue,
-            scope["http_version"] != "1.0" and parser.should_keep_alive(),
-            self.on_response_complete,
-        )
-        if last is None or last.response_complete:
-            self._start_asgi_task(self.cycle, app)
-        else:
-            self.flow.pause_reading()
-            self.pipeline.appendleft((self.cycle, app))
+    def pause_writing(self) -> None:
+        self.is_writable.clear()
 
-    def on_body(self, body: bytes) -> None:
-        cycle = self.cycle
-        if not (self._is_upgrade or cycle.response_complete):
-            cycle.body += body
-            cycle.message_event.set()
+    def resume_writing(self) -> None:
+        self.is_writable.set()
 
-    def on_message_complete(self) -> None:
-        if not self._is_upgrade:
-            self.cycle.more_body = False
-            self.cycle.message_event.set()
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _scratch if self.target is None else self.target
 
-    def end_target(self, ends_body: bool) -> None:
-        """The reader's buffer is full. Its bytes came past the parser, which still waits for them."""
-        if ends_body:
+    def buffer_updated(self, nbytes: int) -> None:
+        if self.target is None:
+            self._feed(_scratch[:nbytes])
+        elif nbytes < len(self.target):
+            self.target = self.target[nbytes:]
+        elif self.target_ends_body:  # Its bytes came past the parser, which still waits for them.
+            self.target = None
             self.on_message_complete()
             self._renew_parser()
         else:
-            self.flow.pause_reading()
-            self.cycle.message_event.set()
+            self.target = None
+            self.pause_reading()
+            self.wake_reader()
 
-    def on_response_complete(self) -> None:
-        # Unlike uvicorn's, this sets no timer for each request, and reads no further while pipelined ones wait.
+    def _feed(self, data: Part) -> None:
+        self._head_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            return self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._start_next()
+            return self._refuse(MalformedBody("the request is not valid HTTP/1.1"))
+        if self._head_bytes > MAX_HEAD_BYTES:
+            return self._refuse(
+                TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes")
+            )
+        if self._waiting and not self._active:
+            self._start_next(may_wait=True)
+        if (self._waiting and self._active) or (self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES):
+            self.pause_reading()  # The rest stays in the socket until it has been admitted.
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._parsing:  # Otherwise it is a trailer.
+            self._headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        if parser.should_upgrade():
+            return
+        version = parser.get_http_version()
+        scope = _start_of_scope(parser.get_method(), self._url, version).copy()
+        scope["headers"], self._url, self._headers, self._head_bytes = self._headers, b"", [], 0
+        self._parsing = DirectChannel(self, scope, keeps_alive=version != "1.0" and parser.should_keep_alive())
+        self._waiting.append(self._parsing)
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if (channel := self._parsing) and not channel.is_finished:
+            channel.body += body
+            if self.reader:
+                self.wake_reader()
+
+    def on_message_complete(self) -> None:
+        if channel := self._parsing:
+            channel.is_arriving, self._parsing = False, None
+            if self.reader:
+                self.wake_reader()
+
+    @property
+    def default_headers(self) -> Headers:
+        return self._server.default_headers  # type: ignore[no-any-return]
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = self._loop.create_task(self._run(work))
+        self._server.tasks.add(task)
+        return task
+
+    def end_request(self) -> None:
         self._active, self._head_bytes, self._idle_seconds, self._head_seconds = None, 0, 0.0, 0.0
-        self._channel = None
         if self.transport.is_closing():
             return
         self._idle[self] = None
-        if self.pipeline:
-            self._start_asgi_task(*self.pipeline.pop())
-        if not self.pipeline:
-            self.flow.resume_reading()
+        if self._waiting:
+            self._start_next()
+        if self.is_read_paused and not self._waiting:
+            self.resume_reading()
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._active, self._channel = cycle, DirectChannel(self.inlet, cycle)
+    def _start_next(self, may_wait: bool = False) -> None:
+        if self._active or not self._waiting or self.transport.is_closing():
+            return
+        channel = self._waiting[0]
+        if may_wait and channel.is_arriving and channel.expects_a_body_within(_SMALL_BODY_BYTES):
+            self._idle.pop(self, None)
+            self._body_timer = self._body_timer or self._loop.call_later(_BODY_WAIT_SECONDS, self._start_next)
+            return
+        if self._body_timer:
+            self._body_timer.cancel()
+            self._body_timer = None
+        self._active = self._waiting.popleft()
         self._idle.pop(self, None)
-        scope: Any = cycle.scope
-        scope[SCOPE_KEY] = self._channel
-        self._channel.task = self.loop.create_task(self._run(cycle, app))
-        self.tasks.add(self._channel.task)
+        app, scope = self.app, channel.scope
+        if not (endpoint := app.find_post(scope)):
+            channel.task = self.start_task(self._route(channel))
+        elif not (endpoint.begin and endpoint.begin(app.repository, endpoint.path, scope, channel)):
+            channel.task = self.start_task(dispatch(app.repository, endpoint, scope, channel))
 
-    async def _run(self, cycle: RequestResponseCycle, app: Any) -> None:
-        scope: Any = cycle.scope
+    async def _run(self, work: Coroutine[Any, Any, None]) -> None:
         try:
-            if endpoint := app.find_post(scope):
-                await dispatch(app.repository, endpoint, scope, scope[SCOPE_KEY])
-            else:
-                await cycle.run_asgi(app)
+            await work
         except BaseException:
             self.transport.abort()
             raise
         finally:
-            # The scope and the channel refer to each other, and would wait for the cycle collector.
-            self.tasks.discard(scope.pop(SCOPE_KEY).task)
+            self._server.tasks.discard(asyncio.current_task())
+
+    async def _route(self, channel: DirectChannel) -> None:
+        """Through FastAPI's router. Every route replies by the channel, and so has no use for ASGI's two calls."""
+        scheme = "https" if self.transport.get_extra_info("sslcontext") else "http"
+        await self.app({**channel.scope, "scheme": scheme, SCOPE_KEY: channel}, _no_message, _no_message)
 
     def _decline_upgrade(self, rest: Part) -> None:
         """Java's client and `curl --http2` offer h2c, and the parser then drops the body. Parse again without."""
-        if self.scope["method"] == "CONNECT":
+        if (method := self._parser.get_method()) == b"CONNECT":
             return self._refuse(MalformedBody("this server is not a proxy"))
-        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        headers = [b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade"]
+        head = b"".join([method, b" ", self._url, b" HTTP/1.1\r\n", *headers, b"\r\n"])
+        self._url, self._headers, self._head_bytes = b"", [], 0
         self._renew_parser()
-        self.feed(b"".join([self.scope["method"].encode(), b" ", self.url, b" HTTP/1.1\r\n", *headers, b"\r\n", rest]))
+        self._feed(head + rest)
 
     def _renew_parser(self) -> None:
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self._parser = httptools.HttpRequestParser(self)
+        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
 
     def _check_idle(self) -> None:
-        self._watch = self.loop.call_later(_WATCH_SECONDS, self._check_idle)
+        self._watch = self._loop.call_later(_WATCH_SECONDS, self._check_idle)
         if self._active:
-            if self.flow.read_paused and self._has_peer_left():
+            if self.is_read_paused and self._has_peer_left():
                 self.transport.abort()
             return
         if self._head_bytes:
             self._head_seconds += _WATCH_SECONDS
         else:
             self._idle_seconds += _WATCH_SECONDS
-        stall_timeout = self.service.settings.stall_timeout
-        if self._idle_seconds > self.timeout_keep_alive or self._head_seconds > 2 * stall_timeout + 2:
+        stall_timeout = self.app.service.settings.stall_timeout
+        if self._idle_seconds > KEEP_ALIVE_SECONDS or self._head_seconds > 2 * stall_timeout + 2:
             self.transport.abort()
         elif self._head_seconds > stall_timeout:
             self._refuse(Timeout(f"the request's headers did not arrive within {stall_timeout:g} s"))
@@ -233,25 +261,19 @@ class PadProtocol(HttpToolsProtocol):
             return bool(poll.poll(0))
         return False
 
-    def _shed_longest_idle(self) -> None:
-        if len(self.connections) > self.max_connections and self._idle:
-            longest = next(iter(self._idle))
-            del self._idle[longest]
-            longest.transport.abort()
-
     def _refuse(self, error: PadError) -> None:
-        """For what never becomes a request that the app sees."""
-        if not self.transport.is_closing() and not (self._active and self._active.response_started):
-            ticket = Ticket(self.service, dict(self.headers or ()).get(b"x-request-id") if self._is_in_head else None)
+        """For bytes that the app cannot be given as a request."""
+        if not self.transport.is_closing() and not (self._active and self._active.has_begun_reply):
+            headers = self._parsing.scope["headers"] if self._parsing else self._headers
+            ticket = Ticket(self.app.service, dict(headers).get(b"x-request-id"))
             reply = refusal(ticket.refuse(error))
             body = b"".join(reply.parts)
             own = {b"content-length": b"%d" % len(body), b"x-request-id": ticket.request_id, b"connection": b"close"}
             head = b"".join(b"%b: %b\r\n" % header for header in [*reply.headers, *own.items()])
-            self.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[error.status], head, body))
+            self.transport.write(b"%b%b\r\n%b" % (STATUS_LINES[error.status], head, body))
             ticket.close(UNMATCHED, error.status, len(body), "", "")
         self.transport.close()
 
-    @property
-    def _is_in_head(self) -> bool:
-        """Whether `headers` are of the request being parsed, and not left from one that has been answered."""
-        return self.cycle is None or self.cycle.scope is not self.scope or not self.cycle.response_complete
+
+async def _no_message(*message: Message) -> Any:
+    raise ClientGoneError

@@ -20,13 +20,15 @@ from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.openapi import BINARY
 
 
-def _read_document(is_json: bool, document: Any) -> tuple[InferCall, dict[str, AnyTensor]]:
+def _read_document(is_json: bool, headers: dict[str, str], document: Any) -> tuple[InferCall, dict[str, AnyTensor]]:
     request = InputsRequest.parse(document)
     for name, tensor in request.inputs.items():
         if is_json and tensor.dtype == STRINGS and tensor.data is not None:
             request.inputs[name] = _from_base64(tensor, name)
     quantizations = {name: tensor.quantization for name, tensor in request.inputs.items() if tensor.quantization}
-    call = InferCall(dict.fromkeys(request.outputs or (), True), request.parameters or {}, {}, quantizations)
+    call = InferCall(
+        dict.fromkeys(request.outputs or (), True), request.parameters or {}, {}, quantizations, headers=headers
+    )
     return call, request.inputs
 
 
@@ -56,12 +58,11 @@ async def infer(exchange: Exchange) -> Reply:
     model = _find_gateway(exchange)
     if exchange.is_picture:
         _, codec, content_type = negotiate(b"", exchange.headers.get(b"accept", b""))
-        name, shape = await model.only_input()
-        row = AnyTensor.model_construct(dtype=STRINGS, shape=shape, data=StringsPayload([exchange.body]))
-        call, tensors = InferCall(), {name: row}
+        call = InferCall(headers=exchange.headers_for(model))
+        tensors = await model.as_only_input(exchange.body, "", is_file=True)
     else:
         sent, codec, content_type = exchange.codecs
-        call, tensors = await exchange.parse(partial(_read_document, sent is JSON))
+        call, tensors = await exchange.parse(partial(_read_document, sent is JSON, exchange.headers_for(model)))
     result = await model.infer(exchange, "", call, await model.load(exchange, tensors))
     outputs = call.choose(result.outputs)
     numbers = [tensor.data for tensor in tensors.values() if tensor.dtype != STRINGS]
@@ -74,7 +75,9 @@ async def infer(exchange: Exchange) -> Reply:
 async def verify(exchange: Exchange) -> Reply:
     """Compare the upstream's own answer to this request with the gateway's from batches that pad it."""
     model = _find_gateway(exchange)
-    call, tensors = await exchange.parse(partial(_read_document, exchange.codecs[0] is JSON))
+    call, tensors = await exchange.parse(
+        partial(_read_document, exchange.codecs[0] is JSON, exchange.headers_for(model))
+    )
     return exchange.reply(await model.verify(exchange, call, await model.load(exchange, tensors)))
 
 

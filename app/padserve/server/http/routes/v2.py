@@ -10,7 +10,7 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply, refusal
 from padserve.server.http.passing import pass_through
 from padserve.server.http.routes.operations import readiness
-from padserve.server.http.routes.v2_infer import infer
+from padserve.server.http.routes.v2_infer import begin, infer
 
 CHANGES_THE_SERVER = re.compile(r"/v2/.*\b(load|unload|(system|cuda)sharedmemory|trace|logging)\b", re.IGNORECASE)
 """Only for the sentence of the 404. No route here is one of them."""
@@ -84,7 +84,16 @@ ENDPOINTS = [
             Endpoint("GET", path, model_metadata, "Model metadata"),
             Endpoint("GET", f"{path}/config", model_config, "Model configuration"),
             Endpoint("GET", f"{path}/ready", model_ready, "Model readiness"),
-            Endpoint("POST", f"{path}/infer", infer, "Infer", may_pass=True, request=InferRequest, example=_EXAMPLE),
+            Endpoint(
+                "POST",
+                f"{path}/infer",
+                infer,
+                "Infer",
+                may_pass=True,
+                begin=begin,
+                request=InferRequest,
+                example=_EXAMPLE,
+            ),
             Endpoint("GET", f"{path}/stats", _passing("/stats")),
             Endpoint("POST", f"{path}/infer_stream", _passing("/infer_stream"), may_pass=True),
             Endpoint("POST", f"{path}/generate", _passing("/generate"), may_pass=True),

@@ -1,0 +1,284 @@
+"""Runs a gateway model's trials and audits, and keeps a proof for each kind of request on each replica."""
+
+import asyncio
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from padserve.errors import Overloaded, PadError, TooLarge, UpstreamTimeout
+from padserve.formats.arrays import held_bytes
+from padserve.gateway.batch import About, Answer, Batch
+from padserve.gateway.cutting import CutError, RowsError
+from padserve.gateway.difference import Difference, compare_parameters, failing
+from padserve.gateway.entry import Entry, Kind
+from padserve.gateway.findings import Findings
+from padserve.gateway.metrics import GatewayMetrics
+from padserve.gateway.proof import Harm, Lengths, Proof, Span, is_within, span_of
+from padserve.gateway.request import RequestPlanner, Sample
+from padserve.gateway.rule import RuleFile
+from padserve.gateway.splitting import Piece
+from padserve.gateway.trial_rows import by_input, cropped_row, row_of_answer, shortest_row
+from padserve.gateway.trials import Outcome, Trials, outcome_of
+from padserve.gateway.upstreams.base import RefusalError
+from padserve.gateway.upstreams.replicas import Replica, Replicas
+from padserve.service.service import Service
+from padserve.service.ticket import Ticket, describe_fault
+
+log = logging.getLogger("padserve")
+_MOST_PROOFS = 1024
+_MOST_AUDITS = 8
+_MEMBERS_WHILE_PROVING, _MEMBERS_LATER = 3, 2
+"""The requests whose answers a trial compares. Before the proof is complete they go alone anyway."""
+_COPIES = 3
+"""Of a request and its answer in an audit: what is kept of them, the second call's, and room to encode that."""
+
+
+class Trial(NamedTuple):
+    proof: Proof
+    replica: Replica
+    lengths: Lengths
+    """What its batch is padded to."""
+    members: list[Entry]
+    """They go alone, and then a row of each goes in the batch."""
+    bystander: Sample | None
+    """Company for a single member, from a request that stays in the queue."""
+
+
+class Checker:
+    def __init__(self, service: Service, file: RuleFile, replicas: Replicas, metrics: GatewayMetrics) -> None:
+        self._service, self._rule, self._replicas, self._metrics = service, file.rule, replicas, metrics
+        self._table, self._ignored = file.rule.audit, file.rule.batch.ignore_parameters or ()
+        self.findings = Findings(file)
+        self._proofs: dict[Replica, OrderedDict[Hashable, Proof]] = {}
+        """For each replica, in the order of their last use."""
+        self._absences: dict[Replica, int] = {}
+        self._audits: set[asyncio.Task[None]] = set()
+
+    @property
+    def proofs(self) -> list[Proof]:
+        return [proof for replica in self._replicas for proof in self._proofs_on(replica).values()]
+
+    def forget(self, replica: Replica) -> None:
+        self._proofs[replica], self._absences[replica] = OrderedDict(), replica.absences
+
+    def note_version(self, replica: Replica, entry: Entry, about: About) -> None:
+        """The proof starts anew if a reply is from another version of the model than its trials were."""
+        proofs = self._proofs_on(self._answering(about) or replica)
+        if (proof := proofs.get(entry.kind)) and proof.version not in (None, about.version):
+            del proofs[entry.kind]
+
+    def allows_anywhere(self, kind: Hashable, span: Span, in_company: bool) -> bool:
+        proofs = [self._proofs_on(replica).get(kind) for replica in self._replicas]
+        return not self._table.needs_proof or any(proof and proof.allows(span, in_company) for proof in proofs)
+
+    def allowed(self, replica: Replica, waiting: Sequence[Entry]) -> Sequence[Entry]:
+        """Of the waiting entries of one kind, those that may make a batch. None, if the oldest must go alone."""
+        oldest = waiting[0]
+        if not self._table.needs_proof:
+            return () if oldest.is_alone else waiting
+        proof = self._proofs_on(replica).get(oldest.kind)
+        if proof is None or oldest.is_alone or not proof.allows(oldest.span, in_company=False):
+            return ()
+        if not proof.is_complete:
+            return [oldest]
+        refused = {span for span in {entry.span for entry in waiting} if not proof.has_tried(span)}
+        return [entry for entry in waiting if not entry.is_alone and not (refused and entry.span in refused)]
+
+    def note_batch(self, entries: Sequence[Entry], is_kept_apart: bool) -> None:
+        """It `is_kept_apart` from other waiting requests by their kind, or for want of a proof."""
+        if len(entries) > 1:
+            self.findings.note_shared_batch()
+        elif isinstance(entries[0].kind, Kind):
+            self.findings.note_lone_request(entries[0].request.call)
+            self._metrics.count("unbatched_requests", amount=is_kept_apart)
+
+    def vouches_for(self, entries: Sequence[Entry], about: About) -> bool:
+        """Whether a padded or trimmed batch's answers may be given out, by what is known now that they are here."""
+        if not self._table.needs_proof:
+            return True
+        replica, span = self._answering(about), span_of({entry.span for entry in entries})
+        assert replica is not None
+        self.note_version(replica, entries[0], about)
+        proof = self._proofs_on(replica).get(entries[0].kind)
+        if proof is None or not proof.allows(span, in_company=len(entries) > 1):
+            return False
+        # Parameters that the trials did not show may be about any of the batch's rows.
+        return self._judge(proof, span, compare_parameters(proof.parameters, about.all_parameters, self._ignored))
+
+    def note_misfit(self, replica: Replica, entries: Sequence[Entry], error: CutError | RowsError) -> bool:
+        """For a batch whose reply has the wrong shape. Returns whether its requests now go alone."""
+        if self._table.needs_proof:
+            self._fail(self._proof(replica, entries[0].kind), span_of(entry.span for entry in entries), error)
+        return self._table.needs_proof
+
+    def begin_trial(self, replica: Replica, waiting: Sequence[Entry]) -> Trial | None:
+        """A trial with some of the waiting entries of one kind, if one is due and could gain something."""
+        kind = waiting[0].kind
+        if not self._table.needs_proof or not isinstance(kind, Kind) or (len(waiting) == 1 and not kind.is_trimmed):
+            return None
+        proof, spans = self._proof(replica, kind), [entry.span for entry in waiting]
+        in_company = len(waiting) > 1 or waiting[0].rows > 1
+        if proof.allows(span_of(set(spans)), in_company) or (lengths := proof.next_trial(spans, in_company)) is None:
+            return None
+        room = waiting[0].agreement.limits.most_rows_of(lengths[: len(waiting[0].extents)])
+        fitting = [entry for entry in waiting if is_within(entry.span.longest[: len(entry.span.shortest)], lengths)]
+        if not fitting or (room == 1 and not (kind.is_trimmed and proof.proven_lengths is None)):
+            return None
+        shortest = min(fitting, key=lambda entry: math.prod(entry.span.shortest))
+        others = [entry for entry in fitting if entry is not shortest and is_within(entry.span.longest, lengths)]
+        others.sort(key=lambda entry: (proof.has_tried(entry.span), -math.prod(entry.span.longest)))
+        members = [shortest, *others][: min(_MEMBERS_LATER if proof.is_complete else _MEMBERS_WHILE_PROVING, room)]
+        bystander = None
+        if len(members) == 1 and len(waiting) > 1 and room > 1:
+            other = next(entry for entry in waiting if entry is not shortest).request
+            bystander = cropped_row(self._rule, other.sample, by_input(self._rule, other.inputs, lengths))
+        proof.trials_under_way += 1
+        return Trial(proof, replica, lengths, members, bystander)
+
+    async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry]], Awaitable[object]]) -> None:
+        """The members' clients get their answers alone, and do not wait for the batch."""
+        answered: list[tuple[Entry, Sample, Answer]] = []
+
+        def keep(entry: Entry, on_answer: Callable[[Answer | PadError], None], answer: Answer | PadError) -> None:
+            if isinstance(answer, Answer) and answer.about.url == trial.replica.upstream.url:
+                answered.append((entry, entry.alone.sample, answer._replace(outputs=dict(answer.outputs))))
+                ticket.charge(entry.ticket.held)  # The request and its answer now outlive the client's ticket.
+            on_answer(answer)
+
+        with Ticket(self._service) as ticket:
+            ticket.claim.may_overdraw = True
+            try:
+                for entry in trial.members:
+                    if entry.on_answer:
+                        entry.request, entry.takes_views = entry.alone, False
+                        entry.on_answer = partial(keep, entry, entry.on_answer)
+                        await deliver([entry])
+                if answered:
+                    await self._compare_in_batch(ticket, trial, answered)
+            except Exception as caught:
+                self._log_no_answer(caught, ticket)
+            finally:
+                trial.proof.trials_under_way -= 1
+                for entry in trial.members:
+                    entry.settle(Overloaded("the server is stopping"))
+
+    async def _compare_in_batch(
+        self, ticket: Ticket, trial: Trial, answered: list[tuple[Entry, Sample, Answer]]
+    ) -> None:
+        proof, agreement, first = trial.proof, answered[0][0].agreement, answered[0][2].about
+        planner = RequestPlanner(agreement, self._service.settings.max_output_bytes)
+        rows, samples = zip(*[shortest_row(planner, sample) for _, sample, _ in answered], strict=True)
+        company = [trial.bystander] if trial.bystander else []
+        in_company = len(samples) + len(company) > 1 or answered[0][0].rows > 1
+        if not (in_company or answered[0][0].kind.is_trimmed):  # type: ignore[attr-defined]
+            return
+        least = by_input(self._rule, samples[0].inputs, trial.lengths)
+        padded = [n for name, each in least.items() for n in self._rule.ragged[name].padded_lengths(each)]
+        span = span_of(entry.span for entry, _, _ in answered)
+        span = Span(span.shortest, (*padded, *span.longest[len(padded) :]))
+        proof.version = proof.version or first.version
+        try:
+            outcomes = await Trials(ticket, trial.replica, agreement).together([*samples, *company], least)
+        except (CutError, RowsError, RefusalError, TooLarge, UpstreamTimeout) as error:
+            return self._fail(proof, span, error)
+        if {outcomes[0].version, *(answer.about.version for _, _, answer in answered)} != {proof.version}:
+            return self.forget(trial.replica)
+        for row, (_, _, answer), outcome in zip(rows, answered, outcomes, strict=False):
+            alone = row_of_answer(self._rule, answer, row, outcome)
+            if not self._judge(proof, span, await self._compare(ticket, alone, outcome)):
+                return
+        self._metrics.count("audits", "passed")
+        proof.parameters = first.all_parameters
+        proof.note_pass(span, in_company)
+
+    def consider_audit(self, entries: Sequence[Entry], batch: Batch, answer: Answer) -> None:
+        """Now and then, sends a batch's shortest request once more, alone. `answer` is that one's."""
+        entry, replica, budget = entries[0], self._answering(answer.about), self._service.budget
+        is_padded = entry.length * batch.rows < batch.elements or entry.request is not entry.alone
+        if not (self._table.every and replica and isinstance(entry.kind, Kind)):
+            return
+        proof = self._proof(replica, entry.kind)
+        if not (is_padded or self._table.needs_proof) or not proof.is_audit_due():
+            return
+        ticket, held = Ticket(self._service), entry.ticket.held + sum(map(held_bytes, answer.outputs.values()))
+        is_busy = len(self._audits) >= _MOST_AUDITS or budget.held > budget.limit // 2
+        if is_busy or not ticket.try_reserve_just(_COPIES * held):
+            return  # A later batch is audited instead.
+        ticket.held = held
+        proof.note_audit_begun()
+        copy = answer._replace(outputs={name: view.copy() for name, view in answer.outputs.items()})
+        trials, piece = Trials(ticket, replica, entry.agreement), Piece(slice(None), entry.request.borders, copy)
+        span = span_of({each.span for each in entries})
+        task = asyncio.create_task(self._audit(ticket, trials, proof, span, entry.alone.sample, piece))
+        self._audits.add(task)
+        task.add_done_callback(self._audits.discard)
+        task.add_done_callback(lambda _: ticket.release())
+
+    async def _audit(
+        self, ticket: Ticket, trials: Trials, proof: Proof, span: Span, sample: Sample, piece: Piece
+    ) -> None:
+        try:
+            alone, padded = await trials.alone(sample), await outcome_of(ticket, self._rule, sample.inputs, [piece])
+            padded = padded._replace(outputs={n: x for n, x in padded.outputs.items() if n in alone.outputs})
+            padded = padded._replace(is_kept={n: x for n, x in padded.is_kept.items() if n in alone.outputs})
+            differences = await self._compare(ticket, alone, padded)
+        except CutError as error:
+            return self._fail(proof, span, error)
+        except Exception as caught:
+            return self._log_no_answer(caught, ticket)
+        # An audit that ends after another has failed says nothing new, and one of another version nothing at all.
+        is_current = alone.version == padded.version and (proof.has_tried(span) or not self._table.needs_proof)
+        if is_current and self._judge(proof, span, differences):
+            self._metrics.count("audits", "passed")
+            proof.note_audit_passed()
+
+    async def close(self) -> None:
+        for task in self._audits:
+            task.cancel()
+        await asyncio.gather(*self._audits, return_exceptions=True)
+
+    async def _compare(self, ticket: Ticket, alone: Outcome, padded: Outcome) -> dict[str, Difference]:
+        nbytes = sum(map(held_bytes, alone.outputs.values()))
+        return await ticket.compute(nbytes // 8, partial(padded.differences_from, alone, self._ignored))
+
+    def _judge(self, proof: Proof, span: Span, differences: dict[str, Difference]) -> bool:
+        """Whether they are all within the tolerance. If not, the proof hears of it."""
+        if failure := failing(differences, self._table.tolerance):
+            self._fail(proof, span, failure)
+        return failure is None
+
+    def _fail(self, proof: Proof, span: Span, cause: PadError | tuple[str, Difference]) -> None:
+        if isinstance(cause, PadError):
+            harm = Harm.ROWS if isinstance(cause, RowsError) else Harm.SHAPE if isinstance(cause, CutError) else None
+        else:
+            harm = Harm.SHAPE if cause[1].mismatch else None
+        had_drifted = proof.has_drifted
+        proof.note_failure(span, harm or Harm.VALUES)
+        self._metrics.count("audits", "failed")
+        self.findings.note_failure(proof, span.longest[: len(span.shortest)], cause, had_drifted)
+
+    def _log_no_answer(self, caught: Exception, ticket: Ticket) -> None:
+        """Nothing is known either way."""
+        fields = {"model": self.findings.model, "code": describe_fault(caught, ticket.request_id).code}
+        log.debug("a trial or an audit got no answer", extra={"fields": fields})
+
+    def _answering(self, about: About) -> Replica | None:
+        return next((replica for replica in self._replicas if replica.upstream.url == about.url), None)
+
+    def _proofs_on(self, replica: Replica) -> OrderedDict[Hashable, Proof]:
+        """A replica that has been away may have come back with another model."""
+        if self._absences.get(replica) != replica.absences:
+            self.forget(replica)
+        return self._proofs[replica]
+
+    def _proof(self, replica: Replica, kind: Hashable) -> Proof:
+        proofs = self._proofs_on(replica)
+        if kind not in proofs:
+            proofs[kind] = Proof(self._table.every, is_waived=not self._table.needs_proof)
+            if len(proofs) > _MOST_PROOFS:
+                proofs.popitem(last=False)
+        proofs.move_to_end(kind)
+        return proofs[kind]

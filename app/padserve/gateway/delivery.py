@@ -1,0 +1,166 @@
+"""Takes a batch of entries to the upstream, and gives each its own rows or its own fault."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from padserve.core.dtypes import Array
+from padserve.errors import Overloaded, PadError, TooLarge, UpstreamFailed
+from padserve.formats.arrays import held_bytes
+from padserve.gateway.batch import Answer, Batch
+from padserve.gateway.checking import Checker
+from padserve.gateway.cutting import CutError, RowsError
+from padserve.gateway.entry import Entry
+from padserve.gateway.halving import Failure, Halving
+from padserve.gateway.metrics import GatewayMetrics
+from padserve.gateway.rule import RuleFile
+from padserve.gateway.sending import send
+from padserve.gateway.upstreams.base import REPLY, RefusalError
+from padserve.gateway.upstreams.replicas import Replica
+from padserve.gateway.versions import Versions
+from padserve.service.buffers import POOLED_FROM
+from padserve.service.service import Service
+from padserve.service.ticket import Ticket, describe_fault
+
+SMALL_ANSWER_BYTES = 1 << 14
+"""An entry that takes views is given them for an answer up to this size. Any other answer is a copy."""
+_FIRST_BYTES_PER_ELEMENT = 64
+"""A guess at a batch's memory, until one has been measured."""
+
+
+class Courier:
+    def __init__(
+        self,
+        service: Service,
+        file: RuleFile,
+        versions: Versions,
+        metrics: GatewayMetrics,
+        checker: Checker,
+        most_batches: int,
+        put_back: Callable[[Entry], None],
+    ) -> None:
+        """`put_back` is for an entry whose answer the proof does not vouch for."""
+        self._service, self._versions, self._metrics, self._checker = service, versions, metrics, checker
+        self._timeout, self._put_back = file.rule.upstream.timeout, put_back
+        self._batch_bytes = service.budget.overdraft / most_batches
+        self.memory_elements = self._batch_bytes / _FIRST_BYTES_PER_ELEMENT
+        """How many elements a batch may have, by what the last one took."""
+
+    async def deliver(self, replica: Replica, entries: list[Entry]) -> bool:
+        """Settles every entry or puts it back, whatever happens. Returns whether the first try was answered."""
+        now = time.perf_counter()
+        self._metrics.observe("wait_seconds", *[now - entry.came for entry in entries])
+        deadline = asyncio.get_running_loop().time() + self._timeout
+        halving = Halving(partial(self._try, replica, deadline), Entry.settle)
+        try:
+            await halving.settle(entries)
+        except asyncio.CancelledError:
+            for entry in entries:
+                entry.settle(Overloaded("the server is stopping"))
+            raise
+        if halving.splits:
+            self._metrics.count("splits", amount=halving.splits)
+        return halving.has_worked and not halving.splits
+
+    async def _try(self, replica: Replica, deadline: float, entries: list[Entry]) -> Failure | None:
+        """Answers the entries, unless their batch fails."""
+        if not (entries := [entry for entry in entries if entry.on_answer]):
+            return None
+        with Ticket(self._service) as ticket:
+            ticket.claim.may_overdraw = True
+            if traced := [entry for entry in entries if entry.ticket.traceparent]:
+                ticket.traceparent = min(traced, key=attrgetter("came")).ticket.traceparent
+            for entry in entries:
+                entry.ticket.batch_id = ticket.request_id
+            try:
+                await self._send(ticket, replica, deadline, entries)
+                return None
+            except Exception as caught:
+                return self._failure(caught, ticket, replica, entries)
+
+    def _failure(self, caught: Exception, ticket: Ticket, replica: Replica, entries: list[Entry]) -> Failure:
+        error, warning = describe_fault(caught, ticket.request_id), entries[0].agreement.input_warning
+        if isinstance(error, UpstreamFailed) and not isinstance(error, RefusalError):
+            self._versions.forget()
+            if not isinstance(error, CutError | RowsError):  # It may have been restarted between two checks.
+                self._checker.forget(replica)
+        if isinstance(error, RefusalError):
+            # The upstream's words about a batch may quote any of its requests.
+            message = error.message if len(entries) == 1 else "the upstream's model fails on every request"
+            error = type(error)(f"{message}; {warning}" if warning else message)
+        return Failure(error, is_worth_halving=isinstance(error, RefusalError | TooLarge))
+
+    async def _send(self, ticket: Ticket, replica: Replica, deadline: float, entries: list[Entry]) -> None:
+        batch = Batch(entries[0].agreement, [entry.request for entry in entries])
+        is_alone = len(entries) == 1 and entries[0].request is entries[0].alone
+        self._metrics.observe("batch_rows", batch.client_rows)
+        self._metrics.observe("padding_ratio", 1 - batch.content / batch.elements if batch.elements else 0)
+        start, answers = time.perf_counter(), None
+        try:
+            answers = await send(ticket, replica, batch, deadline)
+        except TooLarge:
+            self.memory_elements = min(self.memory_elements, batch.elements / 2)
+            raise
+        except (CutError, RowsError) as error:
+            if is_alone or not self._checker.note_misfit(replica, entries, error):
+                raise
+        finally:
+            self._versions.has_answered = answers is not None
+            self._metrics.observe("upstream_seconds", time.perf_counter() - start)
+
+        if is_alone:
+            self._checker.note_version(replica, entries[0], batch.about)
+        elif answers is None or not self._checker.vouches_for(entries, batch.about):
+            for entry in entries:
+                if entry.on_answer:
+                    self._put_back(entry)
+            return
+        elif isinstance(answers[0], Answer) and entries[0].on_answer:
+            self._checker.consider_audit(entries, batch, answers[0])
+        await self._hand_out(ticket, batch, entries, answers or [])
+
+    async def _hand_out(
+        self, ticket: Ticket, batch: Batch, entries: list[Entry], answers: Sequence[Answer | PadError]
+    ) -> None:
+        """An answer that outlives this call is a copy, so that a slow client keeps only its own rows alive."""
+        most_rows, kept = SMALL_ANSWER_BYTES // max(batch.row_bytes, 1), []
+        for entry, answer in zip(entries, answers, strict=True):
+            if (entry.takes_views and entry.rows <= most_rows) or isinstance(answer, PadError):
+                entry.settle(answer)
+            elif entry.on_answer:
+                if wanted := entry.request.call.wanted:
+                    for name in answer.outputs.keys() - batch.agreement.rule.upstream_outputs(wanted):
+                        del answer.outputs[name]
+                kept.append((entry, answer, sum(map(held_bytes, answer.outputs.values()))))
+        if kept:
+            await ticket.reserve(total := sum([size for _, _, size in kept]), REPLY)
+            ticket.held += total
+            await self._copy(ticket, [answer.outputs for _, answer, _ in kept], total)
+        self.memory_elements = self._batch_bytes * max(batch.elements, 1) / max(ticket.held, 1)
+        for entry, answer, size in kept:
+            if entry.on_answer:
+                ticket.charge(-size)
+                entry.ticket.charge(size)
+                entry.settle(answer)
+
+    async def _copy(self, ticket: Ticket, all_outputs: list[dict[str, Array]], nbytes: int) -> None:
+        """Puts a copy in the place of each view. Large ones are made in buffers of the pool, off the event loop."""
+        large = []
+        for outputs in all_outputs:
+            for name, view in outputs.items():
+                if view.nbytes < POOLED_FROM or view.dtype.hasobject:
+                    outputs[name] = view.copy()
+                else:
+                    outputs[name] = np.ndarray(view.shape, view.dtype, self._service.buffers.take(view.nbytes))
+                    large.append((outputs[name], view))
+        if large:
+            await ticket.copy(nbytes, partial(_copy_all, large))
+
+
+def _copy_all(pairs: list[tuple[Array, Array]]) -> None:
+    for target, view in pairs:
+        target[...] = view
