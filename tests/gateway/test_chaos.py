@@ -172,7 +172,7 @@ def test_each_reply_is_its_clients_own_or_an_error_of_the_table(tmp_path):
             seen = sum((client.result() for client in clients), Counter())
 
             assert "the models were read again" in server.log
-            assert "drift" not in server.log
+            assert "differs" not in server.log, "only the replies with a wrong number of rows are a drift"
             assert len(faults) >= 7
             assert seen.keys() >= {422, 502, *(door.__name__ for door in BINARY_DOORS[:3] + LIST_DOORS)}
             # The slow calls above may all have been audits, or those of clients that hung up.
