@@ -9,6 +9,7 @@ import pytest
 import padserve
 from padserve.core.batch import Collation
 from padserve.core.layer import Layer
+from padserve.core.letterbox import Letterbox
 from tests.support.needs import ROOT, need_module
 
 PROGRAM = """
@@ -37,6 +38,12 @@ padserve.pad(x, 1, constant_values=1)  # type: ignore[call-overload]
 assert_type(padserve.Client().pad(x, 1), Array)
 assert_type(padserve.Client().collate([x], mask="int64"), tuple[Array, Array])
 assert_type(padserve.Client().conv_padding([3], 3)["output_shape"], list[int])
+assert_type(padserve.letterbox(x, 640, short_side=8), tuple[Array, padserve.Placement])
+picture, placed = padserve.letterbox(b"", **padserve.preprocessor("model"))
+assert_type(padserve.letterbox(x, 640, regions=x), tuple[Array, list[padserve.Placement]])
+assert_type(padserve.letterbox([x], 640, return_mask=True), tuple[Any, ...])
+assert_type(padserve.Client().letterbox([x], model="m"), tuple[Array, list[padserve.Placement]])
+padserve.letterbox(x, 640, imgsz=1)  # type: ignore[call-overload]
 
 async def remote() -> None:
     assert_type(await padserve.AsyncClient().pad(x, 1), Array)
@@ -76,3 +83,4 @@ def test_every_field_is_a_named_keyword(owner):
     assert Layer.model_fields.keys() <= inspect.signature(owner.pad).parameters.keys()
     assert Collation.model_fields.keys() <= inspect.signature(owner.collate).parameters.keys()
     assert Layer.model_fields.keys() <= inspect.signature(padserve.PadLayer.__init__).parameters.keys()
+    assert Letterbox.model_fields.keys() <= inspect.signature(owner.letterbox).parameters.keys()

@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, signature
-from itertools import repeat
 from typing import Annotated, Any, Generic, TypeVar, get_args
 
 from pydantic import Field
@@ -87,11 +86,6 @@ def given(keywords: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in names if name in keywords}
-
-
-def take_in_order(keywords: dict[str, Any], names: Sequence[str]) -> tuple[Any, ...]:
-    """The values as a `KeywordCache` wants them. What is left in `keywords` is unknown."""
-    return tuple(map(keywords.pop, names, repeat(None)))
 
 
 def named_arguments(arguments: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:

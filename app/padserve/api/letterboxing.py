@@ -1,7 +1,7 @@
 """`padserve.letterbox`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Never, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,17 +9,8 @@ from numpy.typing import ArrayLike
 from padserve.api.arrays import adapter_of
 from padserve.api.arrays.base import Adapter, AdapterOf, Arrays
 from padserve.api.arrays.reading import is_from
-from padserve.api.keywords import BackendOptions, KeywordCache, take_in_order, take_options
-from padserve.api.types import (
-    Axes,
-    DTypeName,
-    LetterboxKeywords,
-    OnePicture,
-    PerChannel,
-    Pictures,
-    QuantizationLike,
-    Whole,
-)
+from padserve.api.keywords import BackendOptions, KeywordCache, spelled_out, take_options
+from padserve.api.types import Axes, LetterboxKeywords, OnePicture, PictureKeywords, Pictures
 from padserve.backends.base import Kernels
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
@@ -36,6 +27,7 @@ if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
 
 _Device = TypeVar("_Device", bound="DeviceArray")
+_OnDevice: TypeAlias = _Device | Planes[_Device]
 _PLANNED_BYTES_PER_KERNEL, _PLANNED_BYTES_PER_PICTURE = 16_384, 1024
 
 
@@ -53,97 +45,57 @@ class _Request:
         self.letterbox.check_scale()
 
 
-_KEYWORDS = (
-    *("size", "format", "visible", "matrix", "full_range", "resize", "interpolation", "antialias", "upscale"),
-    *("short_side", "long_side", "scaled", "multiple", "align", "pad_value", "real_pad_value", "background"),
-    *("reverse_channels", "layout", "dtype", "quantization", "mean", "std", "draft", "return_mask"),
-    *("backend", "threads"),
-)
-_requests = KeywordCache(_KEYWORDS, _Request)
+_requests = KeywordCache(["size", "return_mask"], _Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
 
 
 @overload
 def letterbox(
-    picture: OnePicture,
-    size: Axes,
-    *,
-    regions: None = None,
-    out: Array | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    picture: OnePicture, size: Axes, *, regions: None = None, **keywords: Unpack[PictureKeywords[Array]]
 ) -> tuple[Array, Placement]: ...
 @overload
 def letterbox(
-    picture: OnePicture,
-    size: Axes,
-    *,
-    regions: ArrayLike,
-    out: Array | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    picture: OnePicture, size: Axes, *, regions: ArrayLike, **keywords: Unpack[PictureKeywords[Array]]
 ) -> tuple[Array, list[Placement]]: ...
 @overload
 def letterbox(
-    picture: Pictures, size: Axes, *, out: Array | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: Pictures, size: Axes, **keywords: Unpack[PictureKeywords[Array]]
 ) -> tuple[Array, list[Placement]]: ...
 @overload
 def letterbox(
-    picture: _Device | Planes[_Device],
-    size: Axes,
-    *,
-    regions: None = None,
-    out: _Device | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    picture: _OnDevice[_Device], size: Axes, *, regions: None = None, **keywords: Unpack[PictureKeywords[_Device]]
 ) -> tuple[_Device, Placement]: ...
 @overload
 def letterbox(
-    picture: _Device | Planes[_Device],
+    picture: _OnDevice[_Device],
     size: Axes,
     *,
     regions: ArrayLike | _Device,
-    out: _Device | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    **keywords: Unpack[PictureKeywords[_Device]],
 ) -> tuple[_Device, list[Placement]]: ...
 @overload
 def letterbox(
-    picture: list[_Device] | list[Planes[_Device]],
+    picture: list[_Device] | list[Planes[_Device]], size: Axes, **keywords: Unpack[PictureKeywords[_Device]]
+) -> tuple[_Device, list[Placement]]: ...
+@overload
+def letterbox(
+    picture: Any,
     size: Axes,
     *,
-    out: _Device | None = None,
+    regions: Any = None,
+    out: Any = None,
+    return_mask: bool,
     **keywords: Unpack[LetterboxKeywords],
-) -> tuple[_Device, list[Placement]]: ...
+) -> tuple[Any, ...]: ...
+@spelled_out
 def letterbox(
     picture: Any,
     size: Axes | None = None,
     *,
-    format: str | None = None,
-    visible: Axes | None = None,
-    matrix: str | None = None,
-    full_range: bool | None = None,
-    regions: "ArrayLike | DeviceArray | None" = None,
-    resize: str | None = None,
-    interpolation: str | None = None,
-    antialias: bool | None = None,
-    upscale: bool | None = None,
-    short_side: Whole | None = None,
-    long_side: Whole | None = None,
-    scaled: Axes | None = None,
-    multiple: Axes | None = None,
-    align: str | None = None,
-    pad_value: PerChannel | None = None,
-    real_pad_value: PerChannel | None = None,
-    background: PerChannel | None = None,
-    reverse_channels: bool | None = None,
-    layout: str | None = None,
-    dtype: DTypeName | None = None,
-    quantization: QuantizationLike | None = None,
-    mean: PerChannel | None = None,
-    std: PerChannel | None = None,
-    draft: bool | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
-    out: "Array | DeviceArray | None" = None,
-    return_mask: bool | None = None,
-    **unknown: Never,
+    regions: Any = None,
+    out: Any = None,
+    return_mask: bool = False,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[Any, ...]:
     """Scale a picture to fit `size`, keeping its proportions, pad the rest, and convert it, in one pass.
 
@@ -152,19 +104,20 @@ def letterbox(
     with a batch axis, or `regions` of one picture give one batch and a list of placements. `return_mask` also gives,
     last, a bool mask of the canvas that is true on the picture.
     """
-    keywords = (
-        size, format, visible, matrix, full_range, resize, interpolation, antialias, upscale,
-        short_side, long_side, scaled, multiple, align, pad_value, real_pad_value, background,
-        reverse_channels, layout, dtype, quantization, mean, std, draft, return_mask, backend, threads,
-    )  # fmt: skip
-    return _letterbox(adapter_of, picture, _requests(keywords, unknown), regions, out)
+    return _letterbox(adapter_of, picture, _requests((size, return_mask), keywords), regions, out)
 
 
 def letterbox_with(
-    adapter_of: AdapterOf, picture: Any, regions: Any = None, out: Any = None, **fields: Any
+    adapter_of: AdapterOf,
+    picture: Any,
+    size: Any,
+    regions: Any = None,
+    out: Any = None,
+    return_mask: Any = False,
+    **keywords: Any,
 ) -> tuple[Any, ...]:
-    """`letterbox`, for a caller that has the keywords by name."""
-    return _letterbox(adapter_of, picture, _requests(take_in_order(fields, _KEYWORDS), fields), regions, out)
+    """`letterbox`, for a caller that has its own kinds of array."""
+    return _letterbox(adapter_of, picture, _requests((size, return_mask), keywords), regions, out)
 
 
 def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, ...]:

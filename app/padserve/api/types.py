@@ -184,6 +184,13 @@ class LetterboxKeywords(TypedDict, total=False):
     threads: int | None
 
 
+class PictureKeywords(LetterboxKeywords, Generic[_T], total=False):
+    """For a letterbox that gives an array of the kind `_T`, and no mask."""
+
+    out: _T | None
+    return_mask: Literal[False]
+
+
 class TensorFields(TypedDict):
     dtype: str
     shape: list[int]

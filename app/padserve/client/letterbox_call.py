@@ -1,15 +1,15 @@
 """The clients' `letterbox`: one request for each picture."""
 
-from typing import Any, NamedTuple, Never
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padserve.api.arrays.host import HOST
 from padserve.api.arrays.reading import is_from, to_pixels
-from padserve.api.keywords import named_arguments, take, take_options
+from padserve.api.keywords import given, spelled_out, take, take_options
 from padserve.api.letterboxing import read_picture, regions_on_host, split_pictures
-from padserve.api.types import Axes, DTypeName, OnePicture, PerChannel, Pictures, QuantizationLike, Whole
+from padserve.api.types import Axes, LetterboxKeywords, OnePicture, Pictures
 from padserve.client.calls import Call, Calls, models, read_array, send_tensor
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array
@@ -28,55 +28,31 @@ class _Source(NamedTuple):
     picture: Picture
 
 
+@spelled_out
 def letterbox(
     picture: OnePicture | Pictures,
     size: Axes | None = None,
     *,
-    format: str | None = None,
-    visible: Axes | None = None,
-    matrix: str | None = None,
-    full_range: bool | None = None,
     regions: ArrayLike | None = None,
-    resize: str | None = None,
-    interpolation: str | None = None,
-    antialias: bool | None = None,
-    upscale: bool | None = None,
-    short_side: Whole | None = None,
-    long_side: Whole | None = None,
-    scaled: Axes | None = None,
-    multiple: Axes | None = None,
-    align: str | None = None,
-    pad_value: PerChannel | None = None,
-    real_pad_value: PerChannel | None = None,
-    background: PerChannel | None = None,
-    reverse_channels: bool | None = None,
-    layout: str | None = None,
-    dtype: DTypeName | None = None,
-    quantization: QuantizationLike | None = None,
-    mean: PerChannel | None = None,
-    std: PerChannel | None = None,
-    draft: bool | None = None,
     model: str | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
     out: Array | None = None,
     return_mask: bool | None = None,
-    **unknown: Never,
+    **keywords: Unpack[LetterboxKeywords],
 ) -> Calls[tuple[Any, ...]]:
     """As `padserve.letterbox`; `model=` names one of the server's models in place of the fields."""
-    fields = named_arguments(locals(), but=("picture", "regions", "out"))
+    fields = given({"size": size, "model": model, "return_mask": return_mask, **keywords})
     document = {"backend": take_options(fields).to_json().get("backend"), **take(fields, "model")}
     letterbox = LetterboxFields.parse(fields)
-    given, is_batch = split_pictures(picture, letterbox.format, regions)
+    pictures, is_batch = split_pictures(picture, letterbox.format, regions)
     document |= letterbox.to_json() | ({} if regions is None else {"regions": regions_on_host(regions)})
-    names = [f"picture.{index}" for index in range(len(given))] if is_batch else ["picture"]
+    names = [f"picture.{index}" for index in range(len(pictures))] if is_batch else ["picture"]
 
     def send(known: LetterboxFields) -> Calls[Any]:
-        sources = [_source(each, name, known, model) for each, name in zip(given, names, strict=True)]
+        sources = [_source(each, name, known, model) for each, name in zip(pictures, names, strict=True)]
         check_same_channels([source.picture for source in sources])
         return _calls(document, sources, is_batch, out)
 
-    if model is not None and any(map(_depends_on_fields, given)):
+    if model is not None and any(map(_depends_on_fields, pictures)):
         return Calls([models()], lambda listings: send(_fields_of(model, listings[0]) or letterbox))
     return send(letterbox)
 

@@ -86,7 +86,7 @@ class _LetterboxKeywords(LetterboxKeywords, total=False):
     model: str | None
     out: Array | None
 
-class Letterbox(Protocol):
+class _Letterbox(Protocol[_One, _Two, _Tuple]):
     @overload
     def __call__(
         self,
@@ -95,41 +95,28 @@ class Letterbox(Protocol):
         *,
         regions: None = None,
         **keywords: Unpack[_LetterboxKeywords],
-    ) -> tuple[Array, Placement]: ...
+    ) -> _One: ...
     @overload
     def __call__(
         self,
-        picture: OnePicture,
+        picture: OnePicture | Pictures,
         size: Axes | None = None,
         *,
-        regions: ArrayLike,
+        regions: ArrayLike | None = None,
         **keywords: Unpack[_LetterboxKeywords],
-    ) -> tuple[Array, list[Placement]]: ...
+    ) -> _Two: ...
     @overload
     def __call__(
-        self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
-    ) -> tuple[Array, list[Placement]]: ...
+        self,
+        picture: OnePicture | Pictures,
+        size: Axes | None = None,
+        *,
+        regions: ArrayLike | None = None,
+        return_mask: bool,
+        **keywords: Unpack[_LetterboxKeywords],
+    ) -> _Tuple: ...
 
-class AsyncLetterbox(Protocol):
-    @overload
-    def __call__(
-        self,
-        picture: OnePicture,
-        size: Axes | None = None,
-        *,
-        regions: None = None,
-        **keywords: Unpack[_LetterboxKeywords],
-    ) -> _Awaited[tuple[Array, Placement]]: ...
-    @overload
-    def __call__(
-        self,
-        picture: OnePicture,
-        size: Axes | None = None,
-        *,
-        regions: ArrayLike,
-        **keywords: Unpack[_LetterboxKeywords],
-    ) -> _Awaited[tuple[Array, list[Placement]]]: ...
-    @overload
-    def __call__(
-        self, picture: Pictures, size: Axes | None = None, **keywords: Unpack[_LetterboxKeywords]
-    ) -> _Awaited[tuple[Array, list[Placement]]]: ...
+_Placed: TypeAlias = tuple[Array, Placement]
+_PlacedBatch: TypeAlias = tuple[Array, list[Placement]]
+Letterbox: TypeAlias = _Letterbox[_Placed, _PlacedBatch, tuple[Any, ...]]
+AsyncLetterbox: TypeAlias = _Letterbox[_Awaited[_Placed], _Awaited[_PlacedBatch], _Awaited[tuple[Any, ...]]]

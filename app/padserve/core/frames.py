@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from padserve.core.plan import OPEN, make
+from padserve.core.plan import OPEN
 from padserve.errors import InvalidRequest, TooLarge
 
 Format = Literal["packed", "planar", "nv12", "nv21", "i420", "yuyv", "uyvy"]
@@ -61,7 +61,7 @@ class Picture(NamedTuple):
         if format in YUV:
             _check_even(size, format, field)
         if visible is None:
-            return make(cls, (tuple(shape), size, format, None))
+            return cls(tuple(shape), size, format)
         size = _check_visible(visible, size, format)
         channels = shape[0 if format == "planar" else -1]
         return cls(array_shape(format, size, channels)[: len(shape)], size, format, tuple(shape))
@@ -259,7 +259,7 @@ def find_channels(format: str, size: Size, channels: int, reverse: bool, strides
     else:
         row, pixel, apart = (*strides[0], 0)[:3]
     order = [2, 1, 0, 3][:channels] if reverse else range(channels)
-    return tuple([make(Channel, (0, index * apart, pixel, row, 2 * row, False, False)) for index in order])
+    return tuple([Channel(0, index * apart, pixel, row, 2 * row) for index in order])
 
 
 def _yuv_422(format: str, row: int, pixel: int, byte: int) -> list[Channel]:

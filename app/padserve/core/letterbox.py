@@ -13,7 +13,6 @@ from padserve.core.frames import MAX_CHANNELS, YUV, Format, Picture, Size, check
 from padserve.core.levels import check_scale, conversion
 from padserve.core.numbers import read_number, store_number
 from padserve.core.placement import Placement
-from padserve.core.plan import make
 from padserve.core.quantization import Quantization
 from padserve.core.regions import Region
 from padserve.core.resampling import FILTER_RADII, LEVELS, LONGEST_FILTERED_SIDE, WINDOW, LetterboxPlan, colour_matrix
@@ -258,12 +257,12 @@ class LetterboxFields(Schema):
         kind = picture.format, math.prod(channel_axis)
         styles = self.__dict__.setdefault("_styles", {})  # They would take most of the time that a new shape does.
         style = styles.get(kind) or styles.setdefault(kind, self._style(*kind))
-        plan = make(LetterboxPlan, (picture.size, canvas, windows, *style))
+        plan = LetterboxPlan(picture.size, canvas, windows, *style)
         if plan.filter_radius and (side := max(plan.source)) > LONGEST_FILTERED_SIDE:
             raise TooLarge(f"a side of {side} pixels is past the limit of 2^20 for antialiasing", "antialias")
         shape = (plan.channels, *canvas) if plan.planar else (*canvas, *channel_axis)
-        output = make(Descriptor, (find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization))
-        return make(Boxed, (plan, output, placements))
+        output = Descriptor(find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization)
+        return Boxed(plan, output, placements)
 
     def _style(self, format: str, channels: int) -> tuple[Any, ...]:
         """A plan's fields from `format` on, which no size changes."""

@@ -29,6 +29,7 @@ from padserve.api.types import (
     OnePicture,
     PadKeywords,
     Pairs,
+    PictureKeywords,
     SampleKeywords,
     Scale,
     TileKeywords,
@@ -233,27 +234,27 @@ def untile(
 
 @overload
 def letterbox(
-    picture: _Picture,
-    size: Axes,
-    *,
-    regions: None = None,
-    out: Tensor | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    picture: _Picture, size: Axes, *, regions: None = None, **keywords: Unpack[PictureKeywords[Tensor]]
 ) -> tuple[Tensor, Placement]: ...
 @overload
 def letterbox(
-    picture: _Picture,
-    size: Axes,
-    *,
-    regions: Tensor | ArrayLike,
-    out: Tensor | None = None,
-    **keywords: Unpack[LetterboxKeywords],
+    picture: _Picture, size: Axes, *, regions: Tensor | ArrayLike, **keywords: Unpack[PictureKeywords[Tensor]]
 ) -> tuple[Tensor, list[Placement]]: ...
 @overload
 def letterbox(
-    picture: Sequence[_Picture], size: Axes, *, out: Tensor | None = None, **keywords: Unpack[LetterboxKeywords]
+    picture: Sequence[_Picture], size: Axes, **keywords: Unpack[PictureKeywords[Tensor]]
 ) -> tuple[Tensor, list[Placement]]: ...
+@overload
+def letterbox(
+    picture: Any,
+    size: Axes,
+    *,
+    regions: Any = None,
+    out: Any = None,
+    return_mask: bool,
+    **keywords: Unpack[LetterboxKeywords],
+) -> tuple[Any, ...]: ...
 @_like(letterboxing.letterbox)
 def letterbox(picture: _Picture | Sequence[_Picture], size: Axes | None = None, **keywords: Any) -> Any:
     """`padserve.letterbox` for tensors, on their own device. Arrays and files give a CPU tensor."""
-    return letterboxing.letterbox_with(_adapter_of, picture, size=size, **keywords)
+    return letterboxing.letterbox_with(_adapter_of, picture, size, **keywords)
