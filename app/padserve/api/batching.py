@@ -46,7 +46,6 @@ def parse_collate(fields: dict[str, Any]) -> _Request:
                 "for lists, or tuples of numbers, that are samples, pass tuples=True",
                 name,
             )
-    fields.pop("dtype", None)
     options, quantization = take_options(fields), to_quantization(fields.pop("quantization", None))
     return _Request(options, quantization, Collation.parse(fields))
 
@@ -98,12 +97,13 @@ def collate_with(
     tuples: Any = None,
     out: Any = None,
     return_paddings: Any = False,
+    dtype: Any = None,
     **keywords: Any,
 ) -> Any:
-    dtype = keywords.get("dtype")
     values = batch_items(tensors, offsets, dtype, adapter_of)
     if are_samples(values, tuples):
-        by_key = SampleBatch(values, keywords | {"tuples": tuples, "out": out, "return_paddings": return_paddings})
+        rest = {"tuples": tuples, "out": out, "return_paddings": return_paddings, "dtype": dtype}
+        by_key = SampleBatch(values, keywords | rest)
         batches = by_key.collate_each(lambda column, fields: collate_with(adapter_of, column, tuples=False, **fields))
         return by_key.join(batches, adapter_of)
     options, quantization, collation = _requests((), keywords)

@@ -114,7 +114,7 @@ def collate(tensors: Any, *, offsets: Any = None, tuples: Any = None, **keywords
 
 def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any]:
     fields = given(keywords)
-    dtype, out, return_paddings = fields.get("dtype"), fields.pop("out", None), fields.pop("return_paddings", False)
+    dtype, out, return_paddings = (fields.pop(name, None) for name in ("dtype", "out", "return_paddings"))
     options, quantization, collation = batching.parse_collate(fields)
     arrays, _ = read_batch(tuple(items), dtype)
     documents, contents = zip(*(send_tensor(array, dtype, quantization) for array in arrays), strict=True)

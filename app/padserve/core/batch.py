@@ -9,7 +9,7 @@ from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import DTYPES, Array, find_dtype
 from padserve.core.fit import Fit, offset
 from padserve.core.layer import Border
-from padserve.core.plan import Axis, BatchPlan, make
+from padserve.core.plan import Axis, BatchPlan
 from padserve.core.schema import MAX_RANK, read_as
 from padserve.errors import InvalidRequest
 
@@ -102,8 +102,8 @@ class Collation(Border):
             table[_START] = offset(fit.kept_side, shapes - table[_KEPT])
         if fit.align != "start":
             table[_BEFORE] = offset(fit.align, target - table[_KEPT])
-        tensor = make(Stack, (output, make(BatchPlan, (width, self.mode, fill, table, channel_axis))))
-        return make(Batch, (tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None))
+        tensor = Stack(output, BatchPlan(width, self.mode, fill, table, channel_axis))
+        return Batch(tensor, self._mask(table, sorted(axes), longest, target) if self.mask else None)
 
     def _check_axis(self, axis: int, shapes: Array, is_chosen: bool, grows_from_nothing: bool) -> None:
         lengths = shapes[:, axis]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from padserve.core.dtypes import ARM_NAMES, DTYPES, DType, find_dtype, lookup_dtype, unsupported_dtype
-from padserve.core.plan import make
 from padserve.core.quantization import Quantization
 from padserve.core.schema import MAX_RANK, Schema, read_as, read_integers
 from padserve.errors import InvalidRequest, TooLarge
@@ -35,7 +34,7 @@ class Descriptor(NamedTuple):
 
     def reshaped(self, shape: tuple[int, ...]) -> "Descriptor":
         check_addressable(shape, DTYPES[self.dtype].numpy.itemsize, self.dtype)
-        return make(Descriptor, (self.dtype, shape, self.quantization))
+        return Descriptor(self.dtype, shape, self.quantization)
 
     def to_json(self) -> dict[str, Any]:
         quantization = {} if self.quantization is None else {"quantization": self.quantization.to_json()}
@@ -71,7 +70,7 @@ def describe(dtype_name: Any, shape: Sequence[int], quantization: Quantization |
     check_addressable(shape, dtype.numpy.itemsize, dtype.name)
     if quantization is not None:
         quantization.check(dtype, shape)
-    return make(Descriptor, (dtype.name, shape, quantization))
+    return Descriptor(dtype.name, shape, quantization)
 
 
 def infer_shape(shape: Sequence[int], count: int) -> tuple[int, ...]:

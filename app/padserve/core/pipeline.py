@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from padserve.core.descriptor import Descriptor
 from padserve.core.fusion import fuse
 from padserve.core.layer import LayerFields
-from padserve.core.plan import Plan, make
+from padserve.core.plan import Plan
 from padserve.core.steps import BoundLayer, Step
 from padserve.errors import InvalidRequest
 
@@ -66,7 +66,7 @@ class Planner:
     def plan(self, tensor: Descriptor, paddings: Any = None) -> Pipeline:
         steps = self.steps(tensor, paddings)
         plans = (steps[0].plan,) if len(steps) == 1 else fuse([step.plan for step in steps])
-        return make(Pipeline, (tensor, steps, plans))
+        return Pipeline(tensor, steps, plans)
 
 
 def plan_layers(layers: Sequence[LayerFields], tensor: Descriptor, listed: bool = False) -> Pipeline:

@@ -10,7 +10,7 @@ from padserve.core.descriptor import Descriptor, check_addressable
 from padserve.core.dialects import DIALECTS, Pair, read_paddings, spread_axis
 from padserve.core.layer import LayerFields
 from padserve.core.numbers import as_json
-from padserve.core.plan import Axis, Plan, make
+from padserve.core.plan import Axis, Plan
 from padserve.errors import InvalidRequest
 
 _NO_GAPS: tuple[int, ...] = ()
@@ -67,8 +67,8 @@ class BoundLayer:
         assert self._value is not None
         value, fill, channel_axis = self._value
         check_addressable(sizes, self._width, tensor.dtype)
-        plan = make(Plan, (self._width, self._mode, fill, axes, channel_axis, gaps))
-        return make(Step, (plan, make(Descriptor, (tensor.dtype, sizes, tensor.quantization)), pairs, value))
+        plan = Plan(self._width, self._mode, fill, axes, channel_axis, gaps)
+        return Step(plan, Descriptor(tensor.dtype, sizes, tensor.quantization), pairs, value)
 
     def _store_value(self, tensor: Descriptor, changed_axes: Sequence[int]) -> None:
         self._layer.check_channels(tensor, changed_axes)
