@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from gateway_traffic import Entrant, check, compare, compare_at
+from gateway_traffic import Entrant, check, cold_start, compare, compare_at
 from servers import LOAD_CORE, PINNED, SERVER_CORE
 from timing import HERE, processor, show
 
@@ -53,6 +53,29 @@ def instant(options: Namespace) -> None:
             report(f"An instant upstream with {title}", dict(reversed(gateways.items())), 128, options)
 
 
+def cost(options: Namespace) -> None:
+    """The gateway's own CPU time for a request, beside the least that Python can do it in."""
+    model_file = MODEL_FILE.partition("[outputs")[0]
+    with small_server("embedder") as server, ExitStack() as stack:
+        port, direct, entrants = free_port(), Entrant(server, "model", ["embedding"]), {}
+        limit = Process([*PINNED, sys.executable, options.limit, port, server.port], port, ready_path=None)
+        entrants["the limit"] = direct._replace(server=stack.enter_context(limit))
+        for label, python in {"gateway": sys.executable, "other gateway": options.against}.items():
+            if python:
+                flags = ("--grpc-port", grpc_port := free_port())
+                started = gateway(server.url, *flags, prefix=PINNED, python=python, model=model_file)
+                entrants[label] = binary = direct._replace(server=stack.enter_context(started))
+                entrants[f"{label}, JSON"] = binary._replace(is_json=True)
+                entrants[f"{label}, gRPC"] = binary._replace(grpc_port=grpc_port)
+                entrants[f"{label}, 200 rows a request"] = binary._replace(rows=200)
+        check([direct, entrants["the limit"], entrants["gateway"]], tolerance=0)
+        for clients in options.clients:
+            rows = compare(entrants, clients, options.seconds, options.rounds)
+            for row in rows:
+                row["CPU, times the limit"] = row["CPU µs"] / rows[0]["CPU µs"]
+            show(f"An instant upstream with 768 floats a row, {clients} at a time", rows)
+
+
 def passing(options: Namespace) -> None:
     with small_server("instant") as server, Server("--upstream", server.url, prefix=PINNED) as padserve:
         entrants = {"direct": Entrant(server, "model"), "through padserve": Entrant(padserve, "model")}
@@ -85,6 +108,7 @@ def minilm(options: Namespace) -> None:
 def accelerator(model: str, options: Namespace) -> None:
     with small_server(model) as server, gateways_before(direct := Entrant(server, "model"), options) as gateways:
         print(f"{model}: {server.http.get('/ceiling').json()['rate']:,.0f} requests/s in sorted batches, with no wire")
+        show(f"{model}, from a cold start", cold_start(gateways["gateway"], 256, seconds=6))
         batchers = {f"its batcher, {rows} rows": Entrant(server, f"sorted-{rows}") for rows in options.batcher_rows}
         for clients in options.clients:
             # In float16, an activation of about 1 moves by a hundredth with the kernel that its shape selects.
@@ -96,6 +120,7 @@ def accelerator(model: str, options: Namespace) -> None:
 
 UPSTREAMS = {
     "instant": instant,
+    "cost": cost,
     "passing": passing,
     "replicas": replicas,
     "minilm": minilm,
@@ -109,14 +134,15 @@ def main() -> None:
         "--upstreams",
         nargs="+",
         choices=UPSTREAMS,
-        default=["instant", "passing", "replicas", "simulated", "minilm"],
+        default=["cost", "instant", "passing", "replicas", "simulated", "minilm"],
         help="bert needs PyTorch, transformers and a CUDA device; tiny-bert tries the same steps on the CPU",
     )
     parser.add_argument("--workers", nargs="+", type=int, default=[], help="more gateways, with so many processes")
-    parser.add_argument("--clients", nargs="+", type=int, default=[256], help="of an accelerator")
+    parser.add_argument("--clients", nargs="+", type=int, default=[256], help="for cost, and of an accelerator")
     parser.add_argument("--batcher-rows", nargs="+", type=int, default=[32, 64, 96, 128], help="of its own batcher")
     parser.add_argument("--direct", action=argparse.BooleanOptionalAction, default=True, help="call it unbatched too")
     parser.add_argument("--against", metavar="PYTHON", help="also the gateway that this Python has installed")
+    parser.add_argument("--limit", metavar="PROGRAM", default=HERE / "gateway_limit.py", help="another bare gateway")
     parser.add_argument("--seconds", type=float, default=3, help="of each round")
     parser.add_argument("--rounds", type=int, default=5, help="after one to warm up")
     options = parser.parse_args()

@@ -11,6 +11,7 @@ Model = Callable[..., Tensors]
 MOST_TOKENS = 512
 _MEAN_TOKENS, _SIGMA = 52, 0.8
 _WIDTH = 384
+_DIRECTION = np.random.default_rng(0).normal(0, 1e-7, 768).astype(np.float32)
 _CALL_SECONDS, _ELEMENT_SECONDS = 8e-3, 2e-6
 
 
@@ -25,6 +26,12 @@ def instant(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
     """It counts a padding token unless the mask hides it, so a wrong mask shows."""
     sums = ((input_ids + 1) * attention_mask).sum(axis=1, keepdims=True).astype(np.float32)
     return {"embedding": sums.repeat(_WIDTH, axis=1), "scores": input_ids.astype(np.float32)}
+
+
+def embedder(input_ids: np.ndarray, attention_mask: np.ndarray) -> Tensors:
+    """As instant as that, with one output of 768 numbers that take all their digits to write."""
+    sums = ((input_ids + 1) * attention_mask).sum(axis=1, keepdims=True).astype(np.float32)
+    return {"embedding": sums * _DIRECTION}
 
 
 def simulated(input_ids: np.ndarray, attention_mask: np.ndarray, slowness: float = 1) -> Tensors:
@@ -54,6 +61,7 @@ def bert(device: str, dtype: str, **sizes: int) -> Model:
 
 MODELS: dict[str, Callable[[], Model]] = {
     "instant": lambda: instant,
+    "embedder": lambda: embedder,
     "simulated": lambda: simulated,
     "slow": lambda: partial(simulated, slowness=4),
     "bert": partial(bert, "cuda", "float16"),

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import httptools
 import numpy as np
 import uvloop
-from gateway_models import MODELS, Model, Tensors, instant, sentences
+from gateway_models import MODELS, Model, Tensors, embedder, instant, sentences
 from gateway_wire import HEADER_LENGTH, pack, unpack
 
 _BATCHER_WAIT_SECONDS = 0.002
@@ -49,8 +49,8 @@ class Accelerator:
         self.waiting: deque[Job] = deque()
 
     def submit(self, job: Job) -> None:
-        if self.model is instant:
-            return job.reply(instant(**job.inputs))
+        if self.model in (instant, embedder):
+            return job.reply(self.model(**job.inputs))
         self.waiting.append(job)
         if len(self.waiting) >= job.batch_rows:
             self._wake()
@@ -100,6 +100,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, accelerator: Accelerator, max_batch_size: int) -> None:
         self.config = {"max_batch_size": max_batch_size}
+        self.metadata = _METADATA | {"outputs": _METADATA["outputs"][: 1 if accelerator.model is embedder else 2]}
         self.accelerator, self.parser = accelerator, httptools.HttpRequestParser(self)
 
     def connection_made(self, transport: asyncio.Transport) -> None:
@@ -131,7 +132,7 @@ class Connection(asyncio.Protocol):
         elif self.path == b"/v2":
             document = {"extensions": ["binary_tensor_data"]}
         else:
-            document = self.config if self.path.endswith(b"/config") else _METADATA
+            document = self.config if self.path.endswith(b"/config") else self.metadata
         self._send("content-type: application/json", json.dumps({"name": "model", **document}).encode())
 
     def _reply(self, outputs: Tensors) -> None:
