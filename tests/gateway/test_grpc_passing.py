@@ -116,6 +116,10 @@ def test_a_stream_ends_as_the_upstreams_does(door, upstream):
     sent.put(None)
 
 
+def test_grpcs_own_health_check(door):
+    assert door.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"  # SERVING
+
+
 def test_no_call_that_changes_the_server_is_passed_on(door):
     service = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]
     changing = [

@@ -70,6 +70,8 @@ def test_a_model_with_no_file_is_described_by_the_upstream(gateway, upstream, pa
         ("POST", "/v2/models/other/generate"),
         ("POST", "/v2/models/other/versions/1/generate_stream"),
         ("POST", "/v2/repository/index"),
+        ("POST", "/v2/models/other/infer_stream"),
+        ("GET", "/v2/models"),
         ("GET", "/v2/models/stats"),
         ("GET", "/v2/models/other/stats"),
     ],
@@ -84,6 +86,13 @@ def test_a_request_and_its_reply_pass_unchanged(gateway, method, path):
     assert (reply.status_code, reply.headers["x-own"], "x-request-id" in reply.headers) == (418, "1", True)
     assert (seen["method"], seen["path"], seen["digest"]) == (method, path, hashlib.md5(body).hexdigest())
     assert [seen["headers"].get(name) for name in (*headers, "authorization")] == ["gzip", "a", None, "Bearer theirs"]
+
+
+def test_a_header_keeps_its_bytes_and_those_of_one_hop_stay_behind(gateway, upstream):
+    upstream.other = lambda handler: handler.answer(200, dict(handler.headers), {"Connection": "x-b", "X-B": "1"})
+    reply = gateway.http.get("/v2/models/stats", headers={"x-name": "Zoë".encode(), "connection": "X-A", "x-a": "1"})
+    assert reply.json()["x-name"].encode("latin-1") == "Zoë".encode()
+    assert ("x-a" in reply.json(), "x-b" in reply.headers) == (False, False)
 
 
 def test_a_file_with_no_url_uses_the_upstream_and_its_key(gateway, upstream):

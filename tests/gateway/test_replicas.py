@@ -2,12 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 import padserve
 from tests.support.server import Server, wait_until
-from tests.support.upstream import AnswerError, MockUpstream, Model
+from tests.support.upstream import AnswerError, MockUpstream, Model, unpack
 
 
 def named(number):
@@ -103,3 +104,69 @@ def test_a_server_that_stops_listening_is_let_go_of(tmp_path):
             assert ask() == 200
             mock.stop_listening()
             wait_until(lambda: ask() and not mock.connections, 10)
+
+
+@contextmanager
+def pair_of_replicas(folder, first, second):
+    """`m` has a file, and `unfiled` is the same model with none."""
+    (folder / "m.toml").write_text("batch.max_wait_ms = 0")
+    with (
+        MockUpstream(m=first, unfiled=first) as one,
+        MockUpstream(m=second, unfiled=second) as other,
+        Server("--models", folder, "--upstream", one.url, "--upstream", other.url) as server,
+    ):
+        assert server.http.get("/v2/models/m/ready").status_code == 200
+        yield server, one, other
+
+
+def post(server, path, x=1):
+    request = {"inputs": [{"name": "x", "datatype": "INT64", "shape": [1], "data": [x]}]}
+    reply = server.http.post(f"/v2/models/{path}/infer", json=request)
+    if not reply.is_success:
+        return reply.status_code
+    [output] = unpack(reply.content, reply.headers, "outputs")[0].values()
+    return output.item()
+
+
+def test_one_that_is_ready_and_fails_is_ejected_and_retested(tmp_path):
+    sick = failing(500, {"error": "CUDA error"})
+    with pair_of_replicas(tmp_path, sick, named(1)) as (server, first, _):
+        assert [post(server, "m") for _ in range(20)] == [1] * 20
+        assert ("ejected" in server.log, len(first.batches) <= 7) == (True, True)
+        assert [post(server, "unfiled") for _ in range(20)].count(1) >= 17
+        sick.run = named(0).run
+        wait_until(lambda: post(server, "m") == 0)
+
+
+def test_a_bad_request_ejects_nobody(tmp_path):
+    model = Model(lambda x: failing(-x.item(), {}).run(x) if x < 0 else {"y": x})
+    with pair_of_replicas(tmp_path, model, model) as (server, *_):
+        for x, path, status in ((-500, "m", 502), (-400, "m", 422), (-500, "unfiled", 500)):
+            assert [post(server, path, x) for _ in range(12)] == [status] * 12
+            assert [post(server, path, each) for each in [x, 1] * 8] == [status, 1] * 8
+        assert "ejected" not in server.log
+
+
+def test_a_request_goes_where_its_version_is(tmp_path):
+    models = [Model(None, {"x": ("INT64", [-1])}, versions={v: named(int(v)).run}) for v in "12"]
+    with pair_of_replicas(tmp_path, *models) as (server, *_):
+        for name in ("m", "unfiled"):
+            assert [post(server, f"{name}/versions/{v}") for v in "2121"] == [2, 1, 2, 1]
+            assert post(server, f"{name}/versions/3") == 404
+
+
+def test_readiness_does_not_wait_for_a_frozen_replica(tmp_path):
+    class Freezing(Model):
+        def __getattribute__(self, name):
+            if name == "is_ready":
+                thawed.wait(30)
+            return super().__getattribute__(name)
+
+    (thawed := threading.Event()).set()
+    with pair_of_replicas(tmp_path, Freezing(None), named(1)) as (server, *_):
+        thawed.clear()
+        try:
+            for name in ("m", "unfiled") * 3:
+                assert server.http.get(f"/v2/models/{name}/ready", timeout=3).status_code == 200
+        finally:
+            thawed.set()

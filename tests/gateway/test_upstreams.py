@@ -211,6 +211,15 @@ def test_binary_tensors_are_used_where_the_server_takes_them_without_saying_so(g
             assert client.infer("echo", {"x": [b"\xff\xd8"]})["x_out"].tolist() == [b"\xff\xd8"]
 
 
+def test_outputs_are_named_for_a_server_that_sends_no_others_as_binary():
+    with MockUpstream(m=Model(lambda x: {"y": x}, outputs={"y": ("INT64", [-1])})) as mock:
+        mock.needs_named_outputs = True
+        with start_gateway(mock.url, m=file("m", wait=0)) as server:
+            assert server.http.get("/v2/models/m/ready").status_code == 200
+            assert [answer(server, "m")[1] for _ in range(2)] == [[10]] * 2
+            assert mock.batches[-1].document["outputs"] == [{"name": "y", "parameters": {"binary_data": True}}]
+
+
 def test_tls_with_a_certificate_of_ones_own(tmp_path):
     tls = make_certificate(tmp_path)
     with MockUpstream(tls=tls, echo=Model(echo)) as rest, GrpcUpstream(tls=tls) as other:

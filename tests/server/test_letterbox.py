@@ -210,3 +210,13 @@ def test_the_command(server, tmp_path, is_remote):
     source.write_bytes(b"nothing")
     assert "photo: " in run("x.png", "--size", 3).output
     assert not (tmp_path / "x.png").exists()
+
+
+@pytest.mark.parametrize("count", [10, 100, 300])
+def test_the_headers_of_many_regions_stay_small(server, count):
+    query = {"size": 8, "regions": ",".join(["1.25,1.5,7.125,8.75"] * count)}
+    reply = server.http.post("/v1/letterbox", params=query, content=file_of(pixels(9, 9, 3)))
+    assert (reply.status_code, len(reply.content)) == (200, count * 8 * 8 * 3)
+    assert sum(len(name) + len(value) + 4 for name, value in reply.headers.raw) < 4000
+    has_all = all(f"padserve-{name}" in reply.headers for name in ("paddings", "scale", "region"))
+    assert (has_all, reply.headers.get("padserve-placements")) == ((True, None) if count == 10 else (False, "omitted"))

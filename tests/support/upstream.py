@@ -129,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
         if route != "infer" or name not in upstream.models:
             return upstream.other(self)
         body, model = self.read_body(), upstream.models[name]
+        if version and model.versions and version not in model.versions:
+            return self.answer(404, {"error": f"unknown model {name}"})
         if HEADER_LENGTH in self.headers and not upstream.binary:
             upstream.refused_binary += 1
             return self.answer(422, {"detail": "the body is not JSON"})
@@ -144,7 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
             return answer.args and self.answer(*answer.args)
         wanted = [output["name"] for output in document.get("outputs", [])] or outputs
         arrays = {key: outputs[key] for key in wanted}
-        self.answer(200, *pack(arrays, "outputs", upstream.binary, model.output_parameters, **about))
+        binary = upstream.binary and ("outputs" in document or not upstream.needs_named_outputs)
+        self.answer(200, *pack(arrays, "outputs", binary, model.output_parameters, **about))
 
     def read_body(self):
         if "content-length" in self.headers or self.command == "GET":
@@ -175,6 +178,8 @@ class MockUpstream:
         """`tls` is a certificate's file and its key's."""
         self.binary, self.tls, self.models, self.batches, self.port = binary, tls, models, [], 0
         self.lists_binary, self.refused_binary, self.paths = binary, 0, deque(maxlen=1000)
+        self.needs_named_outputs = False
+        """As OpenVINO Model Server does, to send them as binary."""
         self.other = lambda handler: handler.answer(404, {"error": "no such route"}, {"Connection": "close"})
         """Answers what is no model's own, given the handler."""
         self.start()

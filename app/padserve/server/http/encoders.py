@@ -19,7 +19,7 @@ _PNG_COPIES = 5
 _MOST_HEADER_BYTES = 3 << 10
 """With those that every reply has, they stay under the 4 KB that nginx takes by default."""
 _PLACEMENT_HEADERS = (b"padserve-paddings", b"padserve-scale", b"padserve-region")
-_OMITTED = (b"padserve-placements", b"omitted; ask in msgpack or JSON for so many")
+_OMITTED = (b"padserve-placements", b"omitted")
 
 
 class DocumentEncoder:
