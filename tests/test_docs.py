@@ -22,7 +22,7 @@ from tests.support.upstream import MockUpstream, Model
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("*/README.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PADSERVE, TRITON = re.compile(r"http://127\.0\.0\.1:[89]000"), "http://localhost:8000"
-NOT_RUN = ("make", "pip", "pytest", "prlimit", "docker", "kubectl", "sudo")
+NOT_RUN = ("make", "pip", "pytest", "prlimit", "docker", "kubectl", "sudo", "locust")
 """These install things or need an engine, so only the targets and the files that they name are checked."""
 
 

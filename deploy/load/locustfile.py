@@ -1,6 +1,7 @@
-"""Locust users that compare every reply with NumPy's result.
+"""Locust users that check every reply.
 
     locust -f deploy/load/locustfile.py --host http://127.0.0.1:8000 Pipeline
+    locust -f deploy/load/locustfile.py --host http://127.0.0.1:8000 --model minilm GatewayModel
 
 They send PADSERVE_API_KEY if it is set. They never retry, so no loss is hidden.
 """
@@ -12,6 +13,7 @@ import socket
 import time
 from argparse import ArgumentParser
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,6 +24,7 @@ from locust import HttpUser, between, events, task
 from locust.env import Environment
 
 _TIMEOUT_SECONDS = 60
+_TOKEN_REQUESTS = 64
 _KEY = os.environ.get("PADSERVE_API_KEY")
 _AUTHORIZATION = {"Authorization": f"Bearer {_KEY}"} if _KEY else {}
 _outcomes: Counter[str] = Counter()
@@ -30,6 +33,8 @@ _outcomes: Counter[str] = Counter()
 @events.init_command_line_parser.add_listener
 def _add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--outcomes", default="", help="Write the count of each outcome to this JSON file")
+    parser.add_argument("--model", default="minilm", help="The gateway model that GatewayModel asks")
+    parser.add_argument("--requests", default="", help="Its requests: a JSON body of /v1/infer on each line")
 
 
 @events.quitting.add_listener
@@ -97,6 +102,14 @@ class Pipeline(_CheckingUser):
     @task(12)
     def camera_frame(self) -> None:
         self.send("camera frame", traffic.camera_frame())
+
+    @task(4)
+    def detector_frame(self) -> None:
+        self.send("letterbox of a frame", traffic.detector_frame())
+
+    @task(4)
+    def classifier_photo(self) -> None:
+        self.send("letterbox of a file", traffic.classifier_photo())
 
     @task(20)
     def quantized_features(self) -> None:
@@ -167,3 +180,21 @@ class Gateway(_CheckingUser):
         with self.start_sending(traffic.sentences(), share_sent=1):
             time.sleep(random.uniform(0, 0.01))
         _outcomes["hung up"] += 1
+
+
+@cache
+def _repeated(model: str, path: str) -> list[traffic.Repeated]:
+    """All users share them, so that one request is answered in many different batches."""
+    bodies = Path(path).read_bytes().splitlines() if path else traffic.token_requests(_TOKEN_REQUESTS)
+    return [traffic.Repeated(model, body) for body in bodies if body.strip()]
+
+
+class GatewayModel(_CheckingUser):
+    """Any gateway model: `--model` names it. Without `--requests`, it is sent rows of `input_ids`."""
+
+    wait_time = between(0, 0.05)
+
+    @task
+    def infer(self) -> None:
+        options = self.environment.parsed_options
+        self.send(options.model, random.choice(_repeated(options.model, options.requests)).call)

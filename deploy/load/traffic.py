@@ -1,14 +1,17 @@
 """Requests as users send them, each with fresh data and with what NumPy says the reply must hold."""
 
 import gzip
+import io
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
+from PIL import Image
 
 MSGPACK = {"Content-Type": "application/vnd.msgpack"}
+_TOLERANCE = 0.05
 _rng = np.random.default_rng()
 
 
@@ -46,12 +49,38 @@ def _msgpack_call(path: str, request: dict[str, Any], **expected: Any) -> Call:
 
 
 def camera_frame() -> Call:
-    """Letterboxed to 640 x 640, on the raw route."""
+    """Padded to 640 x 640, on the raw route."""
     height = int(_rng.choice([360, 427, 480]))
     frame, spare = _noise((height, 640, 3), "uint8"), 640 - height
     padded = np.pad(frame, [(spare // 2, spare - spare // 2), (0, 0), (0, 0)], constant_values=114)
     query = f"dtype=uint8&shape={height},640,3&fit_shape=640,640,3&fit_align=center&pad_value=114"
     return Call(f"/v1/pad/raw?{query}", frame.tobytes(), {}, bytes, padded.tobytes())
+
+
+def detector_frame() -> Call:
+    """A 720p frame, letterboxed to 640 x 640. Each level must be within 1 of the mean of its four pixels."""
+    frame = _noise((720, 1280, 3), "uint8")
+    halved = sum(frame[y::2, x::2].astype("float32") for y in (0, 1) for x in (0, 1)) / 4
+    exact = np.pad(halved, [(140, 140), (0, 0), (0, 0)], constant_values=114).transpose(2, 0, 1)
+
+    def is_close(body: bytes) -> bool:
+        return bool(np.abs(np.frombuffer(body, "uint8").reshape(exact.shape) - exact).max() < 1)
+
+    path = "/v1/letterbox?shape=720,1280,3&size=640&pad_value=114&layout=chw"
+    return Call(path, frame.tobytes(), {"Content-Type": "application/octet-stream"}, is_close, True)
+
+
+def classifier_photo() -> Call:
+    """A PNG file, scaled to a short side of 256 and cut to 224 x 224, which must give Pillow's bytes."""
+    width = int(_rng.choice([320, 400, 480]))
+    photo, file = Image.fromarray(_noise((320, width, 3), "uint8")), io.BytesIO()
+    photo.save(file, "PNG", compress_level=0)
+    scaled = np.asarray(photo.resize((width * 256 // 320, 256), Image.Resampling.BICUBIC))
+    left = (scaled.shape[1] - 224) // 2
+    path = "/v1/letterbox?size=224&short_side=256&interpolation=cubic"
+    return Call(
+        path, file.getvalue(), {"Content-Type": "image/png"}, bytes, scaled[16:240, left : left + 224].tobytes()
+    )
 
 
 def quantized_features(backend: str = "auto") -> Call:
@@ -100,6 +129,38 @@ def open_inference_sentence() -> Call:
 def overlong_sentence() -> Call:
     body = msgpack.packb({"inputs": {"input_ids": _tensor(np.ones((1, 513), "int64"))}})
     return Call("/v1/infer/tokens", body, MSGPACK, lambda reply: json.loads(reply)["code"], "invalid_request", 422)
+
+
+class Repeated:
+    """A request for a gateway model whose answers are not known. Each must agree with the first that it got."""
+
+    def __init__(self, model: str, body: bytes) -> None:
+        self._first: dict[str, np.ndarray] | None = None
+        self.call = Call(f"/v1/infer/{model}", body, {"Content-Type": "application/json"}, self._agrees, True)
+
+    def _agrees(self, body: bytes) -> bool:
+        outputs = {name: _values(tensor) for name, tensor in json.loads(body)["outputs"].items()}
+        first = self._first = self._first or outputs
+        return outputs.keys() == first.keys() and all(_is_near(first[name], outputs[name]) for name in first)
+
+
+def _values(tensor: dict[str, Any]) -> np.ndarray:
+    is_float = "float" in tensor["dtype"] and isinstance(tensor["data"], list)
+    return np.array(tensor["data"], float if is_float else object)
+
+
+def _is_near(first: np.ndarray, other: np.ndarray) -> bool:
+    """Floats may differ by as much as the gateway's audit allows for bfloat16."""
+    if first.dtype == object or first.shape != other.shape:
+        return np.array_equal(first, other)
+    floor = min(1.0, np.abs(first[np.isfinite(first)]).max(initial=0))
+    return np.allclose(other, first, rtol=_TOLERANCE, atol=_TOLERANCE * floor, equal_nan=True)
+
+
+def token_requests(count: int) -> list[bytes]:
+    """Bodies for a model that takes `input_ids`. The ids are below 100, so that any vocabulary has them."""
+    rows = (_rng.integers(1, 100, (1, length)).tolist() for length in _rng.integers(4, 129, count))
+    return [json.dumps({"inputs": {"input_ids": {"dtype": "int64", "data": row}}}).encode() for row in rows]
 
 
 def gzipped_json() -> Call:

@@ -21,13 +21,21 @@ def post(server, call):
     return server.http.post(call.path, content=call.body, headers=call.headers)
 
 
-@pytest.mark.parametrize("make", [traffic.sentences, traffic.open_inference_sentence])
+@pytest.mark.parametrize(
+    "make", [traffic.sentences, traffic.open_inference_sentence, traffic.detector_frame, traffic.classifier_photo]
+)
 def test_each_call_gets_its_own_reply_and_its_check_sees_anothers(servers, make):
     calls = [make() for _ in range(8)]
     with ThreadPoolExecutor(len(calls)) as threads:
         replies = list(threads.map(lambda call: post(servers[0], call).content, calls))
     for call, own in zip(calls, replies, strict=True):
         assert [reply for reply in replies if call.is_right(reply)] == [own]
+
+
+def test_any_models_answer_is_held_to_its_first(servers):
+    one, other = (traffic.Repeated("tokens", body).call for body in traffic.token_requests(2))
+    replies = [post(servers[0], call).content for call in (one, one, other)]
+    assert list(map(one.is_right, replies)) == [True, True, False]
 
 
 def test_an_overlong_sentence_is_refused(servers):
