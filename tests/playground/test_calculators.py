@@ -65,3 +65,10 @@ def test_a_convolution_leaves_the_channels_alone_and_shows_at_any_size(page):
         expect(error_beside(page, "layout")).to_contain_text("holds the channels?")
         press(page, layout)
         assert page.locator("#conv-summary").inner_text().endswith(f"output {output}")
+
+
+def test_a_layout_that_does_not_suit_a_short_shape_is_not_ignored(page):
+    enter(page, "conv", shape="80, 3000", layout="NCW", stride=2)
+    expect(error_beside(page, "layout")).to_contain_text("NCW has 3 axes, and the shape has 2")
+    press(page, "CW")
+    assert page.locator("#conv-summary").inner_text().endswith("output 1500")

@@ -89,3 +89,9 @@ def test_translates_pasted_amounts(page):
     ]:
         enter(page, "translator", paddings=typed)
         expect(error_beside(page, "paddings")).to_contain_text("Give the amounts alone")
+
+
+def test_translates_for_a_batch_past_the_servers_limit_and_with_the_arguments_name(page):
+    enter(page, "translator", dialect="torch", paddings="pad=(1,2)", shape="256,3,1024,1024")
+    assert (marked(page), written(page)["onnx"], warned(page)) == ("", "[0, 0, 0, 1, 0, 0, 0, 2]", "")
+    expect(page.locator("#translator-summary")).to_contain_text("256 \u00d7 3 \u00d7 1024 \u00d7 1027")

@@ -11,12 +11,14 @@ from tests.gateway.models import CRASHING, TEXT, at_once, file, mock_models, sen
 from tests.playground.pages import KEY, settle
 from tests.support.server import Server
 from tests.support.upstream import MockUpstream
+from tools.upstreams import gateway
 
 _NOTE_STATES = """() => {
     const view = document.getElementById("gateway");
     window.states = new Set();
     new MutationObserver(() => states.add(view.dataset.state)).observe(view, { attributes: true });
 }"""
+_SKIP_AHEAD = "() => { const now = performance.now.bind(performance); performance.now = () => now() + 11000 }"
 
 
 def test_follows_the_batches_and_the_upstream(visit, proxied, gateway_pair):
@@ -74,9 +76,34 @@ def test_follows_a_server_that_loses_its_key_gains_a_model_and_then_hangs_fails_
         expect(pill).to_have_text("every request fails")
         expect(model).to_contain_text(re.compile(r"(0\.[1-9]) requests and \1 failures a second \(status 502\)"))
 
+        page.evaluate(_SKIP_AHEAD)
+        expect(pill).to_have_text("requests failed earlier")
+        upstream.models["text"].run = text
+        client.infer("text", {"ids": sentence(3)})
+        expect(pill).to_have_text("upstream ready")
+
         upstream.models["text"].run = lambda ids, mask: text(ids, mask * 0 + 1)  # It adds up the padding too.
         while not server.metric("padserve_gateway_drift"):
             at_once(lambda ids: client.infer("text", {"ids": ids}), [sentence(1) * 0 + 1, sentence(9)])
         expect(pill).to_have_text("answers drift")
+        expect(model).to_contain_text(re.compile("Not batched: drift: .* padserve probe"))
         expect(model).to_contain_text(re.compile("of which 1 failed. Audits: 0 passed, [1-9] failed"))
         assert page.evaluate("[...states]") == ["current"], "a poll dimmed the view"
+
+
+def test_names_a_files_fault_and_follows_the_proof(visit):
+    sound = file("text", TEXT.format(""), "max_size = 4", wait=30, audit="")
+    with (
+        MockUpstream(**mock_models()) as upstream,
+        gateway(upstream.url, sound=sound, wrong=sound.replace("ids", "words")) as server,
+        padserve.Client(server.url) as client,
+    ):
+        page = visit(server.url)
+        sound, wrong = (page.locator("#gateways li", has_text=f"pads {name}") for name in ("ids", "words"))
+        expect(wrong.locator(".pill")).to_have_text("cannot serve")
+        expect(wrong.locator(".warning")).to_contain_text("words")
+        expect(sound).to_contain_text("Proving")
+        while server.metric('padserve_gateway_proven_length{model="sound"}') < 9:
+            at_once(lambda ids: client.infer("sound", {"ids": ids}), [sentence(2), sentence(9)])
+        length = int(server.metric('padserve_gateway_proven_length{model="sound"}'))
+        expect(sound).to_contain_text(f"up to a padded length of {length}.")

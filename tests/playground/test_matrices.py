@@ -127,3 +127,25 @@ def test_takes_a_dropped_table(page, tmp_path):
             drop(page, tmp_path / "notes.txt")
         settle(page)
         assert cells(page) == [shown]
+
+
+def test_pasted_numbers_stay_as_they_are_or_a_note_says_what_was_rounded(page):
+    for matrix, dtype, shown in [
+        ("array([[16777217, 20240101]], dtype=int64)", "int64", "[16777217] [20240101]"),
+        ("tensor([[1, 2]], dtype=torch.int8)", "int8", "[1] [2]"),
+        ("[[16777217, -1]]", "int64", "[16777217] [-1]"),
+        (str(2**64 - 1), "uint64", f"[{2**64 - 1}]"),
+        ("0.123456789012 nan", "float64", "[0.123456789012] [NaN]"),
+        ("0.1 2", "float32", "[0.1] [2]"),
+    ]:
+        enter(page, matrix=matrix, **amounts())
+        assert (cells(page), page.locator("#summary").inner_text().split()[-1]) == ([shown], dtype)
+        expect(page.locator("#rounded")).to_be_hidden()
+    enter(page, matrix="1 16777217", dtype="float32", left=-1, top=2)
+    expect(page.locator("#rounded")).to_have_text("float32 rounds 16777217 to 16777216.")
+
+
+def test_a_first_row_of_dashes_is_not_dropped_in_silence(page):
+    for matrix in ("-\t-\n1\t2", "a b\n- -\n1 2"):
+        enter(page, matrix=matrix)
+        expect(page.locator("#reading")).to_contain_text("Left out as a heading: “- -”")

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.models import onnx_files, tflite_files
 from tests.playground.pages import (
     MARKUP,
+    PHONE,
     cells,
     choose,
     copied,
@@ -15,6 +16,7 @@ from tests.playground.pages import (
     enter,
     error_beside,
     press,
+    settle,
 )
 
 
@@ -64,3 +66,32 @@ def test_a_file_that_is_chosen_again_is_read_again(page, tmp_path):
     choose(page, "model", path)
     expect(error_beside(page, "model")).to_contain_text("empty")
     expect(page.locator("#operators")).to_be_hidden()
+
+
+def test_try_brings_a_sample_that_suits_the_pad_into_view(page, tmp_path):
+    path, content = tmp_path / "net.onnx", page.locator("#result td.content")
+    for dtype, pads, output in [
+        ("bool", (1, 1, 1, 1), "5 \u00d7 6, bool"),
+        ("float", (-5, -9, -2, 1), "3 \u00d7 5, float32"),
+        ("int8", (128,) * 4, "259 \u00d7 260, int8"),
+        ("float", (3000,) * 4, "803 \u00d7 804, float32"),
+    ]:
+        body = onnx_files.ints("pads", *pads) + "y = Pad (x, pads)"
+        path.write_bytes(onnx_files.build(body, f"({dtype}[20,20] x) => ({dtype}[?,?] y)"))
+        choose(page, "model", path)
+        page.locator("#operators").get_by_text("Try").click()
+        settle(page)
+        expect(page.locator("#summary")).to_contain_text(output)
+        expect(content.first).to_be_in_viewport(ratio=0.9)
+
+
+def test_on_a_phone_trys_note_covers_nothing_and_goes_with_its_file(visit, server, tmp_path):
+    page = visit(server.url, **PHONE)
+    drop(page, write_onnx(tmp_path / "net.onnx", 2, 0, 0, 1))
+    press(page, f"Try {MARKUP}")
+    note = page.get_by_text("on this matrix")
+    expect(note).to_be_in_viewport(ratio=0.99)
+    box = note.bounding_box()
+    assert box["y"] + box["height"] <= page.locator(".follows").bounding_box()["y"]
+    choose(page, "model", write_onnx(tmp_path / "other.onnx", 1, 0, 0, 1))
+    expect(note).to_have_count(0)

@@ -1,5 +1,8 @@
 """Pictures: what is drawn, what is saved and what the snippets give must all agree."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,6 +19,7 @@ from tests.playground.pages import (
     paste,
     press,
     save,
+    settle,
 )
 from tests.support.needs import need_program
 
@@ -77,11 +81,49 @@ def test_a_picture_that_the_server_cannot_read_is_converted(page, tmp_path):
     assert (np.load(save(page, "Save .npy", tmp_path)) == 255).all()
 
 
-def test_a_letterbox_is_drawn_from_its_real_output(page, tmp_path):
-    def drawn():
-        read = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 8, 8).data]"
-        return np.reshape(page.locator("#result canvas").evaluate(read), (8, 8, 4))[..., :3]
+def drawn(page):
+    read = "c => [c.height, c.width, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
+    height, width, levels = page.locator("#result canvas").evaluate(read)
+    return np.reshape(levels, (height, width, 4))[..., :3]
 
+
+def test_a_png_is_what_is_drawn_where_numbers_are_no_levels(page, tmp_path):
+    drop(page, noise_file(tmp_path / "noise.png", 2, 3))
+    for dtype, value, level in [("float32", -1, 0), ("int16", 300, 255), ("float64", 0.9, 1)]:
+        enter(page, picture_dtype=dtype, mode="constant", value=value, **amounts(top=1))
+        np.testing.assert_array_equal(Image.open(save(page, "Save PNG", tmp_path)), drawn(page))
+        assert (drawn(page)[0] == level).all()
+
+
+def test_a_letterbox_shows_each_channels_real_range_and_takes_all_as_rgb(page, tmp_path):
+    pixels = np.array([[[0, 51, 102], [255, 102, 153]]], np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "two.png")
+    drop(page, tmp_path / "two.png")
+    ranges = page.locator("#ranges div")
+    enter(page, sizing="letterbox", height=1, width=2, letterbox_dtype="float32", mean="0, 0.2, 0.4", std="10, 1, 0.1")
+    expected = ["R holds0 to 0.1", "G holds0 to 0.2", "B holds0 to 2"]
+    assert [re.sub(r"-?[\d.]+e-\d+", "0", text) for text in ranges.all_text_contents()] == expected
+    as_rgb = np.load(save(page, "Save .npy", tmp_path))
+    enter(page, bgr=True, layout="chw")
+    assert [re.sub(r"-?[\d.]+e-\d+", "0", text) for text in ranges.all_text_contents()] == expected[::-1]
+    np.testing.assert_array_equal(np.load(save(page, "Save .npy", tmp_path)), as_rgb.transpose(2, 0, 1)[::-1])
+    expect(page.get_by_text("as R, G, B")).to_be_visible()
+    enter(page, mean=127.5, std=127.5)
+    np.testing.assert_array_equal(drawn(page), pixels)
+    expect(ranges.last).to_have_text("R holds-1 to 1")
+
+
+def test_a_letterbox_antialiases_and_scales_by_its_short_side(page, tmp_path):
+    path = noise_file(tmp_path / "noise.png", 40, 60)
+    drop(page, path)
+    enter(page, sizing="letterbox", resize="cover", upscale=False, height=8, width=8, short_side=10, antialias=True)
+    expect(page.locator("[name=resize]")).to_be_hidden()
+    expected = np.asarray(Image.open(path).resize((15, 10), Image.Resampling.BILINEAR))[1:9, 4:12]
+    enter(page, align="center_even")
+    np.testing.assert_array_equal(drawn(page), expected)
+
+
+def test_a_letterbox_is_drawn_from_its_real_output(page, tmp_path):
     path, clipped = noise_file(tmp_path / "noise.png", 4, 8), page.locator("#clipped")
     levels, _ = padserve.letterbox(path.read_bytes(), 8, pad_value=114)
     enter(page, source="picture", sizing="letterbox", height=8, width=8, letterbox_dtype="int8")
@@ -91,16 +133,16 @@ def test_a_letterbox_is_drawn_from_its_real_output(page, tmp_path):
     np.testing.assert_array_equal(np.load(save(page, "Save .npy", tmp_path)), levels.astype(int) - 128)
     expect(clipped).to_be_hidden()
     enter(page, zero_point=0)
-    np.testing.assert_array_equal(drawn(), levels.clip(0, 127))
+    np.testing.assert_array_equal(drawn(page), levels.clip(0, 127))
     expect(clipped).to_be_visible()
     enter(page, quantized=False, letterbox_dtype="float16", bgr=True, layout="chw", mean="0.1, 0.5, 0.7", std=0.25)
-    np.testing.assert_array_equal(drawn(), levels)
+    np.testing.assert_array_equal(drawn(page), levels)
     expect(clipped).to_be_hidden()
 
     enter(page, multiple=2, upscale=False)  # These go with contain alone.
     for resize, point in [("stretch", "(y \u2212 0) / 2"), ("cover", "(x + 4) / 2")]:
         enter(page, resize=resize)
-        np.testing.assert_array_equal(drawn(), padserve.letterbox(path.read_bytes(), 8, resize=resize)[0])
+        np.testing.assert_array_equal(drawn(page), padserve.letterbox(path.read_bytes(), 8, resize=resize)[0])
         expect(page.locator("#remark")).to_contain_text(point)
 
 
@@ -132,7 +174,7 @@ def test_a_phone_photo_is_offered_a_letterbox(page, phone_photo):
     enter(page, width=320, colour="red", bgr=True, layout="chw", letterbox_dtype="int8", mean="0.5", std="[1, 2, 3]")
     press(page, "Quantize")
     enter(page, zero_point=-3)
-    options = {"reverse_channels": True, "layout": "chw", "dtype": "int8", "mean": 0.5, "std": [1, 2, 3]}
+    options = {"reverse_channels": True, "layout": "chw", "dtype": "int8", "mean": 0.5, "std": [3, 2, 1]}
     options |= {"pad_value": [0, 0, 255], "quantization": {"scale": 1 / 255, "zero_point": -3}}
     assert_saved_and_snippets_give(page, folder, padserve.letterbox(file, [640, 320], **options)[0])
 
@@ -163,3 +205,22 @@ def test_a_bad_drop_is_explained_in_view(page, tmp_path):
         drop(page, tmp_path / name, onto="#model-title")
         expect(error_beside(page, "picture")).to_contain_text(f"“{name}” {words}")
         expect(error_beside(page, "picture")).to_be_in_viewport()
+
+
+def test_a_dropped_preprocessor_config_fills_the_letterbox(page, tmp_path):
+    photo, config = noise_file(tmp_path / "noise.png", 30, 50), tmp_path / "preprocessor_config.json"
+    drop(page, photo)
+    enter(page, sizing="letterbox", bgr=True, resize="stretch", quantized=True)
+    for processor in [
+        {"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 16}, "crop_size": 12},
+        {"image_processor_type": "DetrImageProcessor", "size": {"shortest_edge": 18, "longest_edge": 24}},
+    ]:
+        config.write_text(json.dumps(processor))
+        drop(page, config, onto=".drop:has([name=picture])")
+        expect(page.locator("#pad .origin")).to_contain_text(config.name)
+        settle(page)
+        expected, _ = padserve.letterbox(photo.read_bytes(), **padserve.preprocessor(config))
+        np.testing.assert_array_equal(np.load(save(page, "Save .npy", tmp_path)), expected, strict=True)
+    config.write_text('{"image_processor_type": "OddImageProcessor"}')
+    drop(page, config)
+    expect(error_beside(page, "model")).to_contain_text("OddImageProcessor")

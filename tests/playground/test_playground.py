@@ -203,3 +203,14 @@ def test_on_a_phone_the_result_covers_neither_a_message_nor_its_field(page):
         settle(page)
         assert is_in_sight(top)
         assert is_in_sight(error_beside(page, "top"))
+
+
+def test_on_a_phone_on_its_side_all_of_the_picture_is_in_sight(page):
+    enter(page, source="picture", sizing="letterbox", letterbox_dtype="float32")
+    for width, height in [(844, 390), (667, 375), (568, 320)]:
+        page.set_viewport_size({"width": width, "height": height})
+        for name in ("height", "std"):
+            page.locator(f"#pad [name={name}]").evaluate("box => box.scrollIntoView({ block: 'center' })")
+            expect(page.locator("#result canvas")).to_be_in_viewport(ratio=0.99)
+        assert page.locator("#result canvas").bounding_box()["height"] > height / 3
+        assert overflow(page) == 0

@@ -100,6 +100,12 @@ def test_layers_and_their_plan(server, backend):
     assert server.http.post("/v1/pad", json=request).json()["tensor"]["data"] == [1, 1, 1, 6, 7, 9, 9]
 
 
+def test_a_plan_of_any_size(server):
+    request = {"tensor": {"dtype": "uint8", "shape": [2**40]}, "paddings": 1}
+    assert server.http.post("/v1/plan", json=request).status_code == 413
+    assert server.http.post("/v1/plan?any_size=true", json=request).json()["tensor"]["shape"] == [2**40 + 2]
+
+
 def test_collate(server, backend):
     items = [np.full((length, 2), length, np.float32) for length in (3, 1)]
     fields = {"axes": [0], "fit": {"align": "end"}, "mask": True, "backend": backend}

@@ -205,7 +205,7 @@ class GatewayModel(Model):
         listed["batch"]["max_size"] = agreement.limits.max_size
         proofs = self.queue.checker.proofs
         batching, why_alone = self.queue.checker.findings.status(proofs)
-        status = {"is_up": not self._fault, "fault": self._fault, "batching": batching, "why_alone": why_alone}
+        status = {"is_up": self.replicas.is_ready, "fault": self._fault, "batching": batching, "why_alone": why_alone}
         return listed | {"status": status | {"proven_length": self.queue.checker.findings.proven_length(proofs)}}
 
     def publish_gauges(self) -> None:

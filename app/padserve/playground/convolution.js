@@ -15,11 +15,12 @@ const LAYOUTS = [...form.elements.layout.options].map(({ value }) => value).filt
 
 /** A layout has a letter for each axis. The lengths cannot tell which holds the channels, so the user is asked. */
 function readLayout(chosen, shape) {
-  if (chosen === "spatial" || shape.length < 3) return "spatial";
+  if (chosen === "spatial" || (!chosen && shape.length < 3)) return "spatial";
   if (chosen.length === shape.length) return chosen;
   const suited = LAYOUTS.filter((layout) => layout.length === shape.length).map((layout) => [layout, { layout }]);
   const fixes = { ...Object.fromEntries(suited), None: { layout: "spatial" } };
-  throw new FieldError(`which axis of ${shapeText(shape)} holds the channels?`, "layout", { fixes });
+  const mismatch = chosen && `${chosen} has ${chosen.length} axes, and the shape has ${shape.length}. `;
+  throw new FieldError(`${mismatch}Which axis of ${shapeText(shape)} holds the channels?`, "layout", { fixes });
 }
 
 async function fetchAnswer(signal) {

@@ -53,9 +53,9 @@ export function asUsualPicture(pad, dialect) {
   };
 }
 
-/** In the smallest type, so that a real batch's shape stays within the server's limit on an output. */
+/** No tensor is made, so the server's limit on an output does not matter. */
 export const planAmounts = (shape, layer, signal) =>
-  ask("v1/plan", { tensor: { dtype: "uint8", shape }, ...layer }, signal);
+  ask("v1/plan?any_size=true", { tensor: { dtype: "uint8", shape }, ...layer }, signal);
 
 function objection(dialect, pad) {
   if (dialect !== "xla" && pad.interior?.some(Number))

@@ -30,15 +30,15 @@ async function takeTable(file) {
   setFields(padForm, { matrix: text, comma: "" });
 }
 
-/** A box takes whatever is dropped on it, and says if it is of the wrong kind. Elsewhere, the name decides. */
+/** A box takes whatever is dropped on it but JSON, and says if it is of the wrong kind. Elsewhere, the name decides. */
 function deliver(file, target) {
   notify("");
   const input = target.closest(".drop")?.querySelector("input");
-  if (input) choose(input, file);
-  else if (/\.(tflite|onnx)$/i.test(file.name)) takeModel(file);
+  if (input && !/\.json$/i.test(file.name)) choose(input, file);
+  else if (/\.(tflite|onnx|json)$/i.test(file.name)) takeModel(file);
   else if (file.type.startsWith("image/") || /\.(png|jpe?g|webp|hei[cf])$/i.test(file.name)) takePicture(file);
   else if (/\.(csv|tsv|txt)$/i.test(file.name)) takeTable(file);
-  else notify(`${quoted(file.name)} is not a picture, a table (.csv, .tsv, .txt) or a model (.tflite, .onnx).`);
+  else notify(`${quoted(file.name)} is not a picture, a table (.csv, .tsv, .txt) or a model (.tflite, .onnx, .json).`);
 }
 
 function receive(event, { files, items }) {

@@ -20,11 +20,11 @@ export function setFields(form, fields) {
 
 /**
  * `data-when="source=picture sizing=fit|letterbox"` shows a part only while each field has one of those values.
- * A comma parts alternatives.
+ * `short_side=` asks for a blank one. A comma parts alternatives.
  */
 export function showRelevantParts(form) {
   const fields = readFields(form);
-  const holds = ([name, values]) => values.split("|").includes(fields[name]);
+  const holds = ([name, values]) => values.split("|").includes(fields[name]?.trim());
   const allHold = (conditions) => conditions.split(" ").every((condition) => holds(condition.split("=")));
   for (const part of form.querySelectorAll("[data-when]")) part.hidden = !part.dataset.when.split(",").some(allHold);
 }

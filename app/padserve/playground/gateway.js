@@ -1,7 +1,7 @@
-// A live view of each gateway model, from the server's metrics.
+// A live view of each gateway model, from the server's list of models and its metrics.
 //
-// The upstream's state comes from there too: a proxy may take the 503 of a model's readiness route for a failure of
-// the replica, and stop sending it requests.
+// A model's readiness route is not asked: a proxy may take its 503 for a failure of the replica, and stop sending it
+// requests.
 
 import { get, jsonOf, textOf } from "./api.js";
 import { byId, counted, facts, html } from "./dom.js";
@@ -39,13 +39,25 @@ function change(now, earlier = {}) {
 }
 
 /** What matters most of the model's state, and its colour. */
-function verdict(now, recent, history) {
+function verdict(status, now, recent, history) {
   const lately = change(now, history.findLast(({ time }) => now.time - time >= SILENCE_MS) ?? history[0]);
-  if (!now.upstream_up) return ["upstream down", "bad"];
+  if (status.fault) return [status.is_up ? "cannot serve" : "upstream down", "bad"];
   if (recent.failures && !recent.requests_total_200) return ["every request fails", "bad"];
   if (now.requests_in_progress && !lately.requests) return ["waiting for answers", "doubtful"];
-  if (now.drift) return ["answers drift", "bad"];
-  return recent.failures ? ["some requests fail", "doubtful"] : ["upstream ready", "good"];
+  if (status.batching === "drift") return ["answers drift", "bad"];
+  if (recent.failures) return ["some requests fail", "doubtful"];
+  return now.isFailing ? ["requests failed earlier", "doubtful"] : ["upstream ready", "good"];
+}
+
+function describeProof({ batching, proven_length: length }, isRagged) {
+  const proven = isRagged && length ? `, up to a padded length of ${length}` : "";
+  const sentences = {
+    proven: `Proven: batches give the answers that requests get alone${proven}.`,
+    proving: "Proving that a batch gives the answers that requests get alone.",
+    drift: "Drift: a batch changed this model's answers.",
+    unchecked: "Batched without a proof, as its file asks.",
+  };
+  return html("p", { class: batching === "drift" ? "warning" : "" }, sentences[batching]);
 }
 
 function describeRequests(now, recent) {
@@ -73,11 +85,11 @@ function describeBatches(now, recent, mostRows) {
   return [html("dl", {}, facts(entries)), html("small", {}, `Means ${span}.`)];
 }
 
-function listItem({ name, upstream, batch, audit, inputs = {} }) {
+function listItem({ name, upstream, batch, audit, status, inputs = {} }) {
   const history = histories.get(name);
   const now = history.at(-1);
   const [recent, { requests, failures }] = [change(now, history[0]), change(now)];
-  const [state, colour] = verdict(now, recent, history);
+  const [state, colour] = verdict(status, now, recent, history);
   const padded = Object.keys(inputs).join(", ");
   const about = html("small", {}, `In front of ${upstream.model}${padded && `; pads ${padded}`}`);
   const pill = html("span", { class: `pill ${colour}` }, state);
@@ -86,8 +98,10 @@ function listItem({ name, upstream, batch, audit, inputs = {} }) {
     "li",
     {},
     html("div", { class: "caption" }, html("div", {}, html("strong", {}, name), about), pill),
+    status.fault && html("p", { class: "warning" }, status.fault),
     html("p", {}, describeRequests(now, recent)),
-    now.drift && html("p", { class: "warning" }, "Drift: audits found that padding changes this model's answers."),
+    !status.fault && describeProof(status, Object.values(inputs).some(({ axes }) => axes?.length)),
+    !status.fault && status.why_alone && html("p", {}, `Not batched: ${status.why_alone}`),
     now.batch_rows_count && describeBatches(now, recent, batch.max_size),
     html("small", {}, `In all: ${counted(requests, "request")}, of which ${failures} failed. Audits: ${audits}.`),
   );
@@ -97,7 +111,9 @@ function listItem({ name, upstream, batch, audit, inputs = {} }) {
 function extended(history = [], now) {
   const { failures, requests_total_200: answered } = change(now, history.at(-1));
   const hasRestarted = failures < 0 || answered < 0;
-  return [...history.filter(({ time }) => !hasRestarted && now.time - time <= RECENT_MS), now];
+  // Counts cannot say which of a failure and an answer came last, so only a reading with answers alone clears it.
+  const isFailing = !hasRestarted && (failures > 0 || (!answered && Boolean(history.at(-1)?.isFailing)));
+  return [...history.filter(({ time }) => !hasRestarted && now.time - time <= RECENT_MS), { ...now, isFailing }];
 }
 
 function show({ models, metrics }) {

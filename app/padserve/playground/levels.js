@@ -7,8 +7,29 @@ const CHANNELS = [0, 1, 2];
 function levelReader({ letterbox: { dtype, mean = 0, std = 1 }, quantization = {} }, channel) {
   if (!dtype) return (stored) => stored;
   const [shift, spread] = [mean, std].map((given) => Number(Array.isArray(given) ? given[channel] : given));
+  // The server's rule for numbers that are on the scale of levels already.
+  const [means, stds] = [mean, std].map((given) => [given].flat().map(Number));
+  const isInLevels = means.every((it) => it > 1) || (means.every((it) => it === 0) && stds.every((it) => it >= 16));
   const [scale, zero] = [quantization.scale ?? 1, quantization.zero_point ?? 0].map(Number);
-  return (stored) => 255 * ((stored - zero) * scale * spread + shift);
+  return (stored) => (isInLevels ? 1 : 255) * ((stored - zero) * scale * spread + shift);
+}
+
+/** Where the channel's numbers begin in the output, and how far apart they lie. */
+const channelPlace = (layout, channel, pixels) => (layout === "chw" ? [channel * pixels, 1] : [channel, 3]);
+
+/** For each channel in the output's order: its name, and its least and greatest stored number. */
+export function channelRanges({ data }, { layout, reverse_channels: isBgr } = {}) {
+  const pixels = data.length / 3;
+  return CHANNELS.map((channel) => {
+    const [start, step] = channelPlace(layout, channel, pixels);
+    let [least, most] = [Infinity, -Infinity];
+    for (let pixel = 0; pixel < pixels; pixel++) {
+      const value = data[start + pixel * step];
+      if (value < least) least = value;
+      if (value > most) most = value;
+    }
+    return [(isBgr ? "BGR" : "RGB")[channel], least, most];
+  });
 }
 
 /** As RGB, with the channels last. */
@@ -17,7 +38,7 @@ export function toLevels({ shape, data }, request) {
   const [levels, pixels] = [new Uint8ClampedArray(data.length), data.length / 3];
   for (const channel of CHANNELS) {
     const [levelOf, place] = [levelReader(request, channel), isBgr ? 2 - channel : channel];
-    const [start, step] = layout === "chw" ? [channel * pixels, 1] : [channel, 3];
+    const [start, step] = channelPlace(layout, channel, pixels);
     for (let pixel = 0; pixel < pixels; pixel++) levels[3 * pixel + place] = levelOf(data[start + pixel * step]);
   }
   return { shape: layout === "chw" ? [shape[1], shape[2], 3] : shape, data: levels };

@@ -3,7 +3,7 @@
 import { readBracketed } from "./brackets.js";
 import { matrixError } from "./cells.js";
 import { counted } from "./dom.js";
-import { toNumber } from "./numbers.js";
+import { isKept, toNumber } from "./numbers.js";
 import { readTable } from "./table.js";
 
 const COMMENT = /^ *(# |% |\/\/|```).*\n?/gm;
@@ -13,6 +13,7 @@ const SIZE_LINE = /^\s*\d+[×x]\d+ .*(matrix|array|vector).*\n/i;
 const SCALE_LINE = /^\s*1\.0+e([-+]\d+) \*\s*\n/;
 /** A call such as `tensor([[1, 2]], device='cuda:0')`, of which only the list matters. */
 const CALL = /^[^[]*(?:array|tensor|matrix|constant)\s*\(\s*(\[.*\])(?:\s*,(?:[^,()[\]]|\([^()]*\))*)*\s*\)[>;]?$/is;
+const TYPE_NAME = /\bdtype\s*=\s*['"]?(?:\w+\.)?(\w+)/;
 
 function checkIsWhole(text) {
   if (/\.\.\.|…/.test(text)) {
@@ -35,7 +36,7 @@ function readRows(text, comma, notes) {
   return readTable(text, comma, notes);
 }
 
-/** The rows of numbers, and a sentence on how they were read. `comma` says what one means, or is empty. */
+/** The rows of numbers, a sentence on how they were read, and their dtype if it is stated. `comma` may be empty. */
 export function readMatrix(typed, comma) {
   const spaced = typed
     .replace(/\r\n?/g, "\n")
@@ -46,5 +47,15 @@ export function readMatrix(typed, comma) {
   const notes = [];
   const rows = readRows(text, comma, notes);
   const size = `Read as ${counted(rows.length, "row")} of ${counted(rows[0].length, "number")}.`;
-  return { rows, reading: [size, ...notes].join(" ") };
+  return { rows, reading: [size, ...notes].join(" "), statedType: typed.match(TYPE_NAME)?.[1] };
+}
+
+/** The type that the paste states, if it is one of those `offered`. Else the first that keeps the numbers as typed. */
+export function suitedType({ rows, statedType }, offered) {
+  if (offered.includes(statedType)) return statedType;
+  const numbers = rows.flat();
+  if (numbers.every((number) => isKept(number, Math.fround(Number(number)), "float32"))) return "float32";
+  if (!numbers.every((number) => /^-?\d+$/.test(number))) return "float64";
+  const holds = (least, most) => numbers.every((number) => least <= BigInt(`${number}`) && BigInt(`${number}`) < most);
+  return holds(-(2n ** 63n), 2n ** 63n) ? "int64" : holds(0n, 2n ** 64n) ? "uint64" : "float64";
 }

@@ -1,4 +1,4 @@
-// Listing the pad operators of a TFLite or ONNX file.
+// Listing the pad operators of a TFLite or ONNX file, or the letterbox of a preprocessor_config.json.
 
 import { jsonOf, post } from "./api.js";
 import { button, byId, counted, html, shapeText } from "./dom.js";
@@ -6,7 +6,7 @@ import { chosenFile } from "./files.js";
 import { elementText, toJson } from "./numbers.js";
 import { livePanel } from "./panel.js";
 import { copyButton } from "./takeaway.js";
-import { translate, tryOnMatrix } from "./trial.js";
+import { translate, tryOnMatrix, useLetterbox } from "./trial.js";
 
 const form = byId("model-form");
 const invitation = byId("model-summary").textContent;
@@ -18,7 +18,7 @@ async function fetchAnswer(signal) {
     if (error.status) error.field = "model";
     throw error;
   });
-  return { name: file.name, ...jsonOf(reply) };
+  return { file, name: file.name, ...jsonOf(reply) };
 }
 
 const describe = (tensor) => `${tensor?.dtype ?? "any type"}, ${tensor?.shape ? shapeText(tensor.shape) : "any shape"}`;
@@ -57,7 +57,21 @@ function listItem(operator, index) {
   );
 }
 
+let lastUsed;
+
+/** It fills the form once for each file, and later only at the button. */
+function showLetterbox({ file, name, letterbox }) {
+  const use = () => useLetterbox(name, letterbox);
+  const actions = [button("Try", use, { "aria-label": `Try ${name}` }), copyButton(name, () => toJson(letterbox))];
+  const item = html("li", {}, html("div", { class: "buttons" }, actions), html("pre", {}, toJson(letterbox)));
+  byId("model-summary").textContent = `${name} gives this letterbox.`;
+  byId("operators").replaceChildren(item);
+  if (file !== lastUsed) use();
+  lastUsed = file;
+}
+
 function show(model) {
+  if (model?.letterbox) return showLetterbox(model);
   const operators = model?.operators ?? [];
   const count = counted(operators.length || "no", "pad operator");
   byId("model-summary").textContent = model ? `${model.name} (${model.format}) has ${count}.` : invitation;

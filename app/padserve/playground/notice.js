@@ -1,4 +1,4 @@
-// A passing message that belongs to no field. It floats, so it is in view wherever the page is scrolled to.
+// Messages that belong to no field.
 
 import { byId } from "./dom.js";
 
@@ -6,6 +6,7 @@ const SHOWN_MS = 9000;
 
 let timer;
 
+/** It floats for a while, so it is in view wherever the page is scrolled to. */
 export function notify(text) {
   byId("notice").textContent = text;
   clearTimeout(timer);
@@ -13,3 +14,12 @@ export function notify(text) {
 }
 
 byId("notice").addEventListener("click", () => notify(""));
+
+/** Says at the top of a form where its fields came from, until they or the model file change. */
+export function noteOrigin(form, text) {
+  const note = form.querySelector(".origin");
+  note.textContent = text;
+  for (const each of [form, byId("model-form")]) {
+    each.addEventListener("input", () => (note.textContent = ""), { once: true });
+  }
+}

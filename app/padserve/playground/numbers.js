@@ -66,11 +66,19 @@ export const toPython = (value) => write(value, (scalar) => PYTHON.get(scalar) ?
 /** An element of a reply. A float32 comes as its exact double, which has more digits than identify it. */
 export function elementText(value, dtype) {
   if (Object.is(value, -0)) return "-0";
-  if (dtype === "float32" && typeof value === "number") {
+  // A whole number keeps its digits: 16777218 is clearer than 16777220, though both identify it.
+  if (dtype === "float32" && typeof value === "number" && !(Number.isInteger(value) && Math.abs(value) < 2 ** 53)) {
     for (let digits = 1; digits <= 9; digits++) {
       const short = Number(value.toPrecision(digits));
       if (Math.fround(short) === value) return String(short);
     }
   }
   return String(value);
+}
+
+/** Whether a float of this type that holds `stored` reads as the number that was typed. */
+export function isKept(typed, stored, dtype) {
+  if (!(typed instanceof Numeral)) return true;
+  const shown = elementText(stored, dtype);
+  return /^-?\d+$/.test(typed.text) ? typed.text === shown : [stored, Number(shown)].includes(Number(typed));
 }

@@ -49,6 +49,10 @@ function arrangeForm() {
     swapFields(form, lastSource, chosen);
     source.value = lastSource = chosen;
   }
+  // A rule for the sides takes the place of Resize, and only a letterbox has center_even.
+  const { resize, align, short_side, long_side, scaled } = form.elements;
+  if ([short_side, long_side, scaled].some((side) => side.value.trim())) resize.value = "contain";
+  if (sizing.value !== "letterbox" && align.value === "center_even") align.value = "center";
   showRelevantParts(form);
   comma.closest("label").hidden = !comma.value && !/\d,\d|;/.test(matrix.value);
   // A new default replaces only what the user has not edited.

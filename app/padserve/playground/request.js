@@ -5,10 +5,10 @@
 
 import { withQuery } from "./api.js";
 import { FieldError } from "./errors.js";
-import { optional, readColour, readNumber, readPerChannel, readWhole } from "./fields.js";
+import { optional, readColour, readList, readNumber, readPerChannel, readWhole } from "./fields.js";
 import { chosenFile } from "./files.js";
 import { readFields } from "./forms.js";
-import { readMatrix } from "./matrix.js";
+import { readMatrix, suitedType } from "./matrix.js";
 import { openPicture } from "./picture.js";
 
 const WHITE = 255;
@@ -50,6 +50,12 @@ const readLayer = (fields, isPicture) => ({
   ...readValue(fields, isPicture),
 });
 
+/** One length, or a height and a width. */
+function readSides(text, field) {
+  const lengths = readList(text, field, (entry) => readWhole(entry, field, 1));
+  return lengths.length === 1 ? lengths[0] : lengths;
+}
+
 /** The API's fields, less those that have its default. */
 function readLetterbox(fields) {
   if (fields.letterbox_dtype === "int8" && !fields.quantized) {
@@ -57,24 +63,38 @@ function readLetterbox(fields) {
     throw new FieldError("int8 needs a scale and a zero point", "letterbox_dtype", { fixes });
   }
   const unless = (usual, name) => (fields[name] === usual ? undefined : fields[name]);
-  const colour = () => optional(readColour, fields, "colour");
+  // The form has red first, and the API has the output's order.
+  const byChannel = (read, name) => {
+    const value = optional(read, fields, name);
+    return fields.bgr && Array.isArray(value) ? value.toReversed() : value;
+  };
+  const sides = {
+    short_side: optional(readWhole, fields, "short_side", 1),
+    long_side: optional(readWhole, fields, "long_side", 1),
+    scaled: optional(readSides, fields, "scaled"),
+  };
+  const isConverted = fields.letterbox_dtype !== "uint8" || fields.quantized;
+  const realBorder = isConverted ? byChannel(readPerChannel, "real_pad_value") : undefined;
   return {
     size: ["height", "width"].map((side) => readWhole(fields[side], side, 1)),
+    ...sides,
     resize: unless("contain", "resize"),
+    interpolation: unless("linear", "interpolation"),
+    antialias: fields.interpolation === "linear" ? fields.antialias && true : undefined,
     align: fields.resize === "stretch" ? undefined : unless("center", "align"),
     ...(fields.resize === "contain" && {
-      multiple: optional(readWhole, fields, "multiple", 1),
-      upscale: fields.upscale ? undefined : false,
-      // The API's colour is in the order of the output's channels.
-      pad_value: fields.bgr && Array.isArray(colour()) ? colour().toReversed() : colour(),
+      multiple: optional(readSides, fields, "multiple"),
+      upscale: fields.upscale || Object.values(sides).some(Boolean) ? undefined : false,
+      pad_value: realBorder === undefined ? byChannel(readColour, "colour") : undefined,
+      real_pad_value: realBorder,
     }),
     background: fields.on_white && WHITE,
     reverse_channels: fields.bgr && true,
     layout: unless("hwc", "layout"),
-    ...((fields.letterbox_dtype !== "uint8" || fields.quantized) && {
+    ...(isConverted && {
       dtype: fields.letterbox_dtype,
-      mean: optional(readPerChannel, fields, "mean"),
-      std: optional(readPerChannel, fields, "std"),
+      mean: byChannel(readPerChannel, "mean"),
+      std: byChannel(readPerChannel, "std"),
     }),
   };
 }
@@ -87,7 +107,9 @@ export async function readRequest(form) {
     backend: fields.backend === "auto" ? undefined : fields.backend,
   });
   if (fields.source === "matrix") {
-    return { ...readMatrix(fields.matrix, fields.comma), layer: readLayer(fields, false), ...typed("dtype") };
+    const matrix = readMatrix(fields.matrix, fields.comma);
+    fields.dtype ||= suitedType(matrix, [...form.elements.dtype.options].map(({ value }) => value));
+    return { ...matrix, layer: readLayer(fields, false), ...typed("dtype") };
   }
   const picture = await openPicture(await chosenFile(form.elements.picture));
   if (fields.sizing === "letterbox") return { picture, letterbox: readLetterbox(fields), ...typed("letterbox_dtype") };

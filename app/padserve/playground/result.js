@@ -4,7 +4,8 @@ import { fromList, toNpy } from "./arrays.js";
 import { byId, facts, html, shapeText } from "./dom.js";
 import { stemOf } from "./files.js";
 import { drawGrid, realText, toTable } from "./grid.js";
-import { isClipped } from "./levels.js";
+import { channelRanges, isClipped } from "./levels.js";
+import { elementText, isKept } from "./numbers.js";
 import { toCanvas } from "./picture.js";
 import { toPng } from "./running.js";
 import { copyButton, saveButton } from "./takeaway.js";
@@ -47,15 +48,46 @@ function present(request, outcome) {
 
 const minus = (name, amount) => (amount < 0 ? `${name} + ${-amount}` : `${name} − ${amount}`);
 
-function remark({ quantization, letterbox }, { stored, scale, paddings: [[top], [left]] }) {
+function remark({ picture, dtype, quantization, letterbox }, { stored, scale, paddings: [[top], [left]] }) {
   if (letterbox) {
     const [y, x] = scale.map((factor) => Number(factor.toPrecision(6)));
-    return `A point (x, y) here is at ((${minus("x", left)}) / ${x}, (${minus("y", top)}) / ${y}) in your picture.`;
+    const point = `((${minus("x", left)}) / ${x}, (${minus("y", top)}) / ${y})`;
+    return `${letterbox.dtype ? "Drawn as levels again. " : ""}A point (x, y) here is at ${point} in your picture.`;
   }
-  if (!quantization) return "";
+  if (!quantization) return picture && dtype !== "uint8" ? "The drawing and the PNG hold each number to 0 to 255." : "";
   const border =
     stored === undefined ? "" : ` The border stores ${stored}, which stands for ${realText(stored, quantization)}.`;
   return `Real value = ${quantization.scale} × (${minus("stored", quantization.zero_point ?? 0)}).${border}`;
+}
+
+/** The drawing undoes a mean and a std, and holds every number to a level, so these say what the tensor holds. */
+function showRanges({ picture, letterbox, dtype, quantization }, { tensor }) {
+  const isOtherThanDrawn = picture && (dtype !== "uint8" || quantization) && tensor.data.length;
+  const ranges = isOtherThanDrawn ? channelRanges(tensor, letterbox) : [];
+  const text = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(4)));
+  const entries = ranges.map(([name, least, most]) => [`${name} holds`, `${text(least)} to ${text(most)}`]);
+  byId("ranges").replaceChildren(...facts(entries));
+}
+
+/** A sentence on the first typed number that the output shows otherwise. Empty if there is none. */
+function rounding({ rows, dtype }, { tensor: { shape, data }, paddings: [[top], [left]] }) {
+  if (!rows || !dtype.includes("float")) return "";
+  for (let row = Math.max(-top, 0); row < Math.min(rows.length, shape[0] - top); row++) {
+    for (let column = Math.max(-left, 0); column < Math.min(rows[0].length, shape[1] - left); column++) {
+      const [typed, stored] = [rows[row][column], data[(row + top) * shape[1] + column + left]];
+      if (!isKept(typed, stored, dtype)) return `${dtype} rounds ${typed} to ${elementText(stored, dtype)}.`;
+    }
+  }
+  return "";
+}
+
+/** A wide border would otherwise be all that is in sight. */
+function scrollToContent(stage) {
+  const cell = stage.querySelector("td.content")?.getBoundingClientRect();
+  const view = stage.getBoundingClientRect();
+  if (!cell) return;
+  if (cell.top < view.top || cell.bottom > view.bottom) stage.scrollTop += cell.top - view.top - view.height / 3;
+  if (cell.left < view.left || cell.right > view.right) stage.scrollLeft += cell.left - view.left - view.width / 3;
 }
 
 function showTimings({ ranOn, reply }) {
@@ -76,5 +108,9 @@ export function showResult(request, outcome) {
   byId("keep").replaceChildren(...buttons);
   byId("remark").textContent = remark(request, outcome);
   byId("clipped").hidden = !(request.letterbox && isClipped(request));
+  byId("rounded").textContent = rounding(request, outcome);
+  byId("rounded").hidden = !byId("rounded").textContent;
+  showRanges(request, outcome);
   showTimings(outcome);
+  scrollToContent(byId("result"));
 }

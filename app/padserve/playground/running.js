@@ -98,7 +98,7 @@ async function letterbox(request, signal) {
 /** A canvas would add an alpha channel. A letterbox to the picture's own size changes no pixel. */
 export async function toPng({ shape, data }) {
   const path = letterboxPath({ shape, size: shape.slice(0, 2) });
-  const levels = new Blob([new Uint8Array(data)]);
+  const levels = new Blob([new Uint8ClampedArray(data)]); // As on the canvas.
   return new Blob([(await post(path, levels, new AbortController().signal, { accept: "image/png" })).bytes]);
 }
 

@@ -5,6 +5,7 @@ import { quoted } from "./dom.js";
 import { toNumber } from "./numbers.js";
 
 const COMMAS = /\s*,\s*|\s+/;
+const MOST_QUOTED_LINES = 3;
 const SPACES = /,?\s+/;
 const ONE_COMMA = /^\s*[-+−]?[\d.]+(,\d+)?\s*$/;
 
@@ -88,10 +89,12 @@ function dropIndex(rows, names, hasCorner, notes) {
 
 export function readTable(text, comma, notes) {
   let lines = text.split("\n");
-  const headings = lines.splice(0, Math.max(lines.findIndex(isData), 0)).filter((line) => /[^\s,;|":=-]/.test(line));
+  const above = lines.splice(0, Math.max(lines.findIndex(isData), 0)).filter((line) => /[^\s,;|"]/.test(line));
+  const headings = above.filter((line) => /[^\s,;|":=-]/.test(line));
   const written = lines.filter((line) => line.trim());
   if (!written.length) throw matrixError("type some numbers, a row on each line");
-  if (headings.length) notes.push(`Left out as headings: ${quoted(headings.join(" ").trim())}.`);
+  for (const line of above.slice(-MOST_QUOTED_LINES)) notes.push(`Left out as a heading: ${quoted(line.trim())}.`);
+  if (above.length > MOST_QUOTED_LINES) notes.push("So are the lines above those.");
   if (written.length === 1 && /;\s*\S/.test(written[0]) && !isOneRowOfCells(written[0], comma)) {
     [lines, comma] = [written[0].split(";"), "separator"];
   }

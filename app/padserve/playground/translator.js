@@ -13,7 +13,7 @@ const form = byId("translator-form");
 
 /** A call is refused, since its name settles neither order nor mode: `F.pad` is PyTorch's, and torchvision's too. */
 function readAmounts(typed, dialect) {
-  const written = typed.replace(/^\s*(pads|paddings)\s*=/, "");
+  const written = typed.replace(/^\s*(pads?|paddings?|pad_width|padding_config)\s*[=:]/i, "");
   const rows = written.match(ROW) ?? [];
   if (/[a-z]/i.test(written) || (rows.length && /[^\s,;()[\]{}]/.test(written.replace(ROW, "")))) {
     throw new FieldError("give the amounts alone, such as (1, 2, 3, 4), and choose their dialect and mode", "paddings");
@@ -45,9 +45,7 @@ async function fetchAnswer(signal) {
     const [, layout] = error.message.match(/do not suit.*takes (.*)/) ?? [];
     if (layout)
       throw new FieldError(`the shape has rank ${shape.length}, and ${dialect} takes ${layout}`, "paddings shape");
-    throw error.status === 413
-      ? new FieldError("the output would be too large for the server", "paddings shape")
-      : error;
+    throw error.status === 413 ? new FieldError(error.message, "paddings shape") : error;
   });
   const interior = dialect === "xla" ? paddings.map((amounts) => amounts[2]) : undefined;
   const axes = axesInOrder(shape.length, move);

@@ -70,8 +70,12 @@ def _key_without_shape(document: Any) -> bytes | None:
     return spelling({**document, "tensor": {**tensor, "shape": None, "data": None}, "paddings": paddings is None})
 
 
-def plan_without_data(service: Service, request: PadRequest) -> Pipeline:
-    return _plan(service, _layers_of(request), request.tensor, None, "tensor", needs_data=False)
+def plan_without_data(service: Service, request: PadRequest, any_size: bool = False) -> Pipeline:
+    """With `any_size`, the request's own layers may give more than the service would pad."""
+    layers = _layers_of(request)
+    if any_size and isinstance(layers, Planner):
+        return layers.plan(request.tensor.resolve("tensor", needs_data=False))
+    return _plan(service, layers, request.tensor, None, "tensor", needs_data=False)
 
 
 def _layers_of(request: PadRequest) -> Planner | str:
@@ -108,10 +112,9 @@ def plan_model(service: Service, model: LayersModel, tensor: Descriptor) -> Pipe
 
 
 def within_limits(service: Service, pipeline: Pipeline) -> Pipeline:
-    *between, last = pipeline.steps
-    for index, step in enumerate(between):
-        service.check_output(step.output, f"the output of layer {index}")
-    service.check_output(last.output, f"the output of layer {len(between)}" if between else "the output")
+    steps = pipeline.steps
+    for index, step in enumerate(steps):
+        service.check_output(step.output, f"the output of layer {index}" if len(steps) > 1 else "the output")
     return pipeline
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import BytesPayload
+from padserve.formats.query import query_pairs
 from padserve.formats.schemas import replies
 from padserve.formats.schemas.requests import CollateRequest, PadRequest
 from padserve.server.http.encoders import DocumentEncoder
@@ -48,12 +49,16 @@ def collate(exchange: Exchange) -> Awaitable[Reply]:
 
 
 async def plan(exchange: Exchange) -> Reply:
-    """What `/v1/pad` would give, with no data: the output's descriptor, and each layer's shape and stored value."""
+    """What `/v1/pad` would give, with no data: the output's descriptor, and each layer's shape and stored value.
+
+    With `?any_size=true`, the server's limit on an output does not apply to a request's own layers.
+    """
+    any_size = ("any_size", "true") in query_pairs(exchange.scope["query_string"].lower())
 
     def reply(document: Any) -> Reply:
         if isinstance(document, dict) and document.get("model"):
             document.setdefault("tensor", {})  # A model may fix all of the tensor's fields.
-        return exchange.reply(plan_without_data(exchange.service, PadRequest.parse(document)).to_json())
+        return exchange.reply(plan_without_data(exchange.service, PadRequest.parse(document), any_size).to_json())
 
     return await exchange.parse(reply)
 
@@ -76,6 +81,7 @@ ENDPOINTS = [
         request=PadRequest,
         example={"tensor": {"dtype": "uint8", "shape": [480, 640, 3]}, "fit": {"multiple": 64}, "axes": [0, 1]},
         reply=replies.PlanReply,
+        openapi={"parameters": [{"name": "any_size", "in": "query", "schema": {"type": "boolean"}}]},
     ),
     Endpoint(
         "POST",
