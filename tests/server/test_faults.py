@@ -4,6 +4,7 @@ import ssl
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from unittest.mock import Mock
 
 import httpx
@@ -100,7 +101,11 @@ def test_sigterm_drains(workers):
 
 
 def workers_of(server):
-    return [p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline())]
+    workers = []
+    for child in psutil.Process(server.process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            workers += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+    return workers
 
 
 def test_workers_are_summed_and_replaced():

@@ -2,8 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import padserve
 from padserve.server.http.routes import ENDPOINTS
 from tests.support.server import Server
 
@@ -19,6 +21,23 @@ def test_examples_run_and_replies_match_their_schema(server, endpoint):
     reply = server.http.request(endpoint.method, endpoint.path, json=example)
     assert reply.status_code == 200
     endpoint.reply.parse(reply.json())
+
+
+def test_a_letterbox_is_described_for_a_client_with_no_library(server):
+    document = server.http.get("/openapi.json").json()
+    operation, schemas = document["paths"]["/v1/letterbox"]["post"], document["components"]["schemas"]
+    assert {"shape", "regions", "mean"} <= {each["name"] for each in operation["parameters"] if "description" in each}
+    for schema, field in (("Tensor", "shape"), ("LetterboxRequest", "regions"), ("LetterboxRequest", "mean")):
+        assert schemas[schema]["properties"][field]["description"]
+
+    path = "/v1/letterbox?shape=30,50,1&size=16,20&resize=cover&regions=5,8,45,21"
+    headers = server.http.post(path, content=bytes(1500)).headers
+    (x0, y0, _, _), (top, _, left, _), (scale_y, scale_x) = (
+        map(float, headers[f"padserve-{name}"].split(",")) for name in ("region", "paddings", "scale")
+    )
+    assert "(x - left) / scale[1] + region[0]" in operation["description"]
+    _, [placed] = padserve.letterbox(np.zeros((30, 50), "u1"), [16, 20], resize="cover", regions=[[5, 8, 45, 21]])
+    assert placed.points([[7, 3]])[0] == pytest.approx([x0 + (7 - left) / scale_x, y0 + (3 - top) / scale_y])
 
 
 def test_schemathesis_finds_no_server_error(tmp_path):

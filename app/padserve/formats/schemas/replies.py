@@ -125,6 +125,14 @@ class InspectReply(Schema):
     letterbox: dict[str, Any] | None = Field(None, description="For a processor's config: fields of /v1/letterbox")
 
 
+class GatewayStatus(Schema):
+    is_up: bool = Field(description="Whether a replica of the upstream is ready")
+    fault: str | None = Field(None, description="Why the model cannot serve")
+    batching: Literal["proven", "proving", "drift", "unchecked"]
+    proven_length: int = Field(description="The longest padded length that is proven, or 0")
+    why_alone: str | None = Field(None, description="Why requests are not batched, and what would mend it")
+
+
 class Model(Schema):
     name: str
     input: TensorSpec | None = None
@@ -135,6 +143,7 @@ class Model(Schema):
     audit: dict[str, Any] | None = None
     inputs: dict[str, Any] | None = None
     outputs: dict[str, Any] | None = None
+    status: GatewayStatus | None = None
 
 
 class ModelsReply(Schema):

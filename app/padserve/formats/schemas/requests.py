@@ -189,7 +189,9 @@ class LetterboxRequest(LetterboxFields):
 
     tensor: Tensor | None = None
     image: Annotated[Any, read_as(_read_file, str)] = None
-    regions: Regions | None = Field(None, description="Rows that begin x0, y0, x1, y1. The result is then a batch")
+    regions: Regions | None = Field(
+        None, description="Rows that begin x0, y0, x1, y1, in the picture's pixels. The result is then a batch"
+    )
     model: StrictStr | None = None
     min_size: Sides | None = Field(None, description="With `multiple`: the least canvas, to match another picture's")
     backend: BackendChoice | None = None

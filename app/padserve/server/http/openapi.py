@@ -17,18 +17,39 @@ from padserve.server.http.endpoint import Endpoint
 
 _PATH_EXAMPLES = {"name": "pad", "version": "1"}
 BINARY = {"schema": {"type": "string", "format": "binary"}}
+MEAN = (
+    "One number, or one for each output channel, with a float dtype or quantization. A value is "
+    "(level / 255 - mean) / std; with a mean above 1 in every channel, or a mean of 0 and a std of 16 or more, it is "
+    "(level - mean) / std"
+)
+_INHERITED_FIELDS = {
+    ("Tensor", "shape"): "Lengths, outermost first. One may be -1, for the data to decide. A list may go without it",
+    ("LetterboxRequest", "mean"): MEAN,
+    ("LetterboxRequest", "std"): "As for mean",
+}
+"""Descriptions of fields that the requests share with the library, which has docstrings in their place."""
+_HEADERS = {
+    "Dtype": "The type of the output's elements, which are little-endian and in C order",
+    "Shape": "The output's lengths, outermost first, with commas between them",
+    "Paddings": "Before and after for each axis. For a letterbox: top, bottom, left, right; negative where it cut",
+    "Scale": "scale_y, scale_x: the scaled side over the region's",
+    "Source-Shape": "The whole picture's height and width",
+    "Region": "x0, y0, x1, y1 of the part of the picture that was scaled",
+    "Backend": "The backend that ran it",
+}
 
 
-def query_of(names: Iterable[str], example: Mapping[str, str]) -> list[dict[str, Any]]:
+def query_of(names: Iterable[str], example: Mapping[str, str], meanings: Mapping[str, str]) -> list[dict[str, Any]]:
     return [
         {"name": name, "in": "query", "schema": {"type": "string"}}
         | ({"example": example[name]} if name in example else {})
+        | ({"description": meanings[name]} if name in meanings else {})
         for name in names
     ]
 
 
 def headers_of(*names: str) -> dict[str, Any]:
-    return {f"Padserve-{name}": {"schema": {"type": "string"}} for name in names}
+    return {f"Padserve-{name}": {"schema": {"type": "string"}, "description": _HEADERS[name]} for name in names}
 
 
 def build_document(endpoints: Sequence[Endpoint], has_key: bool) -> dict[str, Any]:
@@ -38,6 +59,8 @@ def build_document(endpoints: Sequence[Endpoint], has_key: bool) -> dict[str, An
     _, definitions = models_json_schema(
         [(s, "validation") for s in schemas], ref_template="#/components/schemas/{model}"
     )
+    for (schema, field), description in _INHERITED_FIELDS.items():
+        definitions["$defs"][schema]["properties"][field]["description"] = description
     paths: dict[str, dict[str, Any]] = {}
     for endpoint in endpoints:
         if endpoint.summary:

@@ -13,7 +13,7 @@ from padserve.formats.schemas.requests import LetterboxRequest
 from padserve.server.http.encoders import DocumentEncoder, RawEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
-from padserve.server.http.openapi import BINARY, headers_of, query_of
+from padserve.server.http.openapi import BINARY, MEAN, headers_of, query_of
 from padserve.service.execution import answer
 from padserve.service.jobs import Decoded
 from padserve.service.letterbox_jobs import plan_letterbox
@@ -103,17 +103,13 @@ _MEANINGS = {
     "the rows of chroma too, so a 1280x720 frame is `1080,1280`",
     "visible": "The picture's `HEIGHT,WIDTH`, where it is the top left of a camera's larger buffer",
     "regions": "Boxes in the picture's pixels, as `x0,y0,x1,y1;x0,y0,x1,y1`. The result is a batch, of a canvas each",
-    "mean": "One number, or one for each output channel. The value is `(level / 255 - mean) / std`; with every `mean` "
-    "above 1, or 0 beside a `std` of 16 or more, it is `(level - mean) / std`",
+    "mean": MEAN,
     "std": "As `mean`",
     "scale": "With `zero_point`, the output's quantization",
     "return_mask": "Refused here, since the reply is one tensor: post msgpack or JSON",
 }
 _OPENAPI = {
-    "parameters": [
-        each | ({"description": _MEANINGS[each["name"]]} if each["name"] in _MEANINGS else {})
-        for each in query_of(LETTERBOX_QUERY_FIELDS, {})
-    ],
+    "parameters": query_of(LETTERBOX_QUERY_FIELDS, {}, _MEANINGS),
     "requestBody": {"content": dict.fromkeys(_BODIES, BINARY)},
     "responses": {
         "200": {

@@ -38,8 +38,12 @@ def pad_raw(exchange: Exchange) -> Awaitable[Reply]:
 
 
 _EXAMPLE = {"dtype": "uint8", "shape": "2,2", "paddings": "1,1,0,2", "pad_value": "46"}
+_MEANINGS = {
+    "shape": "The body's lengths, outermost first, as 480,640,3. One may be -1. A .npy file has its own",
+    "paddings": "Flat, in the dialect's order: by default before,after for each axis. One number pads every side",
+}
 _OPENAPI = {
-    "parameters": query_of(QUERY_FIELDS, _EXAMPLE),
+    "parameters": query_of(QUERY_FIELDS, _EXAMPLE, _MEANINGS),
     "requestBody": {
         "content": {
             "text/plain": {"schema": {"type": "string"}, "example": "abcd"},  # first, for "Try it out"
