@@ -82,6 +82,15 @@ FILES = {
         '[outputs.images_out]\nunpad = "images"',
         wait=20,
     ),
+    "masked": file(
+        "echo",
+        '[inputs.images]\nmask = "seen"\nletterbox = { size = 32, short_side = 20, long_side = 30, antialias = true, '
+        'align = "center_even", visible = [18, 40], return_mask = true }',
+        wait=20,
+    ),
+    "mixed": file(
+        "detect", '[inputs.images]\nletterbox = { size = 32, layout = "chw", dtype = "float32", mean = 0.5, std = 58 }'
+    ),
     "fours": file("echo", "[inputs.ids]\naxes = 1\nfit = { multiple = 4 }"),
     "pooled": file(
         "echo",

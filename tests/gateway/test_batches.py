@@ -1,13 +1,14 @@
 """What the upstream is sent, and what each client gets back."""
 
 import io
+import tomllib
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import padserve
-from tests.gateway.models import assert_same, at_once, audio, sentence, text_alone
+from tests.gateway.models import FILES, assert_same, at_once, audio, sentence, text_alone
 from tests.support.letterboxes import noise
 from tests.support.picture_files import sample
 from tests.support.upstream import Model
@@ -103,6 +104,21 @@ def test_files_and_pixels_are_letterboxed(client):
         batch, placed = padserve.letterbox(pictures, **BOX)
         placement = np.array([[*each.scale, each.paddings[0][0], each.paddings[1][0]] for each in placed])
         assert_same(outputs, {"images_out": batch, "images_placement": placement})
+
+
+def test_a_letterboxs_mask_goes_to_the_upstream_and_to_the_client(client):
+    fields = tomllib.loads(FILES["masked"])["inputs"]["images"]["letterbox"]
+    stacks = [noise(2, 20, 50, 3), noise(1, 64, 40, 3)]
+    for frames, outputs in zip(stacks, ask_all(client, "masked", [{"images": each} for each in stacks]), strict=True):
+        batch, _, mask = padserve.letterbox(frames, **fields)
+        del outputs["images_placement"]
+        assert_same(outputs, {"images_out": batch, "seen_out": mask.astype(np.int64), "images_mask": mask})
+    assert client.infer("masked", {"images": stacks[0]}, outputs=["images_mask"]).keys() == {"images_mask"}
+
+
+def test_a_letterbox_with_mixed_scales_refuses_its_calls(client):
+    with pytest.raises(padserve.InvalidRequest, match="mix two scales"):
+        client.infer("mixed", {"images": noise(1, 4, 4, 3)})
 
 
 def test_an_empty_row_is_served(client):

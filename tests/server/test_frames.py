@@ -242,6 +242,11 @@ def test_a_cameras_dump_with_a_stride_and_an_aligned_height(server, format):
     assert reply.headers["padserve-source-shape"] == "1080,1920"
 
 
+def test_antialiasing_counts_its_weights_against_the_budget(server):
+    line, query = bytes(1 << 19), f"/v1/letterbox?size=1&shape=1,{1 << 19}"
+    assert [server.http.post(query + more, content=line).status_code for more in ("", "&antialias=1")] == [200, 413]
+
+
 def test_a_slice_of_i420_is_refused_before_it_is_sent(client):
     for fields in ({"size": 8, "format": "i420"}, {"model": "strided"}):
         with pytest.raises(padserve.InvalidRequest, match="visible"):

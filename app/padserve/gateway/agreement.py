@@ -38,7 +38,7 @@ class Agreement:
         self.rule = rule = self.file.rule
         self.inputs = {tensor.name: tensor for tensor in self.metadata.inputs}
         self.outputs = {tensor.name: tensor for tensor in self.metadata.outputs}
-        self.output_names = dict.fromkeys([*self.outputs, *rule.placements] if self.outputs else ())
+        self.output_names = dict.fromkeys([*self.outputs, *rule.added_outputs] if self.outputs else ())
         """Those that a client may ask for, if that is known."""
         aligned = [name for table in rule.ragged.values() for name in (table.mask, table.positions) if name]
         self._aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
@@ -82,7 +82,7 @@ class Agreement:
             else:
                 inputs.append(_opened(tensor, rule.ragged[name].changed_axes if name in rule.ragged else []))
         outputs = [_opened(tensor, rule.cut_axes(name)) for name, tensor in self.outputs.items()]
-        outputs += [Signature(name, "FP64", [OPEN, 4]) for name in rule.placements]
+        outputs += rule.added_outputs.values()
         has_batch_axis = metadata.max_batch_size or not metadata.upstream_config
         return replace(
             metadata,

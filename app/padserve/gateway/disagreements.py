@@ -49,6 +49,7 @@ def _of_input(key: str, table: InputTable, tensor: Signature, inputs: Signatures
         is_placed = len(tensor.shape) == 4 and all(tensor.shape[a] in (OPEN, given[a - 1]) for a in table.changed_axes)
         if made is not dtype or not is_placed:
             yield f"{key}.letterbox gives {made.name} rows of {list(given)}, for {tensor.datatype} {tensor.shape}"
+        yield from _of_made_inputs(key, table, 2, inputs)
         return
     if dtype is None:
         yield f"{key} is {tensor.datatype}, which cannot be padded"

@@ -25,7 +25,7 @@ from padserve.gateway.metrics import GatewayMetrics
 from padserve.gateway.parts import ChangedError, ask, has_empty_row
 from padserve.gateway.queue import Queue
 from padserve.gateway.request import Borders, Request, RequestPlan, RequestPlanner, Sample, count_rows
-from padserve.gateway.rule import PLACEMENT_SUFFIX, RuleFile
+from padserve.gateway.rule import MASK_SUFFIX, PLACEMENT_SUFFIX, RuleFile
 from padserve.gateway.trials import Trials
 from padserve.gateway.upstreams.base import AbsentError
 from padserve.gateway.upstreams.connecting import connect_model
@@ -115,14 +115,14 @@ class GatewayModel(Model):
         if agreement.output_names:
             check_outputs(call.wanted, agreement.output_names)
         inputs = dict(inputs)
-        borders, placements = await self._letterbox(ticket, inputs)
+        borders, added = await self._letterbox(ticket, agreement, inputs)
         for name, dtype in agreement.conversions(inputs).items():
             await ticket.hold(nbytes := inputs[name].size * dtype.itemsize)
             inputs[name] = await ticket.copy(nbytes, partial(inputs[name].astype, dtype))
         if not call.is_kept:
             await ticket.hold(PARSED_BYTES_PER_BYTE * len(call.parameters_text))
         result = (await self._ask(ticket, agreement, Sample(inputs, call, borders))).result()
-        result.outputs.update(placements)
+        result.outputs.update(added)
         check_outputs(call.wanted, result.outputs)
         return result
 
@@ -147,7 +147,7 @@ class GatewayModel(Model):
     async def verify(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Any]:
         """Whether padding changes the answer to this sample, as `padserve verify` reports it."""
         agreement = await self._agree("")
-        borders, _ = await self._letterbox(ticket, inputs)
+        borders, _ = await self._letterbox(ticket, agreement, inputs)
         return await verify(Trials(ticket, least_busy(self.replicas), agreement), Sample(inputs, call, borders))
 
     async def describe(self, version: str) -> Description:
@@ -263,15 +263,21 @@ class GatewayModel(Model):
             self._planners.remember(agreement.version, planner)
         return planner
 
-    async def _letterbox(self, ticket: Ticket, inputs: dict[str, Array]) -> tuple[Borders, dict[str, Array]]:
-        """Puts each letterbox's result in its input's place. Returns their borders, and the outputs that they add."""
-        borders, placements = {}, {}
+    async def _letterbox(
+        self, ticket: Ticket, agreement: Agreement, inputs: dict[str, Array]
+    ) -> tuple[Borders, dict[str, Array]]:
+        """Puts each letterbox's result and `mask` among the inputs. Returns their borders, and the added outputs."""
+        borders, added = {}, {}
         for name, letterbox in self._rule.letterboxes.items():
             if name in inputs:
                 count_rows(inputs)
                 letterboxer = Letterboxer(ticket, letterbox, letterbox.backend)
                 inputs[name], placed = await letterboxer.run_rows(inputs[name], name)
                 paddings = np.array([each.paddings for each in placed])
-                placements[name + PLACEMENT_SUFFIX] = np.hstack([[each.scale for each in placed], paddings[..., 0]])
-                borders[name] = paddings.min(axis=0).clip(0).tolist()  # What `cover` cut off is no border.
-        return borders, placements
+                added[name + PLACEMENT_SUFFIX] = np.hstack([[each.scale for each in placed], paddings[..., 0]])
+                borders[name] = paddings.min(axis=0).clip(0).tolist()  # What the canvas cut off is no border.
+                if letterbox.return_mask:
+                    added[name + MASK_SUFFIX] = await letterboxer.masks(placed, "bool")
+                if (mask := self._rule.inputs[name].mask) and mask not in inputs:
+                    inputs[mask] = await letterboxer.masks(placed, agreement.made_dtype(mask) or "int64")
+        return borders, added

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from padserve.core.plan import OPEN
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest
+from padserve.formats.open_inference import Signature
 from padserve.gateway.tables import MADE_KEYS, AuditTable, BatchTable, Formula, InputTable, OutputTable, UpstreamTable
 from padserve.models.kinds import LetterboxTable, NamedModel
 
-PLACEMENT_SUFFIX = "_placement"
+PLACEMENT_SUFFIX, MASK_SUFFIX = "_placement", "_mask"
 
 
 class Cut(NamedTuple):
@@ -125,14 +127,19 @@ class Rule(Schema):
         return [name for table in self.inputs.values() for name in (table.mask, table.lengths) if name]
 
     @cached_property
-    def placements(self) -> list[str]:
-        """The outputs that the gateway adds."""
-        return [name + PLACEMENT_SUFFIX for name in self.letterboxes]
+    def added_outputs(self) -> dict[str, Signature]:
+        """What a reply gains for each letterbox."""
+        added = []
+        for name, letterbox in self.letterboxes.items():
+            added.append(Signature(name + PLACEMENT_SUFFIX, "FP64", [OPEN, 4]))
+            if letterbox.return_mask:
+                added.append(Signature(name + MASK_SUFFIX, "BOOL", [OPEN, *(letterbox.size or ())]))
+        return {each.name: each for each in added}
 
     def upstream_outputs(self, wanted: Collection[str]) -> list[str]:
         """What to ask the upstream for, to give a client these."""
         lengths = [length for name in wanted if name in self.outputs and (length := self.outputs[name].length)]
-        return [name for name in (*wanted, *lengths) if name not in self.placements]
+        return [name for name in (*wanted, *lengths) if name not in self.added_outputs]
 
     def cut_axes(self, output: str) -> list[int]:
         """Empty for an output that is only split by rows."""

@@ -164,10 +164,10 @@ class InputTable(Border):
         return self
 
     def _check_letterbox(self, letterbox: LetterboxTable) -> None:
-        for key in sorted(self.model_fields_set - {"letterbox"}):
+        for key in sorted(self.model_fields_set - {"letterbox", "mask"}):
             raise InvalidRequest(f"{key} is for a ragged input, and cannot stand beside letterbox", key)
         if letterbox.multiple:
-            raise InvalidRequest("letterbox.multiple is refused: a batch has one canvas", "letterbox.multiple")
+            raise InvalidRequest("letterbox.multiple is refused: a batch has one canvas, of size", "letterbox.multiple")
         outline_letterbox(TensorSpec(), letterbox)
 
     def _check_ragged(self) -> None:

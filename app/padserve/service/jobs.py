@@ -21,6 +21,8 @@ from padserve.formats.payloads import Payload
 
 _Reply_co = TypeVar("_Reply_co", covariant=True)
 _TAP_BYTES = 32
+_FILTER_BYTES = 300
+"""The weights and rows that antialiasing holds, for each pixel of the picture's height and width."""
 PLACEMENT_BYTES = 2048
 """With its window, and its part of a reply."""
 
@@ -83,10 +85,13 @@ class LetterboxJob(Job):
         self.is_picture = self.output.dtype == "uint8" and not self.output.quantization and not plan.planar
         """Whether a picture's file can hold a canvas."""
         read_bytes = min(plan.canvases * plan.input_bytes, 4 * plan.output_bytes // plan.width)
+        if plan.filter_radius:  # Antialiasing reads every pixel, however small the canvas.
+            read_bytes = plan.canvases * plan.input_bytes * plan.filter_radius
+            self.scratch_bytes = _FILTER_BYTES * sum(plan.source)
         self.moved_bytes = sum(self.output_sizes) + read_bytes
         self.table_bytes = PLACEMENT_BYTES * plan.canvases
         if plan.canvases > 1:  # A device is given the taps of them all at once.
-            self.scratch_bytes = _TAP_BYTES * plan.canvases * sum(plan.canvas)
+            self.scratch_bytes += _TAP_BYTES * plan.canvases * sum(plan.canvas)
 
     def run(self, backend: Backend, sources: Sequence[Memory], outputs: Sequence[memoryview]) -> None:
         source: Source = sources[0]

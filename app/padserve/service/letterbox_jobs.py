@@ -23,7 +23,7 @@ from padserve.core.frames import (
     is_stack,
 )
 from padserve.core.letterbox import LetterboxFields
-from padserve.core.placement import Placement
+from padserve.core.placement import Placement, draw_masks
 from padserve.core.regions import Region
 from padserve.errors import InvalidRequest
 from padserve.formats.codecs.json_data import Base64Payload
@@ -128,6 +128,14 @@ class Letterboxer:
         batch = await self.ticket.copy(nbytes, partial(np.stack, outputs))
         self.ticket.drop(nbytes)
         return batch, placements
+
+    async def masks(self, placements: Sequence[Placement], dtype: str) -> Array:
+        """One for each of `run_rows`'s placements. The ticket holds them."""
+        masks = Descriptor(dtype, (len(placements), *placements[0].canvas))
+        await self.ticket.hold(masks.nbytes)
+        return await self.ticket.copy(
+            masks.nbytes, lambda: draw_masks(placements, np.empty(masks.shape, masks.element.numpy))
+        )
 
 
 async def plan_letterbox(ticket: Ticket, request: LetterboxRequest) -> tuple[LetterboxJob, Payload]:
