@@ -50,7 +50,7 @@ def parse_collate(fields: dict[str, Any]) -> _Request:
     return _Request(options, quantization, Collation.parse(fields))
 
 
-_requests = KeywordCache([], parse_collate)
+_requests = KeywordCache(parse_collate)
 
 
 @overload
@@ -106,7 +106,7 @@ def collate_with(
         by_key = SampleBatch(values, keywords | rest)
         batches = by_key.collate_each(lambda column, fields: collate_with(adapter_of, column, tuples=False, **fields))
         return by_key.join(batches, adapter_of)
-    options, quantization, collation = _requests((), keywords)
+    options, quantization, collation = _requests(keywords)
     adapter = adapter_of(next(filterfalse(is_empty_list, values), None))
     items, shapes = adapter.read_items(values, dtype)
     element = resolve_dtype(items[0].dtype if dtype is None else dtype, quantization)

@@ -1,40 +1,27 @@
 """The calculators, in process."""
 
 from collections.abc import Sequence
-from typing import Any, Never, cast
+from typing import Any, Unpack, cast
 
-from padserve.api.keywords import named_arguments
-from padserve.api.types import ConvolutionResult, KernelReachResult
+from padserve.api.keywords import spelled_out
+from padserve.api.types import Axes, ConvolutionKeywords, ConvolutionResult, KernelReachKeywords, KernelReachResult
 from padserve.core.calculators import Convolution, KernelReach
 from padserve.core.paddings import Paddings
 
 
+@spelled_out
 def padding_calculator(
-    size: int,
-    processed_elements: int,
-    *,
-    accessed_elements: int | None = None,
-    access_offset: int | None = None,
-    border_mode: str | None = None,
-    border_size: int | None = None,
-    option: str | None = None,
-    **unknown: Never,
+    size: int, processed_elements: int, **keywords: Unpack[KernelReachKeywords]
 ) -> KernelReachResult:
     """How far a vectorised kernel reaches past a tensor's edge."""
-    return cast(KernelReachResult, KernelReach.parse(named_arguments(locals())).calculate())
+    request = KernelReach.parse({"size": size, "processed_elements": processed_elements, **keywords})
+    return cast(KernelReachResult, request.calculate())
 
 
-def conv_padding(
-    shape: Sequence[int],
-    kernel: int | Sequence[int],
-    *,
-    stride: int | Sequence[int] | None = None,
-    dilation: int | Sequence[int] | None = None,
-    scheme: str | None = None,
-    **unknown: Never,
-) -> ConvolutionResult:
+@spelled_out
+def conv_padding(shape: Sequence[int], kernel: Axes, **keywords: Unpack[ConvolutionKeywords]) -> ConvolutionResult:
     """The paddings and the output shape of a convolution."""
-    request = Convolution.parse(named_arguments(locals()))
+    request = Convolution.parse({"shape": shape, "kernel": kernel, **keywords})
     return read_convolution(request, request.calculate())
 
 

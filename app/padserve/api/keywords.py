@@ -1,7 +1,7 @@
 """The keywords of a call in process, validated once for each distinct spelling."""
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from inspect import Parameter, signature
 from typing import Annotated, Any, Generic, TypeVar, get_args
 
@@ -54,18 +54,18 @@ def spelling(values: Any) -> bytes | None:
 
 
 class KeywordCache(Generic[_Parsed]):
-    """`parse` gets the keywords that were given. A call passes the values in the order of `names`."""
+    """Calls `parse`, with the keywords that are not None, once for each distinct spelling of them."""
 
-    def __init__(self, names: Sequence[str], parse: Callable[[dict[str, Any]], _Parsed]) -> None:
-        self._names, self._parse = names, parse
+    def __init__(self, parse: Callable[[dict[str, Any]], _Parsed]) -> None:
+        self._parse = parse
         self._known: BoundedCache[bytes, _Parsed] = BoundedCache(256)
 
-    def __call__(self, values: tuple[Any, ...], unknown: Mapping[str, Any]) -> _Parsed:
-        key = spelling((values, unknown))
+    def __call__(self, keywords: dict[str, Any]) -> _Parsed:
+        key = spelling(keywords)
         if key and (parsed := self._known.get(key)):
             return parsed
         with LOADING:
-            parsed = self._parse(given(dict(zip(self._names, values, strict=True), **unknown)))
+            parsed = self._parse(given(keywords))
         return self._known.remember(key, parsed) if key else parsed
 
 
@@ -86,9 +86,3 @@ def given(keywords: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in names if name in keywords}
-
-
-def named_arguments(arguments: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:
-    """The arguments that were given, from `locals()` at the start of a function that ends in `**unknown`."""
-    named = {name: value for name, value in arguments.items() if name not in (*but, "unknown")}
-    return given(named | arguments["unknown"])

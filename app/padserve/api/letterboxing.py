@@ -45,7 +45,7 @@ class _Request:
         self.letterbox.check_scale()
 
 
-_requests = KeywordCache(["size", "return_mask"], _Request)
+_requests = KeywordCache(_Request)
 _planned: BoundedCache[tuple[_Request, tuple[Picture, ...]], _Planned] = BoundedCache(256)
 
 
@@ -104,7 +104,8 @@ def letterbox(
     with a batch axis, or `regions` of one picture give one batch and a list of placements. `return_mask` also gives,
     last, a bool mask of the canvas that is true on the picture.
     """
-    return _letterbox(adapter_of, picture, _requests((size, return_mask), keywords), regions, out)
+    request = _requests({"size": size, "return_mask": return_mask, **keywords})
+    return _letterbox(adapter_of, picture, request, regions, out)
 
 
 def letterbox_with(
@@ -117,7 +118,8 @@ def letterbox_with(
     **keywords: Any,
 ) -> tuple[Any, ...]:
     """`letterbox`, for a caller that has its own kinds of array."""
-    return _letterbox(adapter_of, picture, _requests((size, return_mask), keywords), regions, out)
+    request = _requests({"size": size, "return_mask": return_mask, **keywords})
+    return _letterbox(adapter_of, picture, request, regions, out)
 
 
 def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, ...]:

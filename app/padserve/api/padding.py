@@ -51,7 +51,7 @@ def parse_pad(fields: dict[str, Any]) -> _Request:
     return _Request(parsed, Planner(parsed, listed=layers is not None), options, quantization)
 
 
-_requests = KeywordCache(["paddings"], parse_pad)
+_requests = KeywordCache(parse_pad)
 _configured: BoundedCache[tuple[bytes | None, tuple[int, ...], Any, bool], ConfiguredGraph] = BoundedCache(256)
 _sightings = Sightings()
 _PLAIN_AMOUNTS = frozenset({int, list, tuple, np.ndarray})
@@ -118,7 +118,7 @@ def configured(
         return run
     # The planner checks plain amounts itself, so with 0 in their place the keywords are validated once for all amounts.
     is_plain = type(paddings) in _PLAIN_AMOUNTS
-    _, planner, options, quantization = _requests((0 if is_plain else paddings,), keywords)
+    _, planner, options, quantization = _requests({"paddings": 0 if is_plain else paddings, **keywords})
     named = keywords.get("dtype")
     source = describe(dtype if named is None else named, shape, quantization)
     run = ConfiguredGraph(planner.plan(source, paddings if is_plain else None), options, False, on_host)

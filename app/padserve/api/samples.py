@@ -70,11 +70,9 @@ class SampleBatch:
                 self._check_concatenated(key, own[key].keys() | ({"mask"} if key in masks else set()))
                 self._concatenated[key] = fields.get("dtype")
             elif self._holds_samples(column):
-                inner = {"mask": masks.pop(key, None), "concat": concat.get(key), "tuples": self._inner_tuples}
+                fields |= {"mask": masks.pop(key, None), "concat": concat.get(key), "tuples": self._inner_tuples}
                 with self._naming(key):
-                    self._nested[key] = SampleBatch(
-                        column, fields | inner | {"return_paddings": self._returns_paddings}
-                    )
+                    self._nested[key] = SampleBatch(column, fields | {"return_paddings": self._returns_paddings})
             elif key in concat:
                 raise InvalidRequest(f"concat looks into the {self._noun} {key!r}, which holds no samples", "concat")
             elif holds_only_numbers(column) or all(map(_is_numeric, column)):

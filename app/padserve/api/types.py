@@ -208,11 +208,25 @@ class PlanResult(TypedDict):
     layers: list[PlannedLayer]
 
 
+class KernelReachKeywords(TypedDict, total=False):
+    accessed_elements: int | None
+    access_offset: int | None
+    border_mode: str | None
+    border_size: int | None
+    option: str | None
+
+
 class KernelReachResult(TypedDict):
     top: int
     right: int
     bottom: int
     left: int
+
+
+class ConvolutionKeywords(TypedDict, total=False):
+    stride: Axes | None
+    dilation: Axes | None
+    scheme: str | None
 
 
 class ConvolutionResult(TypedDict):

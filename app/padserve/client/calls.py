@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
-from inspect import signature
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, NotRequired, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, NotRequired, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +13,22 @@ from padserve.api import batching, calculating
 from padserve.api.arrays.host import HOST
 from padserve.api.arrays.reading import read_batch, to_array
 from padserve.api.graph import Graph
-from padserve.api.keywords import given, named_arguments, spelled_out, take, take_options, to_quantization
+from padserve.api.keywords import given, spelled_out, take, take_options, to_quantization
 from padserve.api.padding import read_plan
 from padserve.api.samples import SampleBatch, are_samples
-from padserve.api.types import Amounts, DTypeName, PadKeywords, Pairs, PlanKeywords, PlanResult
+from padserve.api.types import (
+    Amounts,
+    Axes,
+    ConvolutionKeywords,
+    ConvolutionResult,
+    DTypeName,
+    KernelReachKeywords,
+    KernelReachResult,
+    PadKeywords,
+    Pairs,
+    PlanKeywords,
+    PlanResult,
+)
 from padserve.core.calculators import Convolution, KernelReach
 from padserve.core.descriptor import Descriptor, TensorSpec, describe
 from padserve.core.dtypes import Array, find_dtype
@@ -30,7 +41,6 @@ from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Content, Part
 
 _Result = TypeVar("_Result")
-_Arguments = ParamSpec("_Arguments")
 
 
 class Call(NamedTuple, Generic[_Result]):
@@ -62,22 +72,6 @@ class Health(TypedDict):
     version: str
     limits: dict[str, float]
     backends: list[dict[str, Any]]
-
-
-def _called_like(
-    local: Callable[_Arguments, _Result],
-) -> Callable[[Callable[[dict[str, Any]], Any]], Callable[_Arguments, Call[_Result]]]:
-    """For a route that takes just what a function in process does. The call is made of the arguments by name."""
-    parameters = signature(local)
-
-    def decorate(make_call: Callable[[dict[str, Any]], Any]) -> Any:
-        @wraps(local)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            return make_call(named_arguments({"unknown": {}} | parameters.bind(*arguments, **keywords).arguments))
-
-        return call
-
-    return decorate
 
 
 @spelled_out
@@ -150,14 +144,21 @@ def inspect(model: bytes | str | Path) -> Call[Inspection]:
     return Call("/v1/inspect", [data], media_type=BYTES)
 
 
-@_called_like(calculating.padding_calculator)
-def padding_calculator(fields: dict[str, Any]) -> Call[Any]:
-    return _post("/v1/padding-calculator", KernelReach.parse(fields).to_json())
+@spelled_out
+def padding_calculator(
+    size: int, processed_elements: int, **keywords: Unpack[KernelReachKeywords]
+) -> Call[KernelReachResult]:
+    """How far a vectorised kernel reaches past a tensor's edge."""
+    request = KernelReach.parse({"size": size, "processed_elements": processed_elements, **keywords})
+    return _post("/v1/padding-calculator", request.to_json())
 
 
-@_called_like(calculating.conv_padding)
-def conv_padding(fields: dict[str, Any]) -> Call[Any]:
-    request = Convolution.parse(fields)
+@spelled_out
+def conv_padding(
+    shape: Sequence[int], kernel: Axes, **keywords: Unpack[ConvolutionKeywords]
+) -> Call[ConvolutionResult]:
+    """The paddings and the output shape of a convolution."""
+    request = Convolution.parse({"shape": shape, "kernel": kernel, **keywords})
     return _post("/v1/padding-calculator/conv", request.to_json(), partial(calculating.read_convolution, request))
 
 

@@ -14,8 +14,6 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 OPEN = -1
 """In place of a length that a model's `[input]` leaves to the request. No kernel gets a plan that has one."""
 _Indices = TypeVar("_Indices")
-make = tuple.__new__
-"""`make(Axis, fields)` is `Axis(*fields)` in half the time, for the paths that a new shape takes."""
 
 
 class Axis(NamedTuple):
