@@ -1,7 +1,7 @@
 """An Open Inference request without its id and its elements. Ragged traffic has only as many such heads as lengths."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,13 +12,14 @@ from padserve.core.dtypes import Array
 from padserve.errors import PadError
 from padserve.formats.arrays import dtype_name
 from padserve.formats.codecs.json_data import JsonNumbers
-from padserve.formats.payloads import BytesPayload
+from padserve.formats.payloads import BytesPayload, Part
 from padserve.formats.schemas.requests import Tensor
 
 PARSED_BYTES_PER_BYTE = 8
 """About how much memory a head takes, once it is parsed."""
 LONGEST_HEAD = 2048
 _LONGEST_TEXT = 1 << 15
+_Inputs = TypeVar("_Inputs")
 _ABSENT, _SOME_LIST = Raw(), Raw(b"[]")
 
 
@@ -30,8 +31,8 @@ class _Input(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     data: Raw = _ABSENT
 
 
-class _Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    inputs: list[_Input]
+class _Request(Struct, Generic[_Inputs], forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    inputs: _Inputs
     id: str | None = None
     outputs: Raw = _ABSENT
     parameters: Raw = _ABSENT
@@ -39,35 +40,40 @@ class _Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False)
     model_version: Raw = _ABSENT
 
 
-_decode, _encode = msgspec.json.Decoder(_Request).decode, msgspec.json.Encoder().encode
+_decode_with_lists = msgspec.json.Decoder(_Request[list[_Input]]).decode
+_decode_binary = msgspec.json.Decoder(_Request[Raw]).decode
+_encode = msgspec.json.Encoder().encode
+_INTEGER_LISTS = {1: msgspec.json.Decoder(list[int]).decode, 2: msgspec.json.Decoder(list[list[int]]).decode}
+"""By depth. They refuse all but whole numbers, so what they give needs no further check than NumPy's of its range."""
+
+Head = tuple[bytes, str | None, int, list[Raw]]
+"""A key, the `id`, the length of the JSON, and the lists of those inputs that have their data there.
+
+Two requests with the same key differ in their `id` and their elements alone.
+"""
 
 
-class Head(NamedTuple):
-    key: bytes
-    """Two requests with the same key differ in their `id` and their elements alone."""
-    id: str | None
-    size: int
-    """Of the JSON. Binary data follows it."""
-    lists: list[Raw]
-    """The `data` of those inputs that have theirs in the JSON."""
-
-
-def read_head(body: memoryview, header_length: bytes | None) -> Head | None:
+def read_head(body: Part, header_length: bytes | None) -> Head | None:
     """None for a request whose JSON is long or unusual. Nothing is validated here."""
+    lists = []
     try:
         size = len(body) if header_length is None else int(header_length) if header_length.isdigit() else 0
         if size > _LONGEST_TEXT or size > len(body):
             return None
-        request = _decode(body[:size])
+        text = bytes(body[:size])
+        if header_length is None or b'"data":' in text:
+            request: _Request[Any] = _decode_with_lists(text)
+            for tensor in request.inputs:
+                if tensor.data is not _ABSENT:
+                    lists.append(tensor.data)
+                    tensor.data = _SOME_LIST
+        else:
+            request = _decode_binary(text)
     except (ValueError, RecursionError):
         return None
-    request_id, request.id, lists = request.id, None, []
-    for tensor in request.inputs:
-        if tensor.data is not _ABSENT:
-            lists.append(tensor.data)
-            tensor.data = _SOME_LIST
+    request_id, request.id = request.id, None
     key = _encode(request)
-    return Head(key, request_id, size, lists) if len(key) <= LONGEST_HEAD else None
+    return (key, request_id, size, lists) if len(key) <= LONGEST_HEAD else None
 
 
 class Layout(NamedTuple):
@@ -77,6 +83,8 @@ class Layout(NamedTuple):
     """For each binary tensor, its name, shape, dtype and offset in the binary data."""
     lists: Sequence[tuple[str, Descriptor, tuple[int, ...]]]
     """For each list, its name, its tensor, and how its brackets are nested."""
+    listed_bytes: int
+    """What the lists take as arrays."""
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], arrays: Mapping[str, Array], head_size: int) -> Self | None:
@@ -90,21 +98,28 @@ class Layout(NamedTuple):
                 places.append((name, array.shape, array.dtype, data.offset - head_size))
             else:
                 lists.append((name, Descriptor(dtype_name(array), array.shape), data.shape))
-        return cls(places, lists)
+        return cls(places, lists, sum(tensor.nbytes for _, tensor, _ in lists))
 
-    def arrays(self, body: memoryview, head_size: int, lists: Sequence[Raw] = ()) -> dict[str, Array] | None:
+    def arrays(self, body: Part, head_size: int, lists: Sequence[Raw] = ()) -> dict[str, Array] | None:
         """None if something is wrong with a list. Reading the request in full then says what."""
         arrays: dict[str, Array] = {}
         for name, shape, dtype, offset in self.places:
             arrays[name] = np.ndarray(shape, dtype, body, head_size + offset)
-        if not lists:
-            return arrays
-        try:
-            for (name, tensor, nesting), raw in zip(self.lists, lists, strict=True):
-                text = memoryview(raw)
-                if text[0] != ord("[") or (numbers := JsonNumbers(text)).shape != nesting:
-                    return None
-                arrays[name] = np.ndarray(tensor.shape, tensor.element.numpy, numbers.load(tensor))
-        except (PadError, ValueError):
-            return None
+        if self.lists:
+            try:
+                for (name, tensor, nesting), text in zip(self.lists, lists, strict=True):
+                    arrays[name] = _read_list(text, tensor, nesting)
+            except (PadError, ValueError, OverflowError):
+                return None
         return arrays
+
+
+def _read_list(text: Raw, tensor: Descriptor, nesting: tuple[int, ...]) -> Array:
+    dtype = tensor.element.numpy
+    if dtype.kind in "iu" and len(nesting) in _INTEGER_LISTS:
+        array = np.array(_INTEGER_LISTS[len(nesting)](text), dtype)
+        if array.shape == nesting:
+            return array.reshape(tensor.shape)
+    elif (view := memoryview(text))[0] == ord("[") and (numbers := JsonNumbers(view)).shape == nesting:
+        return np.ndarray(tensor.shape, dtype, numbers.load(tensor))
+    raise ValueError("the list is not nested as the first one was")

@@ -1,51 +1,60 @@
 """Open Inference's REST bodies as arrays: writing a request or a reply, and reading another server's reply."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from msgspec.json import encode as _quoted
 
-from padserve.core.dtypes import Array, find_dtype
+from padserve.core.dtypes import Array
 from padserve.errors import MalformedBody
-from padserve.formats.arrays import content_of, encoding_bytes, raw_bytes
-from padserve.formats.codecs.json import JSON
+from padserve.formats.arrays import content_of, dtype_name, encoding_bytes, raw_bytes
+from padserve.formats.codecs.json import JSON, write_numbers
 from padserve.formats.open_inference import InferInput, InferResult, datatype, own_parameters, with_data
-from padserve.formats.payloads import PLACEHOLDER, Part
-from padserve.formats.schemas.requests import MAX_NAME_LENGTH, STRINGS
+from padserve.formats.payloads import PIECE_ELEMENTS, PLACEHOLDER, Part, Strings, joined_length
+from padserve.formats.schemas.requests import MAX_NAME_LENGTH
 
 
-def write_body(
-    opening: bytes,
-    arrays: Mapping[str, Array],
-    is_binary: Mapping[str, bool],
-    parameters: Mapping[str, Mapping[str, Any]],
-) -> tuple[list[Part], int | None]:
-    """A request's or a reply's parts, and the length of its JSON if binary data follows that.
+class Frame:
+    """The JSON of a request or a reply. It holds for any tensors with the same names, dtypes and shapes but strings."""
 
-    `opening` is the JSON up to its list of tensors, which comes last. `is_binary` names those to write.
-    """
-    entries, listed, binary = [], [], list[Part]()
-    for name, as_bytes in is_binary.items():
-        array, size = arrays[name], None
-        if as_bytes:
-            binary.append(data := raw_bytes(array))
-            size = len(data)
-        else:
-            listed.append(content_of(array, as_list=True, as_text=True))
-        if name in parameters:
-            entries.append(_entry(name, array.dtype, array.shape, size, parameters[name]))
-        else:
-            entries.append(_plain_entry(name, array.dtype, array.shape, size))
-    text = b"%b[%b]}" % (opening, b",".join(entries))
-    if not listed:
-        return [text, *binary], len(text)
-    parts = JSON.assemble(JSON.split(text), listed)
-    return parts + binary, sum(map(len, parts)) if binary else None
+    def __init__(
+        self,
+        fields: Mapping[str, Any],
+        key: str,
+        arrays: Mapping[str, Array],
+        is_binary: Mapping[str, bool],
+        parameters: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        """The tensors are listed under `key`, after `fields`. `is_binary` names those of `arrays` to write."""
+        entries = [_entry(name, arrays[name], as_bytes, parameters.get(name)) for name, as_bytes in is_binary.items()]
+        self._opening, *self._after_lists = JSON.split(JSON.encode({**fields, key: entries})[1:])
+        places = {name: place for place, name in enumerate(arrays)}
+        self._listed = [places[name] for name, as_bytes in is_binary.items() if not as_bytes]
+        self._binary = [places[name] for name, as_bytes in is_binary.items() if as_bytes]
+
+    def fill(self, arrays: Sequence[Array], message_id: str | None) -> tuple[list[Part], int | None]:
+        """The body's parts, and the length of its JSON if binary data follows. `arrays` are in the same order."""
+        text = b"{%b" % self._opening if message_id is None else b'{"id":%b,%b' % (_quoted(message_id), self._opening)
+        parts: list[Part] = [text]
+        text_bytes = len(text)
+        if self._listed:
+            for place, after in zip(self._listed, self._after_lists, strict=True):
+                parts += [*_as_list(arrays[place]), after]
+            text_bytes = sum(map(len, parts))
+        for place in self._binary:
+            parts.append(raw_bytes(arrays[place]))
+        return parts, text_bytes if self._binary else None
+
+
+def _as_list(array: Array) -> list[Part]:
+    if array.size <= PIECE_ELEMENTS and array.dtype.kind not in "Oc":
+        return [write_numbers(array.ravel())]
+    content = content_of(array, as_list=True, as_text=True)
+    return [JSON.encode_strings(content)] if isinstance(content, Strings) else JSON.encode_content(content)
 
 
 def writing_bytes(arrays: Mapping[str, Array], is_binary: Mapping[str, bool]) -> int:
-    """The memory that `write_body` takes."""
+    """The memory that `Frame.fill` takes."""
     total = 0
     for name, as_bytes in is_binary.items():
         if not as_bytes or arrays[name].dtype.hasobject:
@@ -53,27 +62,13 @@ def writing_bytes(arrays: Mapping[str, Array], is_binary: Mapping[str, bool]) ->
     return total
 
 
-def opening_of(fields: Mapping[str, Any], key: str) -> bytes:
-    """For a message with these fields, and its tensors under `key`."""
-    return JSON.encode({**fields, key: []}).removesuffix(b"[]}")
-
-
-def _entry(
-    name: str,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    size: int | None,
-    parameters: Mapping[str, Any] | None = None,
-) -> bytes:
-    """A tensor's JSON. `size` is that of its binary data, or None if a list is to be put in."""
-    entry = {"name": name, "datatype": datatype(STRINGS if dtype.hasobject else find_dtype(dtype).name), "shape": shape}
-    if size is not None:
-        return JSON.encode(entry | {"parameters": {**(parameters or {}), "binary_data_size": size}})
+def _entry(name: str, array: Array, as_bytes: bool, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    entry = {"name": name, "datatype": datatype(dtype_name(array)), "shape": array.shape}
+    if as_bytes:
+        size = joined_length(array.flat) if array.dtype.hasobject else array.nbytes
+        return entry | {"parameters": {**(parameters or {}), "binary_data_size": size}}
     # Triton's C++ client fails on `parameters` without a size, so an empty table is left out.
-    return JSON.encode(entry | {"data": PLACEHOLDER} | ({"parameters": parameters} if parameters else {}))
-
-
-_plain_entry = lru_cache(2048)(_entry)
+    return entry | {"data": PLACEHOLDER} | ({"parameters": parameters} if parameters else {})
 
 
 def read_reply(body: memoryview, text_bytes: int) -> InferResult:

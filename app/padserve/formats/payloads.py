@@ -132,6 +132,10 @@ def join_strings(strings: Iterable[bytes]) -> bytes:
     return b"".join([part for each in strings for part in (len(each).to_bytes(_STRING_LENGTH_BYTES, "little"), each)])
 
 
+def joined_length(strings: Iterable[bytes]) -> int:
+    return sum(_STRING_LENGTH_BYTES + len(each) for each in strings)
+
+
 class ListPayload(Payload):
     is_list = True
     shape: tuple[int, ...]

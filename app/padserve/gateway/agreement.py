@@ -42,6 +42,7 @@ class Agreement:
         """Those that a client may ask for, if that is known."""
         aligned = [name for table in rule.ragged.values() for name in (table.mask, table.positions) if name]
         self._aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
+        self._content_markers = rule.content_markers if rule.audit.needs_proof else []
         self.default_priority = _default_priority(self.metadata.upstream_config)
         self.limits, self.limit_warning = self._find_limits()
         """The warning is for a file that allows larger batches than the upstream does."""
@@ -65,6 +66,19 @@ class Agreement:
             for name, dtype in self._aligned_dtypes.items()
             if name in inputs and inputs[name].dtype != dtype and inputs[name].dtype.kind not in "Oc"
         }
+
+    def has_empty_row(self, inputs: Mapping[str, Array]) -> bool:
+        """Whether a client's own mask or length marks no content in some row, where that matters to a proof.
+
+        A model's answer to such a row is arbitrary, and comparing it would end the batching for all clients.
+        """
+        for name in self._content_markers:
+            if (marker := inputs.get(name)) is not None:
+                if not np.count_nonzero(marker):
+                    return True
+                if marker.ndim and len(marker) > 1 and not marker.reshape(len(marker), -1).any(axis=1).all():
+                    return True
+        return False
 
     def has_column_of(self, name: str) -> bool:
         return name in self.inputs and len(self.inputs[name].shape) == 2

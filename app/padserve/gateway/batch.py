@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from padserve._native import item_shapes
 from padserve.backends.base import Backend
 from padserve.core import batch as collating
 from padserve.core.descriptor import Descriptor
@@ -65,10 +67,23 @@ class Answer(NamedTuple):
         return InferResult(self.outputs, self.about.version, self.about.parameters, self.about.output_parameters)
 
 
-def answered(answer: Answer | UpstreamFailed) -> Answer:
-    if isinstance(answer, UpstreamFailed):
-        raise answer.fresh()
-    return answer
+class BatchReply:
+    """A reply, cut apart."""
+
+    def __init__(
+        self, outputs: Mapping[str, Array], views: list[list[Array]], about: About, faults: dict[int, UpstreamFailed]
+    ) -> None:
+        """`views` has, for each output, each request's own part. `faults` is by a request's place in the batch."""
+        self.names, self.about, self.faults = list(outputs), about, faults
+        self.arrays = list(zip(*views, strict=True))
+        """For each request, its view of each output."""
+        self.shapes = zip(*[map(attrgetter("shape"), each) for each in views], strict=True)
+        """Those of `arrays`. It can be read once."""
+        self.row_bytes = sum([math.inf if x.dtype.hasobject else x.nbytes / len(x) for x in outputs.values()])
+        """The most that a row takes."""
+
+    def answer(self, place: int) -> Answer:
+        return Answer(dict(zip(self.names, self.arrays[place], strict=True)), self.about)
 
 
 class _Input(NamedTuple):
@@ -82,10 +97,6 @@ class _Input(NamedTuple):
 
 
 class Batch:
-    about: About
-    row_bytes: float
-    """The most that a row of the reply takes. Both are known once that has come."""
-
     def __init__(self, agreement: Agreement, requests: Sequence[Request], least: LeastLengths | None = None) -> None:
         self.agreement, self._rule, self._requests = agreement, agreement.rule, requests
         self._bounds = [0, *accumulate([request.plan.rows for request in requests])]
@@ -142,15 +153,11 @@ class Batch:
         """Once it is joined. A request whose client leaves can then be freed while the upstream has the batch."""
         self._inputs, self._requests = {}, ()
 
-    def cut(self, reply: InferResult) -> list[Answer | UpstreamFailed]:
-        """For each request, views of its own rows. Raises `UpstreamFailed` if the reply cannot be this batch's."""
+    def cut(self, reply: InferResult) -> BatchReply:
+        """Raises `UpstreamFailed` if the reply cannot be this batch's."""
         for name, output in reply.outputs.items():
             if output.shape[:1] != (self.rows,):
                 raise RowsError(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
-        has_strings = any(output.dtype.hasobject for output in reply.outputs.values())
-        self.row_bytes = (
-            math.inf if has_strings else sum([output.nbytes for output in reply.outputs.values()]) / self.rows
-        )
         rows = list(map(slice, self._bounds, self._bounds[1:]))
         faults: dict[int, UpstreamFailed] = {}
         formulas: dict[str, Sequence[Formula]] = {}
@@ -158,18 +165,11 @@ class Batch:
         for name, output in reply.outputs.items():
             if kept := self._kept(name, reply.outputs, faults, formulas):
                 others = [kept.get(axis) or repeat(slice(None)) for axis in range(1, max(kept) + 1)]
-                views.append(map(output.__getitem__, zip(rows, *others, strict=False)))
+                views.append(list(map(output.__getitem__, zip(rows, *others, strict=False))))
             else:
-                views.append(map(output.__getitem__, rows))
+                views.append(list(map(output.__getitem__, rows)))
         ignored = (self._rule.batch.ignore_parameters or ()) if len(rows) > 1 else ()
-        names, about = list(reply.outputs), About(reply._replace(outputs={}), ignored, formulas)
-        answers: list[Answer | UpstreamFailed] = [
-            Answer(dict(zip(names, own, strict=True)), about) for own in zip(*views, strict=True)
-        ]
-        self.about = about
-        for place, fault in faults.items():
-            answers[place] = fault
-        return answers
+        return BatchReply(reply.outputs, views, About(reply._replace(outputs={}), ignored, formulas), faults)
 
     def _add_plain(self, name: str) -> None:
         arrays = [request.inputs[name] for request in self._requests]
@@ -185,7 +185,7 @@ class Batch:
     def _add_ragged(self, name: str, table: InputTable, least: Sequence[int] | None) -> None:
         first, rows = self._requests[0], self._each_row([request.inputs[name] for request in self._requests])
         row = Descriptor(find_dtype(rows[0].dtype).name, rows[0].shape, first.call.quantizations.get(name))
-        axes, shapes = resolve_axes(table.axes, len(row.shape)), collating.shapes_of([each.shape for each in rows])
+        axes, shapes = resolve_axes(table.axes, len(row.shape)), _shapes_of(rows)
         for axis, length in zip(axes, least or (), strict=False):
             shapes.longest[axis] = max(shapes.longest[axis], length)
         output, plan = table.collation.apply(row, shapes).tensor
@@ -293,6 +293,11 @@ class Batch:
             if not is_sound:
                 faults[place] = UpstreamFailed(f"the upstream's {name} is no length within an axis of {size}")
         return slices
+
+
+def _shapes_of(rows: list[Array]) -> collating.Shapes:
+    found = item_shapes(tuple(rows))
+    return collating.Shapes(*found) if found else collating.shapes_of([row.shape for row in rows])
 
 
 def _ones(shape: tuple[int, ...], axes: list[int], dtype: np.dtype[Any]) -> Array:

@@ -17,7 +17,7 @@ from padserve.gateway.entry import Entry, Kind
 from padserve.gateway.findings import Findings
 from padserve.gateway.metrics import GatewayMetrics
 from padserve.gateway.proof import Harm, Lengths, Proof, Span, is_within, span_of
-from padserve.gateway.request import RequestPlanner, Sample
+from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.splitting import Piece
 from padserve.gateway.trial_rows import by_input, cropped_row, row_of_answer, shortest_row
@@ -34,6 +34,10 @@ _MEMBERS_WHILE_PROVING, _MEMBERS_LATER = 3, 2
 """The requests whose answers a trial compares. Before the proof is complete they go alone anyway."""
 _COPIES = 3
 """Of a request and its answer in an audit: what is kept of them, the second call's, and room to encode that."""
+
+
+Witness = Callable[[Entry, Answer], None]
+"""It sees an answer just before its entry does."""
 
 
 class Trial(NamedTuple):
@@ -64,9 +68,9 @@ class Checker:
     def forget(self, replica: Replica) -> None:
         self._proofs[replica], self._absences[replica] = OrderedDict(), replica.absences
 
-    def note_version(self, replica: Replica, entry: Entry, about: About) -> None:
+    def note_version(self, entry: Entry, about: About) -> None:
         """The proof starts anew if a reply is from another version of the model than its trials were."""
-        proofs = self._proofs_on(self._answering(about) or replica)
+        proofs = self._proofs_on(self._answering(about))
         if (proof := proofs.get(entry.kind)) and proof.version not in (None, about.version):
             del proofs[entry.kind]
 
@@ -74,34 +78,38 @@ class Checker:
         proofs = [self._proofs_on(replica).get(kind) for replica in self._replicas]
         return not self._table.needs_proof or any(proof and proof.allows(span, in_company) for proof in proofs)
 
-    def allowed(self, replica: Replica, waiting: Sequence[Entry]) -> Sequence[Entry]:
-        """Of the waiting entries of one kind, those that may make a batch. None, if the oldest must go alone."""
-        oldest = waiting[0]
+    def allows_all(self, replica: Replica, waiting: Sequence[Entry]) -> bool:
+        """Whether the waiting entries of one kind may share a batch in any way, as is usual once a model is proven."""
+        if any([entry.is_alone for entry in waiting]):  # noqa: C419
+            return False
         if not self._table.needs_proof:
-            return () if oldest.is_alone else waiting
-        proof = self._proofs_on(replica).get(oldest.kind)
+            return True
+        proof = self._proofs_on(replica).get(waiting[0].kind)
+        return proof is not None and proof.allows(span_of([entry.span for entry in waiting]), in_company=True)
+
+    def allowed(self, replica: Replica, waiting: Sequence[Entry]) -> Sequence[Entry]:
+        """Otherwise, those of them that may make a batch. None, if the oldest must go alone."""
+        oldest, proof = waiting[0], self._proofs_on(replica).get(waiting[0].kind)
         if proof is None or oldest.is_alone or not proof.allows(oldest.span, in_company=False):
             return ()
         if not proof.is_complete:
             return [oldest]
-        refused = {span for span in {entry.span for entry in waiting} if not proof.has_tried(span)}
-        return [entry for entry in waiting if not entry.is_alone and not (refused and entry.span in refused)]
+        return [entry for entry in waiting if not entry.is_alone and proof.has_tried(entry.span)]
 
     def note_batch(self, entries: Sequence[Entry], is_kept_apart: bool) -> None:
         """It `is_kept_apart` from other waiting requests by their kind, or for want of a proof."""
         if len(entries) > 1:
             self.findings.note_shared_batch()
         elif isinstance(entries[0].kind, Kind):
-            self.findings.note_lone_request(entries[0].request.call)
+            self.findings.note_lone_request(entries[0].call)
             self._metrics.count("unbatched_requests", amount=is_kept_apart)
 
     def vouches_for(self, entries: Sequence[Entry], about: About) -> bool:
         """Whether a padded or trimmed batch's answers may be given out, by what is known now that they are here."""
         if not self._table.needs_proof:
             return True
-        replica, span = self._answering(about), span_of({entry.span for entry in entries})
-        assert replica is not None
-        self.note_version(replica, entries[0], about)
+        replica, span = self._answering(about), span_of([entry.span for entry in entries])
+        self.note_version(entries[0], about)
         proof = self._proofs_on(replica).get(entries[0].kind)
         if proof is None or not proof.allows(span, in_company=len(entries) > 1):
             return False
@@ -121,7 +129,7 @@ class Checker:
             return None
         proof, spans = self._proof(replica, kind), [entry.span for entry in waiting]
         in_company = len(waiting) > 1 or waiting[0].rows > 1
-        if proof.allows(span_of(set(spans)), in_company) or (lengths := proof.next_trial(spans, in_company)) is None:
+        if proof.allows(span_of(spans), in_company) or (lengths := proof.next_trial(spans, in_company)) is None:
             return None
         room = waiting[0].agreement.limits.most_rows_of(lengths[: len(waiting[0].extents)])
         fitting = [entry for entry in waiting if is_within(entry.span.longest[: len(entry.span.shortest)], lengths)]
@@ -133,29 +141,26 @@ class Checker:
         members = [shortest, *others][: min(_MEMBERS_LATER if proof.is_complete else _MEMBERS_WHILE_PROVING, room)]
         bystander = None
         if len(members) == 1 and len(waiting) > 1 and room > 1:
-            other = next(entry for entry in waiting if entry is not shortest).request
+            other = next(entry for entry in waiting if entry is not shortest)
             bystander = cropped_row(self._rule, other.sample, by_input(self._rule, other.inputs, lengths))
         proof.trials_under_way += 1
         return Trial(proof, replica, lengths, members, bystander)
 
-    async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry]], Awaitable[object]]) -> None:
+    async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry], Witness], Awaitable[object]]) -> None:
         """The members' clients get their answers alone, and do not wait for the batch."""
         answered: list[tuple[Entry, Sample, Answer]] = []
 
-        def keep(entry: Entry, on_answer: Callable[[Answer | PadError], None], answer: Answer | PadError) -> None:
-            if isinstance(answer, Answer) and answer.about.url == trial.replica.upstream.url:
-                answered.append((entry, entry.alone.sample, answer._replace(outputs=dict(answer.outputs))))
-                ticket.charge(entry.ticket.held)  # The request and its answer now outlive the client's ticket.
-            on_answer(answer)
+        def keep(entry: Entry, answer: Answer) -> None:
+            if answer.about.url == trial.replica.upstream.url:
+                answered.append((entry, entry.sample, answer._replace(outputs=dict(answer.outputs))))
+                ticket.charge(_bytes_of(entry, answer))  # They now outlive the client's ticket.
 
         with Ticket(self._service) as ticket:
             ticket.claim.may_overdraw = True
             try:
                 for entry in trial.members:
-                    if entry.on_answer:
-                        entry.request, entry.takes_views = entry.alone, False
-                        entry.on_answer = partial(keep, entry, entry.on_answer)
-                        await deliver([entry])
+                    entry.untrim()
+                    await deliver([entry], keep)
                 if answered:
                     await self._compare_in_batch(ticket, trial, answered)
             except Exception as caught:
@@ -197,22 +202,22 @@ class Checker:
     def consider_audit(self, entries: Sequence[Entry], batch: Batch, answer: Answer) -> None:
         """Now and then, sends a batch's shortest request once more, alone. `answer` is that one's."""
         entry, replica, budget = entries[0], self._answering(answer.about), self._service.budget
-        is_padded = entry.length * batch.rows < batch.elements or entry.request is not entry.alone
-        if not (self._table.every and replica and isinstance(entry.kind, Kind)):
+        is_padded = entry.length * batch.rows < batch.elements or entry.untrimmed is not None
+        if not (self._table.every and isinstance(entry.kind, Kind)):
             return
         proof = self._proof(replica, entry.kind)
         if not (is_padded or self._table.needs_proof) or not proof.is_audit_due():
             return
-        ticket, held = Ticket(self._service), entry.ticket.held + sum(map(held_bytes, answer.outputs.values()))
+        ticket, held = Ticket(self._service), _bytes_of(entry.untrimmed or entry, answer)
         is_busy = len(self._audits) >= _MOST_AUDITS or budget.held > budget.limit // 2
         if is_busy or not ticket.try_reserve_just(_COPIES * held):
             return  # A later batch is audited instead.
         ticket.held = held
         proof.note_audit_begun()
         copy = answer._replace(outputs={name: view.copy() for name, view in answer.outputs.items()})
-        trials, piece = Trials(ticket, replica, entry.agreement), Piece(slice(None), entry.request.borders, copy)
-        span = span_of({each.span for each in entries})
-        task = asyncio.create_task(self._audit(ticket, trials, proof, span, entry.alone.sample, piece))
+        trials, piece = Trials(ticket, replica, entry.agreement), Piece(slice(None), entry.borders, copy)
+        span = span_of(each.span for each in entries)
+        task = asyncio.create_task(self._audit(ticket, trials, proof, span, (entry.untrimmed or entry).sample, piece))
         self._audits.add(task)
         task.add_done_callback(self._audits.discard)
         task.add_done_callback(lambda _: ticket.release())
@@ -265,8 +270,8 @@ class Checker:
         fields = {"model": self.findings.model, "code": describe_fault(caught, ticket.request_id).code}
         log.debug("a trial or an audit got no answer", extra={"fields": fields})
 
-    def _answering(self, about: About) -> Replica | None:
-        return next((replica for replica in self._replicas if replica.upstream.url == about.url), None)
+    def _answering(self, about: About) -> Replica:
+        return next(replica for replica in self._replicas if replica.upstream.url == about.url)
 
     def _proofs_on(self, replica: Replica) -> OrderedDict[Hashable, Proof]:
         """A replica that has been away may have come back with another model."""
@@ -282,3 +287,7 @@ class Checker:
                 proofs.popitem(last=False)
         proofs.move_to_end(kind)
         return proofs[kind]
+
+
+def _bytes_of(request: Request, answer: Answer) -> int:
+    return sum(map(held_bytes, [*request.inputs.values(), *answer.outputs.values()]))

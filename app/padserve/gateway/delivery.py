@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 
 import numpy as np
 
 from padserve.core.dtypes import Array
-from padserve.errors import Overloaded, PadError, TooLarge, UpstreamFailed
+from padserve.errors import Overloaded, TooLarge, UpstreamFailed
 from padserve.formats.arrays import held_bytes
-from padserve.gateway.batch import Answer, Batch
-from padserve.gateway.checking import Checker
+from padserve.gateway.batch import Batch, BatchReply
+from padserve.gateway.checking import Checker, Witness
 from padserve.gateway.cutting import CutError, RowsError
 from padserve.gateway.entry import Entry
 from padserve.gateway.halving import Failure, Halving
@@ -26,8 +26,6 @@ from padserve.service.buffers import POOLED_FROM
 from padserve.service.service import Service
 from padserve.service.ticket import Ticket, describe_fault
 
-SMALL_ANSWER_BYTES = 1 << 14
-"""An entry that takes views is given them for an answer up to this size. Any other answer is a copy."""
 _FIRST_BYTES_PER_ELEMENT = 64
 """A guess at a batch's memory, until one has been measured."""
 
@@ -50,12 +48,12 @@ class Courier:
         self.memory_elements = self._batch_bytes / _FIRST_BYTES_PER_ELEMENT
         """How many elements a batch may have, by what the last one took."""
 
-    async def deliver(self, replica: Replica, entries: list[Entry]) -> bool:
+    async def deliver(self, replica: Replica, entries: list[Entry], witness: Witness | None = None) -> bool:
         """Settles every entry or puts it back, whatever happens. Returns whether the first try was answered."""
         now = time.perf_counter()
-        self._metrics.observe("wait_seconds", *[now - entry.came for entry in entries])
+        self._metrics.observe("wait_seconds", *sorted([now - entry.came for entry in entries]))
         deadline = asyncio.get_running_loop().time() + self._timeout
-        halving = Halving(partial(self._try, replica, deadline), Entry.settle)
+        halving = Halving(partial(self._try, replica, deadline, witness), Entry.settle)
         try:
             await halving.settle(entries)
         except asyncio.CancelledError:
@@ -66,18 +64,22 @@ class Courier:
             self._metrics.count("splits", amount=halving.splits)
         return halving.has_worked and not halving.splits
 
-    async def _try(self, replica: Replica, deadline: float, entries: list[Entry]) -> Failure | None:
+    async def _try(
+        self, replica: Replica, deadline: float, witness: Witness | None, entries: list[Entry]
+    ) -> Failure | None:
         """Answers the entries, unless their batch fails."""
-        if not (entries := [entry for entry in entries if entry.on_answer]):
+        if not (entries := [entry for entry in entries if entry.is_waiting]):
             return None
         with Ticket(self._service) as ticket:
             ticket.claim.may_overdraw = True
-            if traced := [entry for entry in entries if entry.ticket.traceparent]:
-                ticket.traceparent = min(traced, key=attrgetter("came")).ticket.traceparent
+            if traced := [entry for entry in entries if entry.traceparent]:
+                ticket.traceparent = min(traced, key=attrgetter("came")).traceparent
             for entry in entries:
-                entry.ticket.batch_id = ticket.request_id
+                entry.batch_id = ticket.request_id
             try:
-                await self._send(ticket, replica, deadline, entries)
+                batch = Batch(entries[0].agreement, entries)
+                if reply := await self._send(ticket, replica, deadline, batch, entries):
+                    await self._hand_out(ticket, batch, entries, reply, witness)
                 return None
             except Exception as caught:
                 return self._failure(caught, ticket, replica, entries)
@@ -94,14 +96,16 @@ class Courier:
             error = type(error)(f"{message}; {warning}" if warning else message)
         return Failure(error, is_worth_halving=isinstance(error, RefusalError | TooLarge))
 
-    async def _send(self, ticket: Ticket, replica: Replica, deadline: float, entries: list[Entry]) -> None:
-        batch = Batch(entries[0].agreement, [entry.request for entry in entries])
-        is_alone = len(entries) == 1 and entries[0].request is entries[0].alone
+    async def _send(
+        self, ticket: Ticket, replica: Replica, deadline: float, batch: Batch, entries: list[Entry]
+    ) -> BatchReply | None:
+        """None if the proof does not vouch for the reply. The entries are then back in the queue."""
+        is_alone = len(entries) == 1 and entries[0].untrimmed is None
         self._metrics.observe("batch_rows", batch.client_rows)
         self._metrics.observe("padding_ratio", 1 - batch.content / batch.elements if batch.elements else 0)
-        start, answers = time.perf_counter(), None
+        start, reply = time.perf_counter(), None
         try:
-            answers = await send(ticket, replica, batch, deadline)
+            reply = await send(ticket, replica, batch, deadline)
         except TooLarge:
             self.memory_elements = min(self.memory_elements, batch.elements / 2)
             raise
@@ -109,42 +113,45 @@ class Courier:
             if is_alone or not self._checker.note_misfit(replica, entries, error):
                 raise
         finally:
-            self._versions.has_answered = answers is not None
+            self._versions.has_answered = reply is not None
             self._metrics.observe("upstream_seconds", time.perf_counter() - start)
 
-        if is_alone:
-            self._checker.note_version(replica, entries[0], batch.about)
-        elif answers is None or not self._checker.vouches_for(entries, batch.about):
+        if reply and is_alone:
+            self._checker.note_version(entries[0], reply.about)
+        elif reply and self._checker.vouches_for(entries, reply.about):
+            if entries[0].is_waiting and 0 not in reply.faults:
+                self._checker.consider_audit(entries, batch, reply.answer(0))
+        else:
             for entry in entries:
-                if entry.on_answer:
+                if entry.is_waiting:
                     self._put_back(entry)
-            return
-        elif isinstance(answers[0], Answer) and entries[0].on_answer:
-            self._checker.consider_audit(entries, batch, answers[0])
-        await self._hand_out(ticket, batch, entries, answers or [])
+            return None
+        return reply
 
     async def _hand_out(
-        self, ticket: Ticket, batch: Batch, entries: list[Entry], answers: Sequence[Answer | PadError]
+        self, ticket: Ticket, batch: Batch, entries: list[Entry], reply: BatchReply, witness: Witness | None
     ) -> None:
-        """An answer that outlives this call is a copy, so that a slow client keeps only its own rows alive."""
-        most_rows, kept = SMALL_ANSWER_BYTES // max(batch.row_bytes, 1), []
-        for entry, answer in zip(entries, answers, strict=True):
-            if (entry.takes_views and entry.rows <= most_rows) or isinstance(answer, PadError):
-                entry.settle(answer)
-            elif entry.on_answer:
-                if wanted := entry.request.call.wanted:
-                    for name in answer.outputs.keys() - batch.agreement.rule.upstream_outputs(wanted):
-                        del answer.outputs[name]
-                kept.append((entry, answer, sum(map(held_bytes, answer.outputs.values()))))
-        if kept:
-            await ticket.reserve(total := sum([size for _, _, size in kept]), REPLY)
-            ticket.held += total
-            await self._copy(ticket, [answer.outputs for _, answer, _ in kept], total)
+        """An answer that is not written at once is a copy, so that a slow client keeps only its own rows alive."""
+        for place, fault in reply.faults.items():
+            entries[place].settle(fault)
+        for sort in () if witness else set(map(type, entries)):
+            sort.answer_at_once(entries, reply)
+        kept = [(entry, reply.answer(place)) for place, entry in enumerate(entries) if entry.is_waiting]
+        for entry, answer in kept:
+            if entry.call.wanted:
+                for name in answer.outputs.keys() - batch.agreement.rule.upstream_outputs(entry.call.wanted):
+                    del answer.outputs[name]
+        sizes = [sum(map(held_bytes, answer.outputs.values())) for _, answer in kept]
+        await ticket.reserve(sum(sizes), REPLY)
+        ticket.held += sum(sizes)
         self.memory_elements = self._batch_bytes * max(batch.elements, 1) / max(ticket.held, 1)
-        for entry, answer, size in kept:
-            if entry.on_answer:
+        await self._copy(ticket, [answer.outputs for _, answer in kept], sum(sizes))
+        for (entry, answer), size in zip(kept, sizes, strict=True):
+            if entry.is_waiting:
                 ticket.charge(-size)
-                entry.ticket.charge(size)
+                entry.open_ticket().charge(size)
+                if witness:
+                    witness(entry, answer)
                 entry.settle(answer)
 
     async def _copy(self, ticket: Ticket, all_outputs: list[dict[str, Array]], nbytes: int) -> None:

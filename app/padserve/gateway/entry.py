@@ -1,15 +1,20 @@
 """A request in a gateway model's queue."""
 
-from collections.abc import Callable, Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
+from padserve.core.dtypes import Array
 from padserve.errors import PadError
 from padserve.formats.open_inference import InferCall
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.batch import Answer
+from padserve.gateway.batch import Answer, BatchReply
 from padserve.gateway.proof import Span
-from padserve.gateway.request import Request, RequestPlan
+from padserve.gateway.request import Borders, Request, RequestPlan
 from padserve.service.ticket import Ticket
+
+_NO_BORDERS: Borders = MappingProxyType({})
 
 
 class Kind(NamedTuple):
@@ -32,39 +37,65 @@ class Kind(NamedTuple):
         return cls(agreement.version, plan.kind, call.parameters_text, headers, outputs, is_trimmed and is_checked)
 
 
-class Entry:
-    __slots__ = (
-        *("agreement", "alone", "came", "extents", "is_alone", "kind", "length", "on_answer", "priority", "request"),
-        *("rows", "span", "takes_views", "ticket"),
-    )
+class Form(NamedTuple):
+    """All of an entry that follows from its call and its shapes. A door keeps it for later requests like that."""
 
-    def __init__(
-        self,
-        agreement: Agreement,
-        request: Request,
-        kind: Hashable,
-        ticket: Ticket,
-        on_answer: Callable[[Answer | PadError], None],
-        takes_views: bool = False,
-    ) -> None:
-        self.agreement, self.kind, self.ticket = agreement, kind, ticket
-        self.request = request
-        """As a batch has it."""
-        self.alone = request
-        """As it goes without a proof: untrimmed."""
+    agreement: Agreement
+    plan: RequestPlan
+    call: InferCall
+    kind: Hashable
+    """A `Kind`, or a value of its own for a request that shares a batch with no other."""
+    priority: float
+    rows: int
+    length: int
+    span: Span
+
+    @classmethod
+    def of(cls, agreement: Agreement, request: Request, kind: Hashable) -> "Form":
+        plan, priority = request.plan, request.call.priority or agreement.default_priority
+        return cls(agreement, plan, request.call, kind, priority, plan.rows, plan.length, plan.span)
+
+
+class Entry(Request, ABC):
+    """Its fields as a `Request` are what a batch takes of it. Each door has a subclass, which says how to reply."""
+
+    batch_id: bytes | None = None
+    came: float
+    serial: int
+    """Both say when it was added to the queue."""
+
+    def __init__(self, form: Form, inputs: dict[str, Array], borders: Borders = _NO_BORDERS) -> None:
+        self.agreement, self.plan, self.call, self.kind, self.priority, self.rows, self.length, self.span = form
+        self.inputs, self.borders = inputs, borders
+        self.untrimmed: Request | None = None
+        """What it goes as without a proof, if that is something else."""
         self.is_alone = False
-        """Whether it must go so, whatever is proven."""
-        self.on_answer: Callable[[Answer | PadError], None] | None = on_answer
-        """None once it has been called, or the client has left."""
-        self.takes_views = takes_views
-        """Whether `on_answer` is done with a small answer when it returns, so that no copy need be made."""
-        plan = request.plan
-        self.rows, self.length, self.extents = plan.rows, plan.length, plan.extents
-        self.span: Span = plan.span
-        self.priority = request.call.priority or agreement.default_priority
-        self.came = 0.0
+        """Whether it must go alone, whatever is proven."""
+        self.is_waiting = True
+        """False once it is settled, or its client has left."""
+        self.traceparent: str | None = None
+
+    @property
+    def extents(self) -> Sequence[int]:
+        return self.plan.extents
+
+    def untrim(self) -> None:
+        if whole := self.untrimmed:
+            self.plan, self.inputs, self.borders, self.untrimmed = whole.plan, whole.inputs, whole.borders, None
+
+    @abstractmethod
+    def open_ticket(self) -> Ticket:
+        """The one that its memory counts under. An entry that is answered at once never needs one."""
+
+    @abstractmethod
+    def take_answer(self, answer: Answer | PadError) -> None:
+        """An answer's outputs are its own, and its ticket holds them."""
 
     def settle(self, answer: Answer | PadError) -> None:
-        if on_answer := self.on_answer:
-            self.on_answer = None
-            on_answer(answer)
+        if self.is_waiting:
+            self.is_waiting = False
+            self.take_answer(answer)
+
+    @classmethod
+    def answer_at_once(cls, entries: Sequence["Entry"], reply: BatchReply) -> None:
+        """Of a batch's entries of this class, it may answer some straight from the reply, so that they wait no more."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from padserve.service.counters import SECONDS, Counters, add_histogram
+from padserve.service.counters import SECONDS, Counters, add_histogram, observe_all
 from padserve.service.metrics import STATUSES
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ _SLOTS = [
 ]
 _PLACES = {slot: place for place, slot in enumerate(_SLOTS)}
 _BY_STATUS = {status: _PLACES["requests", str(status)] for status in STATUSES}
-_IN_PROGRESS = _PLACES["requests_in_progress", ""]
 _REQUEST_SECONDS = _PLACES["request_seconds", 0]
 
 
@@ -48,30 +47,25 @@ class GatewayMetrics:
     def __init__(self, model: str, directory: Path | None) -> None:
         name = hashlib.sha256(model.encode(errors="replace")).hexdigest()  # It becomes part of a file's name.
         self.counters = Counters(name, len(_SLOTS), range(len(_GAUGES)), directory)
+        self.in_progress = 0
         self.set_gauges(is_up=False, waiting=0, has_drifted=False, proven_length=0)
 
     def count(self, counter: str, label: str = "", amount: int = 1) -> None:
         self.counters.values[_PLACES[counter, label]] += amount
 
-    def begin_request(self) -> None:
-        self.counters.values[_IN_PROGRESS] += 1
-
     def count_request(self, status: int, seconds: float) -> None:
         values = self.counters.values
-        values[_IN_PROGRESS] -= 1
         values[_BY_STATUS[status]] += 1
         values[_REQUEST_SECONDS + bisect_left(SECONDS, seconds)] += 1
         values[_REQUEST_SECONDS + len(SECONDS) + 1] += seconds
 
     def observe(self, histogram: str, *observed: float) -> None:
-        values, start, bounds = self.counters.values, _PLACES[histogram, 0], _HISTOGRAMS[histogram][1]
-        for value in observed:
-            values[start + bisect_left(bounds, value)] += 1
-        values[start + len(bounds) + 1] += sum(observed)
+        """They are in ascending order."""
+        observe_all(self.counters.values, _PLACES[histogram, 0], _HISTOGRAMS[histogram][1], observed)
 
     def set_gauges(self, is_up: bool, waiting: int, has_drifted: bool, proven_length: int) -> None:
         """Workers' values are summed, so the first counts those that find it down."""
-        for place, value in enumerate((not is_up, waiting, has_drifted, proven_length)):
+        for place, value in enumerate((not is_up, waiting, has_drifted, proven_length, self.in_progress)):
             self.counters.values[place] = float(value)
 
 

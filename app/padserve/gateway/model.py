@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,11 @@ from padserve.formats.schemas.requests import STRINGS, AnyTensor
 from padserve.formats.urls import Protocol, protocol_of
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import Answer
-from padserve.gateway.entry import Entry, Kind
+from padserve.gateway.entry import Form, Kind
 from padserve.gateway.metrics import GatewayMetrics
-from padserve.gateway.parts import ChangedError, ask, has_empty_row
+from padserve.gateway.parts import ChangedError, ask
 from padserve.gateway.queue import Queue
-from padserve.gateway.request import Borders, Request, RequestPlan, RequestPlanner, Sample, count_rows
+from padserve.gateway.request import Borders, RequestPlanner, Sample, count_rows
 from padserve.gateway.rule import MASK_SUFFIX, PLACEMENT_SUFFIX, RuleFile
 from padserve.gateway.trials import Trials
 from padserve.gateway.upstreams.base import AbsentError
@@ -42,24 +42,12 @@ from padserve.service.ticket import Ticket
 
 _MOST_ATTEMPTS = 3
 """At a request in several parts, whose model changes under it."""
-_NO_BORDERS: Borders = {}
-
-
-class Form(NamedTuple):
-    """What the model knows of all requests that have one call and the same shapes, each of which is one entry."""
-
-    version: str
-    agreement: Agreement
-    plan: RequestPlan
-    kind: Kind
-    nbytes: int
-    """Of its inputs."""
 
 
 class GatewayModel(Model):
     def __init__(self, service: Service, file: RuleFile, metrics: GatewayMetrics) -> None:
         self.name, self.file, self.replicas = file.name, file, connect_model(service.settings, file)
-        self._service, self._rule, self._metrics, self.share = service, file.rule, metrics, Share()
+        self._service, self._rule, self._metrics, self._share = service, file.rule, metrics, Share()
         self._versions = Versions(file, self.replicas)
         self.queue = Queue(service, file, self.replicas, self._versions, metrics)
         self.ignored_headers = frozenset(file.rule.batch.ignore_headers or ())
@@ -75,40 +63,43 @@ class GatewayModel(Model):
         return self._rule.changes(shapes)
 
     def admit(self, ticket: Ticket, is_counted: bool) -> None:
-        ticket.claim.count_in(self.share)
+        ticket.claim.count_in(self._share)
         ticket.on_close = self._count if is_counted else self._leave
         self._in_progress += 1
         if is_counted:
-            self._metrics.begin_request()
+            self._metrics.in_progress += 1
 
     def form_of(self, version: str, call: InferCall, inputs: dict[str, Array]) -> Form | None:
         """For a request that has been answered. None where such a request needs work before it can be an entry."""
         agreement, masks = self._versions.known(version), [table.mask for table in self._rule.trimmed.values()]
         if not agreement or not call.can_be_batched or self._rule.letterboxes or inputs.keys() & masks:
             return None
-        plan = self._planner(agreement).request(Sample(inputs, call)).plan
+        request = self._planner(agreement).request(Sample(inputs, call))
+        plan = request.plan
         if agreement.conversions(inputs) or not plan.content or plan.rows > agreement.limits.most_rows_of(plan.extents):
             return None
-        return Form(version, agreement, plan, Kind.of(agreement, plan, call), sum(x.nbytes for x in inputs.values()))
+        return Form.of(agreement, request, Kind.of(agreement, plan, call))
 
-    def takes(self, form: Form, inputs: dict[str, Array]) -> bool:
-        """Whether `enqueue` may be called, in place of `infer`."""
-        return self._versions.known(form.version) is form.agreement and not has_empty_row(self._rule, inputs)
+    def admit_small(self, version: str, form: Form, inputs: dict[str, Array], nbytes: int) -> bool:
+        """In place of `admit` and `infer`, for a request that its door adds to the queue, at a flat charge."""
+        agreement = self._versions.known(version)
+        if agreement is not form.agreement or agreement.has_empty_row(inputs):
+            return False
+        if not self._service.budget.try_charge(self._share, nbytes):
+            return False
+        self._in_progress += 1
+        self._metrics.in_progress += 1
+        self._service.in_progress += 1
+        return True
 
-    def enqueue(
-        self,
-        ticket: Ticket,
-        form: Form,
-        call: InferCall,
-        inputs: dict[str, Array],
-        on_answer: Callable[[Answer | PadError], None],
-    ) -> Entry:
-        """For a caller that needs no future, and that is done with a small answer once `on_answer` returns."""
-        _, agreement, plan, kind, _ = form
-        request = Request(plan, call, inputs | plan.made if plan.made else inputs, _NO_BORDERS)
-        entry = Entry(agreement, request, kind, ticket, on_answer, takes_views=True)
-        self.queue.add(entry)
-        return entry
+    def release_small(self, count: int, nbytes: int, seconds: Sequence[float]) -> None:
+        """`seconds` are, in ascending order, those of the ones that were answered. The others now have tickets."""
+        self._service.budget.refund(self._share, nbytes)
+        self._in_progress -= count
+        self._metrics.in_progress -= count
+        self._service.in_progress -= count
+        self._metrics.count("requests", "200", len(seconds))
+        self._metrics.observe("request_seconds", *seconds)
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:
         agreement = self._versions.known(version) or await self._agree(version)
@@ -240,11 +231,12 @@ class GatewayModel(Model):
 
     async def _keep_up(self) -> None:
         while True:
-            self.queue.keep_up(self.share)
+            self.queue.keep_up(self._share)
             await asyncio.sleep(UPKEEP_SECONDS)
 
     def _count(self, status: int, seconds: float) -> None:
         self._in_progress -= 1
+        self._metrics.in_progress -= 1
         self._metrics.count_request(status, seconds)
 
     def _leave(self, status: int, seconds: float) -> None:

@@ -5,16 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
-
-from padserve.core.dtypes import Array
 from padserve.errors import InvalidRequest, PadError, TooLarge
+from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import Answer
-from padserve.gateway.entry import Entry, Kind
+from padserve.gateway.entry import Entry, Form, Kind
 from padserve.gateway.proof import Span, span_of
 from padserve.gateway.queue import Queue
-from padserve.gateway.request import Borders, Request, RequestPlanner, Sample
-from padserve.gateway.rule import Rule
+from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
 from padserve.service.ticket import Ticket
 
@@ -25,7 +22,23 @@ _SPLITTING_BYTES_PER_ROW = 64
 _WORK_OF_A_PART = 512
 """Placing a part's answer takes as long as decoding this many bytes."""
 
-_Future = asyncio.Future[tuple[Borders, Answer] | PadError]
+
+class _Part(Entry):
+    """Some rows of a request, whose task waits for `future`."""
+
+    def __init__(self, agreement: Agreement, request: Request, kind: Kind | None, rows: Rows, ticket: Ticket) -> None:
+        """With no `kind`, it shares a batch with no other."""
+        self.future: asyncio.Future[Answer | PadError] = asyncio.get_running_loop().create_future()
+        super().__init__(Form.of(agreement, request, kind or self.future), request.inputs, request.borders)
+        self.own_rows, self._ticket, self.traceparent, self.is_alone = rows, ticket, ticket.traceparent, not kind
+
+    def open_ticket(self) -> Ticket:
+        return self._ticket
+
+    def take_answer(self, answer: Answer | PadError) -> None:
+        self._ticket.batch_id = self.batch_id
+        if not self.future.done():
+            self.future.set_result(answer)
 
 
 class ChangedError(Exception):
@@ -35,7 +48,7 @@ class ChangedError(Exception):
 async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sample) -> Answer:
     """The ticket then holds the outputs."""
     agreement, rows = planner.agreement, len(next(iter(sample.inputs.values()), ()))
-    may_share = sample.call.can_be_batched and not has_empty_row(agreement.rule, sample.inputs)
+    may_share = sample.call.can_be_batched and not agreement.has_empty_row(sample.inputs)
     trims = may_share and bool(agreement.rule.trimmed)
     if trims:
         await ticket.hold(_SPLITTING_BYTES_PER_ROW * rows + len(ticket.body) // 4)
@@ -52,20 +65,6 @@ async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sam
     return pieces[0].answer._replace(outputs=await ticket.copy(assembly.nbytes, assembly.join))
 
 
-def has_empty_row(rule: Rule, inputs: dict[str, Array]) -> bool:
-    """Whether a client's own mask or length marks no content in some row, where that matters to a proof.
-
-    A model's answer to such a row is arbitrary, and comparing it would end the batching for all clients.
-    """
-    for name in rule.content_markers if rule.audit.needs_proof else ():
-        if (marker := inputs.get(name)) is not None and marker.ndim and not marker.dtype.hasobject:
-            if not np.count_nonzero(marker):
-                return True
-            if len(marker) > 1 and not marker.reshape(len(marker), -1).any(axis=1).all():
-                return True
-    return False
-
-
 class _Parts:
     def __init__(
         self,
@@ -79,7 +78,7 @@ class _Parts:
         self._ticket, self._queue, self._splitter, self._may_share = ticket, queue, splitter, may_share
         self._agreement, self._may_split = planner.agreement, may_split
         self._is_still_proven: Callable[[], bool] = lambda: True
-        self._waiting: deque[tuple[Rows, Entry, _Future]] = deque()
+        self._waiting: deque[_Part] = deque()
 
     async def answer(self) -> list[Piece]:
         """Only a few batches' worth of rows are in the queue at a time, so that other requests take turns with them."""
@@ -87,11 +86,11 @@ class _Parts:
         pieces: list[Piece] = []
         rows_waiting = 0
         try:
-            for rows, entry, future in self._entries():
+            for entry in self._entries():
                 if self._waiting:
                     await self._ticket.hold(_BYTES_OF_A_PART)
                 self._ticket.unreserve()
-                self._waiting.append((rows, entry, future))
+                self._waiting.append(entry)
                 self._queue.add(entry)
                 rows_waiting += entry.rows
                 while rows_waiting >= most_rows:
@@ -102,66 +101,57 @@ class _Parts:
                 raise ChangedError("")
             return pieces
         finally:
-            for _, entry, _ in self._waiting:
+            for entry in self._waiting:
                 self._queue.withdraw(entry)
 
     async def _collect(self, pieces: list[Piece]) -> int:
         """Waits for the oldest part, and returns how many rows it has."""
-        rows, entry, future = self._waiting[0]
-        if isinstance(result := await future, PadError):
-            raise result.fresh()
-        self._waiting.popleft()
-        self._queue.withdraw(entry)
-        pieces.append(Piece(rows, *result))
-        if (version := result[1].about.version) != pieces[0].answer.about.version:
-            raise ChangedError(version)
+        entry = self._waiting[0]
+        if isinstance(answer := await entry.future, PadError):
+            raise answer.fresh()
+        self._queue.withdraw(self._waiting.popleft())
+        pieces.append(Piece(entry.own_rows, entry.borders, answer))
+        if answer.about.version != pieces[0].answer.about.version:
+            raise ChangedError(answer.about.version)
         return entry.rows
 
-    def _entries(self) -> Iterator[tuple[Rows, Entry, _Future]]:
+    def _entries(self) -> Iterator[_Part]:
         splitter, everything = self._splitter, slice(0, self._splitter.count)
         if not splitter.can_trim:
             for rows in splitter.in_order() if self._may_split else [everything]:
-                yield rows, *self._entry(splitter.untrimmed(rows))
+                yield self._part(rows, splitter.untrimmed(rows))
             return
         try:
             whole = splitter.untrimmed(slice(0, 1))
         except (InvalidRequest, TooLarge):  # Only once it is trimmed is it short enough to have any answer.
             for rows in splitter.by_length():
-                yield rows, *self._entry(splitter.trimmed(rows))
+                yield self._part(rows, splitter.trimmed(rows))
             return
         kind = Kind.of(self._agreement, whole.plan, whole.call, is_trimmed=True)
         is_proven = partial(self._queue.checker.allows_anywhere, kind, self._span(whole, everything), in_company=True)
         if splitter.count > 1 and not is_proven():
             # Its rows stay together, since taking them apart would change the answer of a model that mixes rows.
             for rows in splitter.in_order():
-                entry, future = self._entry(splitter.untrimmed(rows), kind)
+                entry = self._part(rows, splitter.untrimmed(rows), kind)
                 entry.span, entry.is_alone = self._span(whole, rows), True
-                yield rows, entry, future
+                yield entry
             return
         self._is_still_proven = is_proven
         for rows in splitter.by_length():
             trimmed = splitter.trimmed(rows)
-            entry, future = self._entry(trimmed, kind)
+            entry = self._part(rows, trimmed, kind)
             if self._agreement.rule.audit.every:
-                entry.alone, entry.span = splitter.untrimmed(rows), _trimmed_span(whole, trimmed)
-            yield rows, entry, future
+                entry.untrimmed, entry.span = splitter.untrimmed(rows), _trimmed_span(whole, trimmed)
+            yield entry
 
     def _span(self, whole: Request, rows: Rows) -> Span:
         assert isinstance(rows, slice)
         return span_of(_trimmed_span(whole, self._splitter.trimmed(row)) for row in self._splitter.extremes(rows))
 
-    def _entry(self, request: Request, kind: Kind | None = None) -> tuple[Entry, _Future]:
-        future: _Future = asyncio.get_running_loop().create_future()
-
-        def on_answer(answer: Answer | PadError) -> None:
-            if not future.done():
-                future.set_result(answer if isinstance(answer, PadError) else (entry.request.borders, answer))
-
+    def _part(self, rows: Rows, request: Request, kind: Kind | None = None) -> _Part:
         may_share = self._may_share and (request.plan.content or not self._agreement.rule.audit.needs_proof)
-        own_kind = (kind or Kind.of(self._agreement, request.plan, request.call)) if may_share else future
-        entry = Entry(self._agreement, request, own_kind, self._ticket, on_answer)
-        entry.is_alone = not may_share
-        return entry, future
+        kind = (kind or Kind.of(self._agreement, request.plan, request.call)) if may_share else None
+        return _Part(self._agreement, request, kind, rows, self._ticket)
 
 
 def _trimmed_span(whole: Request, trimmed: Request) -> Span:

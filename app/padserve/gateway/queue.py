@@ -46,16 +46,16 @@ class Queue:
         if (scheduler := self._schedulers.get(agreement.version)) is None:
             slots = self._slots[self._replicas[0]]
             scheduler = self._schedulers[agreement.version] = Scheduler(agreement.limits, self._max_wait, slots)
-        scheduler.limits, entry.came = agreement.limits, time.perf_counter()
-        if scheduler.add(entry, entry.came):
+        scheduler.limits = agreement.limits
+        if scheduler.add(entry, time.perf_counter()):
             self._set_timer()
 
     def withdraw(self, entry: Entry) -> None:
         """For an entry whose client no longer waits. It need not be in the queue any more."""
-        entry.on_answer = None
+        entry.is_waiting = False
         if scheduler := self._schedulers.get(entry.agreement.version):
             scheduler.remove(entry)
-        del entry.request, entry.alone  # A batch that is still out must not keep the inputs.
+        entry.inputs, entry.untrimmed = {}, None  # A batch that is still out must not keep the inputs.
 
     def keep_up(self, share: Share) -> None:
         """Refuses the requests that have waited too long, and the newest while others wait for the model's memory."""
@@ -64,8 +64,9 @@ class Queue:
             for entry in scheduler.expire(time.perf_counter() - self._patience):
                 entry.settle(Overloaded(f"the upstream had no room for this request within {self._patience:g} s"))
             while owed > 0 and (newest := scheduler.newest):
-                owed -= 0 if newest.ticket in refused else newest.ticket.claim.size
-                refused.add(newest.ticket)
+                ticket = newest.open_ticket()
+                owed -= 0 if ticket in refused else ticket.claim.size
+                refused.add(ticket)
                 scheduler.remove(newest)
                 newest.settle(Overloaded("the server is full of requests that wait for this model's upstream"))
         self._schedulers = {version: scheduler for version, scheduler in self._schedulers.items() if scheduler}
@@ -104,7 +105,7 @@ class Queue:
             ready = [(scheduler, replica) for due, scheduler, replica in self._next_batches() if due <= now]
             if not ready:
                 break
-            scheduler, replica = min(ready, key=lambda pair: pair[0].oldest_came)
+            scheduler, replica = min(ready, key=lambda pair: pair[0].oldest.came)
             scheduler.memory_elements = self._courier.memory_elements
             scheduler.take(now, partial(self._begin, scheduler, replica))
         self._set_timer()
@@ -117,15 +118,16 @@ class Queue:
         best_batch_of: Callable[[Sequence[Entry]], list[Entry]],
     ) -> list[Entry]:
         """Sends off some of the waiting entries of one kind, as far as the proof allows, and returns those."""
-        if trial := self.checker.begin_trial(replica, waiting):
+        is_usual = self.checker.allows_all(replica, waiting)
+        if not is_usual and (trial := self.checker.begin_trial(replica, waiting)):
             self._start(replica, self._run_trial(replica, trial), elements=0, is_batching=False)
             return trial.members
-        allowed = self.checker.allowed(replica, waiting)
+        allowed = waiting if is_usual else self.checker.allowed(replica, waiting)
         entries = best_batch_of(allowed) if allowed else [waiting[0]]
         if not allowed:
-            entries[0].request = entries[0].alone
+            entries[0].untrim()
         self.checker.note_batch(entries, is_kept_apart=len(scheduler) > (len(waiting) if allowed else 1))
-        elements = scheduler.limits.filled(sum([entry.rows for entry in entries])) * entries[-1].request.plan.length
+        elements = scheduler.limits.filled(sum([entry.rows for entry in entries])) * entries[-1].plan.length
         self._start(replica, self._courier.deliver(replica, entries), elements, is_batching=bool(allowed))
         return entries
 

@@ -55,7 +55,7 @@ class RequestPlan(NamedTuple):
     """The dtypes of its masks and positions, which a batch makes where they were not sent."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Request:
     plan: RequestPlan
     call: InferCall

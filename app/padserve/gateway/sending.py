@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from padserve.backends.base import Backend
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory
-from padserve.errors import TooLarge, UpstreamFailed, UpstreamTimeout
-from padserve.gateway.batch import Answer, Batch
+from padserve.errors import TooLarge, UpstreamTimeout
+from padserve.gateway.batch import Batch, BatchReply
 from padserve.gateway.upstreams.replicas import Replica
 from padserve.service.execution import run_job
 from padserve.service.jobs import Job
 from padserve.service.ticket import Ticket
 
 
-async def send(
-    ticket: Ticket, replica: Replica, batch: Batch, deadline: float | None = None
-) -> list[Answer | UpstreamFailed]:
-    """For each request, views of its own rows of the reply. The ticket holds the batch and the reply.
+async def send(ticket: Ticket, replica: Replica, batch: Batch, deadline: float | None = None) -> BatchReply:
+    """The ticket then holds the batch and the reply.
 
     `deadline` is on the event loop's clock. By default it is the file's `timeout` from now.
     """

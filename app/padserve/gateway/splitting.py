@@ -33,7 +33,7 @@ class Splitter:
 
     def in_order(self) -> Iterator[Rows]:
         """Parts for the request as it was sent."""
-        step = self._most_rows(self.untrimmed(slice(0, 1)))
+        step = self._most_rows(self.untrimmed(slice(0, 1))) if self.count > 1 else 1
         return (slice(start, start + step) for start in range(0, self.count, step))
 
     def by_length(self) -> Iterator[Rows]:

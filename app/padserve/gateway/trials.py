@@ -9,7 +9,7 @@ import numpy as np
 
 from padserve.core.dtypes import Array
 from padserve.gateway.agreement import Agreement
-from padserve.gateway.batch import Batch, LeastLengths, answered
+from padserve.gateway.batch import Batch, LeastLengths
 from padserve.gateway.difference import Difference, compare, compare_parameters
 from padserve.gateway.request import Request, RequestPlanner
 from padserve.gateway.request import Sample as Sample
@@ -82,7 +82,10 @@ class Trials:
         by_sample, held = [self._split(agreement, sample, trims) for sample in samples], self._ticket.held
         try:
             batch = Batch(agreement, [request for parts in by_sample for _, request in parts], least)
-            answers, outcomes = map(answered, await send(self._ticket, self._replica, batch)), []
+            reply, outcomes = await send(self._ticket, self._replica, batch), []
+            for fault in reply.faults.values():
+                raise fault.fresh()
+            answers = map(reply.answer, range(len(reply.arrays)))
             for sample, parts in zip(samples, by_sample, strict=True):
                 pieces = [Piece(rows, request.borders, next(answers)) for rows, request in parts]
                 outcomes.append(await outcome_of(self._ticket, agreement.rule, sample.inputs, pieces))

@@ -1,22 +1,26 @@
 """What the Open Inference doors have made of a request's head, so that the next one like it need not be validated."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from padserve.core.dtypes import Array
 from padserve.formats.heads import LONGEST_HEAD, PARSED_BYTES_PER_BYTE, Layout
+from padserve.formats.infer_bodies import Frame
 from padserve.formats.open_inference import InferCall
 from padserve.formats.schemas.requests import Tensor
-from padserve.gateway.model import Form
+from padserve.gateway.entry import Form
 from padserve.service.service import Service
 
 
-@dataclass(slots=True)
+@dataclass
 class KnownCall:
     call: InferCall
     layout: Layout
     form: Form | None = None
-    """What a gateway model knows of such requests."""
+    """For a gateway model, if such a request is one entry of its queue."""
+    frame_key: Hashable = None
+    frame: Frame = field(init=False)
+    """That of the last reply, which the next is likely to fit."""
 
 
 def keep_call(

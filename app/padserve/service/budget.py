@@ -64,6 +64,21 @@ class Budget:
         guess = 2 * body_bytes + body_bytes // 8
         return guess if guess <= self._largest_guess else max(body_bytes, self._largest_guess)
 
+    def try_charge(self, share: Share, nbytes: int) -> bool:
+        """A flat charge for a small request of a model, which needs no claim. It is made only where room is ample."""
+        free = self.limit - self.held
+        if nbytes * (1 + _ROOM_FACTOR) > free or share.held + nbytes > free:
+            return False
+        self.held += nbytes
+        share.held += nbytes
+        return True
+
+    def refund(self, share: Share, nbytes: int) -> None:
+        self.held -= nbytes
+        share.held -= nbytes
+        if self.growing or self.arriving:
+            self.wake_soon()
+
     def fits(self, goal: int, others: int) -> bool:
         """A goal close to the limit cannot leave its usual room, and asks for half of what it could leave."""
         spare = self.limit - goal

@@ -5,6 +5,7 @@ prometheus_client's own metrics would cost a small request a fifth of its time, 
 
 import mmap
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -40,6 +41,17 @@ class Counters:
             is_alive, values = _is_alive(int(path.stem)), memoryview(path.read_bytes()).cast("d")
             if values:  # A worker that is just starting has not sized its file yet.
                 yield [value if is_alive or index not in self._gauges else 0.0 for index, value in enumerate(values)]
+
+
+def observe_all(values: "memoryview[float]", start: int, bounds: Sequence[float], ascending: Sequence[float]) -> None:
+    """Adds observations to the histogram at `start`, with one step for each bucket that gets any."""
+    done = 0
+    while done < len(ascending):
+        bucket = bisect_left(bounds, ascending[done])
+        end = bisect_right(ascending, bounds[bucket], done + 1) if bucket < len(bounds) else len(ascending)
+        values[start + bucket] += end - done
+        done = end
+    values[start + len(bounds) + 1] += sum(ascending)
 
 
 def add_histogram(family: "HistogramMetricFamily", label: str, bounds: Sequence[float], values: list[float]) -> None:

@@ -1,13 +1,13 @@
 """What the server counts of its requests."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padserve.backends.names import REAL_BACKENDS
 from padserve.errors import SERVER_ERRORS, PadError
-from padserve.service.counters import SECONDS, Counters, add_histogram
+from padserve.service.counters import SECONDS, Counters, add_histogram, observe_all
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -59,6 +59,15 @@ class Metrics:
         values[_SENT] += sent
         values[_TOTAL + bisect_left(SECONDS, seconds)] += 1
         values[_REQUESTS - 1] += seconds
+
+    def count_answered(self, routes: Mapping[str, int], received: int, sent: int, seconds: Sequence[float]) -> None:
+        """Several requests with status 200, counted by route. `seconds` are in ascending order."""
+        values = self._values
+        for route, count in routes.items():
+            values[self._routes[route] + _STATUS_INDEX[200]] += count
+        values[_RECEIVED] += received
+        values[_SENT] += sent
+        observe_all(values, _TOTAL, SECONDS, seconds)
 
     def count_pad(self, backend: str, stage_seconds: tuple[float, float, float]) -> None:
         values = self._values

@@ -39,6 +39,15 @@ _serials = itertools.count(1)
 _SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.ENFILE: "file descriptors"}
 
 
+def read_request_id(given: bytes | None) -> bytes:
+    """The client's own if it is plain text, else a new one."""
+    return given if given and _PLAIN_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_serials))
+
+
+def read_traceparent(given: bytes | None) -> str | None:
+    return given.decode() if given and _TRACEPARENT.fullmatch(given) else None
+
+
 def describe_fault(caught: Exception, request_id: bytes) -> PadError:
     """An exception as a client may hear of it. One that is the server's own fault is logged."""
     try:
@@ -93,16 +102,16 @@ class Ticket:
         if not (service.loop and service.loop.is_running()):
             service.start()
         self.service, self.claim = service, Claim(service.budget)
-        if request_id is None or not _PLAIN_ID.fullmatch(request_id):
-            request_id = b"%b-%x" % (_ID_PREFIX, next(_serials))
-        self.request_id = request_id
-        self.traceparent = traceparent.decode() if traceparent and _TRACEPARENT.fullmatch(traceparent) else None
-        self._opened = self.received_at = time.perf_counter()
+        self.request_id, self.traceparent = read_request_id(request_id), read_traceparent(traceparent)
+        self.opened = self.received_at = time.perf_counter()
 
     def admit_work(self) -> None:
         """For a request that a drain must wait for."""
         if self.service.is_draining:
             raise Overloaded("the server is draining")
+        self.count_as_work()
+
+    def count_as_work(self) -> None:
         self._is_work = True
         self.service.in_progress += 1
 
@@ -197,7 +206,7 @@ class Ticket:
 
     def close(self, route: str, status: int, sent: int, method: str, path: str) -> None:
         """`route` is the label in the metrics. `method` and `path` are for the log."""
-        service, seconds = self.service, time.perf_counter() - self._opened
+        service, seconds = self.service, time.perf_counter() - self.opened
         self.release()
         service.in_progress -= self._is_work
         counted = counted_status(status)

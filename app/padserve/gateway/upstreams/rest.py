@@ -14,7 +14,7 @@ from padserve.errors import InvalidRequest, MalformedBody, PadError, UpstreamFai
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.descriptions import Description
-from padserve.formats.infer_bodies import opening_of, read_reply, write_body, writing_bytes
+from padserve.formats.infer_bodies import Frame, read_reply, writing_bytes
 from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResult, Signature
 from padserve.formats.payloads import Part, loading_bytes, slices
 from padserve.gateway.tables import UpstreamTable
@@ -175,7 +175,7 @@ def _signature(tensor: Any) -> Signature:
 async def _encode(
     ticket: Ticket, call: InferCall, inputs: Mapping[str, Array], is_binary: bool, outputs: Collection[str]
 ) -> tuple[Sequence[Part], dict[str, str]]:
-    document: dict[str, Any] = {"id": call.batch_id} if call.batch_id else {}
+    document: dict[str, Any] = {}
     if parameters := dict(call.parameters) | ({"binary_data_output": True} if is_binary else {}):
         document["parameters"] = parameters
     if outputs:
@@ -184,7 +184,8 @@ async def _encode(
         document["outputs"] = [{"name": name} | ({"parameters": own} if own else {}) for name, own in wishes.items()]
     try:
         binary = dict.fromkeys(inputs, is_binary)
-        write = partial(write_body, opening_of(document, "inputs"), inputs, binary, call.input_parameters)
+        frame = Frame(document, "inputs", inputs, binary, call.input_parameters)
+        write = partial(frame.fill, list(inputs.values()), call.batch_id or None)
         parts, text_bytes = await ticket.encode(writing_bytes(inputs, binary), write, "the batch")
     except InvalidRequest as error:
         raise BadRequestError(f"the upstream takes only JSON, and {error.message}") from None

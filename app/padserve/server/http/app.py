@@ -10,7 +10,6 @@ from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from padserve import __version__
-from padserve.core.cache import BoundedCache
 from padserve.errors import NotFound
 from padserve.repository.served import Repository
 from padserve.server.grpc.listening import ROUTES as GRPC_ROUTES
@@ -49,7 +48,6 @@ class PadServe(FastAPI):
         routes = [*(endpoint.path for endpoint in ENDPOINTS), *(GRPC_ROUTES.values() if settings.grpc_port else ())]
         self.service = Service(settings, routes, find_devices)
         self.repository = Repository(self.service)
-        self._posts: BoundedCache[str, tuple[Endpoint, dict[str, str]]] = BoundedCache(1024)
         for endpoint in ENDPOINTS:
             self.router.add_route(endpoint.path, _Route(self.repository, endpoint), methods=[endpoint.method])  # type: ignore[arg-type]
         for status in (404, 405):
@@ -59,13 +57,11 @@ class PadServe(FastAPI):
         """The router and the stock middleware cost more than a small pad, and would only arrive at the same call."""
         if scope.get("method") != "POST" or self.user_middleware or scope.get("root_path"):
             return None
-        path = scope["path"]
-        if (known := self._posts.get(path)) is None:
-            if (known := _match_post(path)) is None:
-                return None
-            self._posts.remember(path, known, 2 * len(path))
-        endpoint, scope["path_params"] = known
-        return endpoint
+        for endpoint, pattern in _POSTS:
+            if found := pattern.fullmatch(scope["path"]):
+                scope["path_params"] = found.groupdict()
+                return endpoint
+        return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if endpoint := self.find_post(scope):
@@ -92,13 +88,6 @@ class PadServe(FastAPI):
             return Reply(reply.parts, [*reply.headers, (b"allow", allowed.encode())], 405)
 
         return _Route(self.repository, Endpoint("GET", UNMATCHED, handle, is_open=True))
-
-
-def _match_post(path: str) -> tuple[Endpoint, dict[str, str]] | None:
-    for endpoint, pattern in _POSTS:
-        if found := pattern.fullmatch(path):
-            return endpoint, found.groupdict()
-    return None
 
 
 def _without_final_slash(scope: Scope) -> Scope:

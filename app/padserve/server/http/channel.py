@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,8 +30,6 @@ class Channel:
     is_handling = False
     """While this is set, the request's task is cancelled if the client leaves."""
     task: "asyncio.Task[Any] | None" = None
-    on_hang_up: Callable[[], None] | None = None
-    """For a request that has no task to cancel."""
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
@@ -44,19 +42,8 @@ class Channel:
 
     def hang_up(self) -> None:
         self.is_gone = True
-        if on_hang_up := self.on_hang_up:
-            self.on_hang_up = None
-            on_hang_up()
-        elif self.is_handling and self.task is not None:
+        if self.is_handling and self.task is not None:
             self.task.cancel()
-
-    def peek_arrived(self) -> bytearray | None:
-        """The whole body, if it is here and a small reply could be written at once. It stays to be taken."""
-        return None
-
-    def continue_in_task(self, work: Coroutine[Any, Any, None]) -> None:
-        """For a request that was begun without one."""
-        raise NotImplementedError
 
     def take_arrived(self) -> Part | None:
         """The whole body, if it is known to be here."""

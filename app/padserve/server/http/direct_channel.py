@@ -7,13 +7,15 @@ import termios
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import cached_property
 from http.client import responses
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.types import Scope
 
 from padserve.formats.payloads import Part, slices
 from padserve.server.http.channel import Channel, ClientGoneError, Headers
+from padserve.server.http.endpoint import Endpoint
 
 STATUS_LINES = {code: f"HTTP/1.1 {code} {responses.get(code, '')}\r\n".encode() for code in range(100, 1000)}
 _JOIN_BYTES = 1 << 15
@@ -21,6 +23,17 @@ _JOIN_BYTES = 1 << 15
 _WRITE_BYTES = 2 << 20
 """Replies go out in slices of this size, because TLS copies all that it is handed."""
 _CLOSE = (b"connection", b"close")
+
+
+class Route(NamedTuple):
+    """What follows from a request's line."""
+
+    scope: Scope
+    """ASGI's, without the headers."""
+    endpoint: Endpoint | None
+    """For a POST that needs no router."""
+    label: str
+    """The endpoint's path."""
 
 
 class Socket(ABC):
@@ -65,24 +78,45 @@ class Socket(ABC):
 
 class DirectChannel(Channel):
     _left = None
-    _is_chunked = _has_sent_continue = is_finished = False
+    _is_chunked = _has_sent_continue = False
+    on_hang_up: Callable[[], None] | None = None
+    """For a request that has no task to cancel."""
 
-    def __init__(self, socket: Socket, scope: Scope, keeps_alive: bool) -> None:
-        self._socket, self.scope, self.keeps_alive = socket, scope, keeps_alive
+    def __init__(self, socket: Socket, route: Route, headers: Headers, keeps_alive: bool) -> None:
+        self._socket, self.route, self.headers, self.keeps_alive = socket, route, headers, keeps_alive
+        self.is_arriving, self.is_finished = True, False
         self.body = bytearray()
         """What the parser has given of it, and the app has not taken."""
-        self.is_arriving = True
+
+    @cached_property
+    def scope(self) -> Scope:
+        return {**self.route.scope, "headers": self.headers}
 
     def expects_a_body_within(self, nbytes: int) -> bool:
         """Whether the client has said that it is that short, and is sending it without being asked."""
-        headers = dict(self.scope["headers"])
+        headers = dict(self.headers)
         return b"expect" not in headers and int(headers.get(b"content-length", nbytes + 1)) <= nbytes
 
-    def peek_arrived(self) -> bytearray | None:
-        return None if self.is_arriving or not self._socket.is_writable.is_set() else self.body
+    def hang_up(self) -> None:
+        super().hang_up()
+        if on_hang_up := self.on_hang_up:
+            self.on_hang_up = None
+            on_hang_up()
 
     def continue_in_task(self, work: Coroutine[Any, Any, None]) -> None:
-        self.task = self._socket.start_task(work)
+        """For a request that was begun without one."""
+        self.on_hang_up, self.task = None, self._socket.start_task(work)
+
+    def start_of_reply(self) -> bytes:
+        """The status line of a 200, and the server's own headers."""
+        return STATUS_LINES[200] + b"".join([b"%b: %b\r\n" % pair for pair in self._socket.default_headers])
+
+    def write_whole(self, message: bytes) -> None:
+        """For a request that was begun without a task."""
+        self.on_hang_up, transport = None, self._socket.transport
+        if not transport.is_closing():
+            transport.write(message)
+        self._complete()
 
     def take_arrived(self) -> Part | None:
         if self.is_arriving:
@@ -94,7 +128,7 @@ class DirectChannel(Channel):
         transport, done = self._socket.transport, self._take_parsed(buffer)
         if self.is_arriving and not (self._has_sent_continue or self.has_begun_reply or transport.is_closing()):
             self._has_sent_continue = True
-            if dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue":
+            if dict(self.headers).get(b"expect", b"").lower() == b"100-continue":
                 transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         deadline = asyncio.get_running_loop().time() + seconds
         while done < len(buffer) and self.is_arriving:

@@ -5,11 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from starlette.types import Scope
-
 from padserve.core.schema import Schema
-from padserve.repository.served import Repository
-from padserve.server.http.channel import Channel
 from padserve.server.http.exchange import Exchange, Reply
 
 
@@ -25,8 +21,8 @@ class Endpoint:
     """Needs no key."""
     may_pass: bool = False
     """Its body is left unread, to be passed through, unless its path names a model of padserve's own."""
-    begin: Callable[[Repository, str, Scope, Channel], bool] | None = None
-    """It may take a request that needs no task, in place of `handle`. It is also given `path`."""
+    may_enqueue: bool = False
+    """A small request may go straight to a gateway's queue, in place of `handle`."""
     request: type[Schema] | None = None
     example: Any = None
     reply: type[Schema] | None = None

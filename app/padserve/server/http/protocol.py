@@ -19,9 +19,10 @@ from starlette.types import Message
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.formats.payloads import Part
 from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
-from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Socket
+from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Route, Socket
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
+from padserve.server.http.small_requests import enqueue
 from padserve.service.metrics import UNMATCHED
 from padserve.service.ticket import Ticket
 
@@ -39,15 +40,13 @@ _scratch = memoryview(bytearray(1 << 15))
 _SMALL_BODY_BYTES = len(_scratch) // 2
 
 
-@lru_cache(64)
-def _start_of_scope(method: bytes, url: bytes, version: str) -> dict[str, Any]:
+@lru_cache(256)
+def _find_route(method: bytes, url: bytes, version: str) -> Route:
     parsed = httptools.parse_url(url)
-    about = {"type": "http", "http_version": version, "method": method.decode("ascii")}
-    return about | {
-        "path": unquote(parsed.path.decode("ascii")),
-        "raw_path": parsed.path,
-        "query_string": parsed.query or b"",
-    }
+    scope = {"type": "http", "http_version": version, "method": method.decode("ascii"), "raw_path": parsed.path}
+    scope |= {"path": unquote(parsed.path.decode("ascii")), "query_string": parsed.query or b""}
+    endpoint = PadProtocol.app.find_post(scope)
+    return Route(scope, endpoint, endpoint.path if endpoint else UNMATCHED)
 
 
 class PadProtocol(asyncio.BufferedProtocol, Socket):
@@ -60,6 +59,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         """uvicorn's `server_state` has the connections and tasks that it waits for when it stops, and the date."""
         Socket.__init__(self)
         self._server, self._loop = server_state, asyncio.get_running_loop()
+        self._small_body_bytes = min(2 * _SMALL_BODY_BYTES, self.app.service.settings.max_body_bytes)
         self._url = b""
         self._headers: Headers = []
         self._parsing: DirectChannel | None = None
@@ -153,9 +153,9 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         if parser.should_upgrade():
             return
         version = parser.get_http_version()
-        scope = _start_of_scope(parser.get_method(), self._url, version).copy()
-        scope["headers"], self._url, self._headers, self._head_bytes = self._headers, b"", [], 0
-        self._parsing = DirectChannel(self, scope, keeps_alive=version != "1.0" and parser.should_keep_alive())
+        route = _find_route(parser.get_method(), self._url, version)
+        self._parsing = DirectChannel(self, route, self._headers, version != "1.0" and parser.should_keep_alive())
+        self._url, self._headers, self._head_bytes = b"", [], 0
         self._waiting.append(self._parsing)
 
     def on_body(self, body: bytes) -> None:
@@ -203,11 +203,14 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self._body_timer = None
         self._active = self._waiting.popleft()
         self._idle.pop(self, None)
-        app, scope = self.app, channel.scope
-        if not (endpoint := app.find_post(scope)):
+        endpoint, repository = channel.route.endpoint, self.app.repository
+        if endpoint is None:
             channel.task = self.start_task(self._route(channel))
-        elif not (endpoint.begin and endpoint.begin(app.repository, endpoint.path, scope, channel)):
-            channel.task = self.start_task(dispatch(app.repository, endpoint, scope, channel))
+            return
+        is_small = not channel.is_arriving and len(channel.body) <= self._small_body_bytes
+        is_plain = is_small and channel.keeps_alive and self.is_writable.is_set()
+        if not (endpoint.may_enqueue and is_plain and enqueue(repository, channel)):
+            channel.task = self.start_task(dispatch(repository, endpoint, channel.scope, channel))
 
     async def _run(self, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -264,7 +267,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     def _refuse(self, error: PadError) -> None:
         """For bytes that the app cannot be given as a request."""
         if not self.transport.is_closing() and not (self._active and self._active.has_begun_reply):
-            headers = self._parsing.scope["headers"] if self._parsing else self._headers
+            headers = self._parsing.headers if self._parsing else self._headers
             ticket = Ticket(self.app.service, dict(headers).get(b"x-request-id"))
             reply = refusal(ticket.refuse(error))
             body = b"".join(reply.parts)

@@ -10,7 +10,7 @@ from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply, refusal
 from padserve.server.http.passing import pass_through
 from padserve.server.http.routes.operations import readiness
-from padserve.server.http.routes.v2_infer import begin, infer
+from padserve.server.http.routes.v2_infer import infer
 
 CHANGES_THE_SERVER = re.compile(r"/v2/.*\b(load|unload|(system|cuda)sharedmemory|trace|logging)\b", re.IGNORECASE)
 """Only for the sentence of the 404. No route here is one of them."""
@@ -90,7 +90,7 @@ ENDPOINTS = [
                 infer,
                 "Infer",
                 may_pass=True,
-                begin=begin,
+                may_enqueue=True,
                 request=InferRequest,
                 example=_EXAMPLE,
             ),

@@ -1,0 +1,140 @@
+"""Small /v2 requests to a gateway model, whose like it has answered before.
+
+Such a request only becomes an entry in the queue, with no task, future or ticket. The replies of a batch are written in
+one loop. Anything out of the ordinary is handed to the route's usual code.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from padserve.errors import PadError
+from padserve.formats.heads import read_head
+from padserve.formats.open_inference import HEADER_LENGTH, check_outputs
+from padserve.gateway.batch import Answer, BatchReply
+from padserve.gateway.entry import Entry
+from padserve.gateway.model import GatewayModel
+from padserve.repository.served import Repository
+from padserve.server.http.direct_channel import DirectChannel
+from padserve.server.http.dispatch import respond
+from padserve.server.http.exchange import Exchange, Reply
+from padserve.server.http.routes.v2_infer import frame_for, key_of, reply_with, stamp_of
+from padserve.server.known_calls import KnownCall
+from padserve.service.metrics import CLIENT_GONE
+from padserve.service.ticket import read_request_id, read_traceparent
+
+_BYTES_OF_AN_ENTRY = 2048
+"""What a waiting request is charged beside its tensors."""
+_SMALL_ANSWER_BYTES = 1 << 14
+_BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n"
+_JSON_HEADERS = b"content-type: application/json\r\n"
+
+
+def enqueue(repository: Repository, channel: DirectChannel) -> bool:
+    """For a request that has wholly arrived. False if it is not of this sort, in which case nothing has changed."""
+    service, path, body = repository.service, channel.route.scope["path_params"], channel.body
+    model, headers = repository.get(path["name"]), dict(channel.headers)
+    if type(model) is not GatewayModel or service.is_draining or b"content-encoding" in headers:
+        return False
+    if not (head := read_head(body, headers.get(HEADER_LENGTH))):
+        return False
+    key, inference_id, size, lists = head
+    version = path.get("version", "")
+    known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, channel.headers))
+    if not (known and (form := known.form)):
+        return False
+    if service.has_key and not service.is_its_key(headers.get(b"authorization", b"")):
+        return False
+    nbytes, inputs = _BYTES_OF_AN_ENTRY + len(body) + known.layout.listed_bytes, known.layout.arrays(body, size, lists)
+    if inputs is None or not model.admit_small(version, form, inputs, nbytes):
+        return False
+    entry = _SmallEntry(form, inputs | form.plan.made if form.plan.made else inputs)
+    entry.repository, entry.model, entry.channel, entry.headers = repository, model, channel, headers
+    entry.known, entry.inference_id, entry.nbytes, entry.exchange = known, inference_id, nbytes, None
+    if b"traceparent" in headers:
+        entry.traceparent = read_traceparent(headers[b"traceparent"])
+    channel.on_hang_up = entry.leave
+    model.queue.add(entry)
+    entry.opened = entry.came
+    return True
+
+
+class _SmallEntry(Entry):
+    repository: Repository
+    model: GatewayModel
+    channel: DirectChannel
+    headers: dict[bytes, bytes]
+    known: KnownCall
+    inference_id: str | None
+    nbytes: int
+    """Its flat charge."""
+    opened: float
+    exchange: Exchange | None
+
+    @classmethod
+    def answer_at_once(cls, entries: Sequence[Entry], reply: BatchReply) -> None:
+        first = next(entry for entry in entries if isinstance(entry, cls))
+        service, settings = first.repository.service, first.repository.service.settings
+        if settings.access_log or settings.compress_replies or settings.cors_origin or service.is_draining:
+            return
+        most_rows, stamp = _SMALL_ANSWER_BYTES / max(reply.row_bytes, 1), stamp_of(reply.answer(0).result())
+        status, answered, sent = first.channel.start_of_reply(), [], 0
+        for place, (entry, arrays, shapes) in enumerate(zip(entries, reply.arrays, reply.shapes, strict=True)):
+            if type(entry) is not cls or not entry.is_waiting or entry.rows > most_rows or entry.exchange:
+                continue
+            known = entry.known
+            if known.frame_key != (stamp, shapes):
+                if not entry.call.wanted.keys() <= set(reply.names):
+                    continue
+                frame_for(known, entry.model.name, entry.call, reply.answer(place).result())
+            parts, text_bytes = known.frame.fill(arrays, entry.inference_id)
+            body, request_id = b"".join(parts), read_request_id(entry.headers.get(b"x-request-id"))
+            own = _JSON_HEADERS if text_bytes is None else _BINARY_HEADERS % text_bytes
+            message = b"%b%bx-request-id: %b\r\ncontent-length: %d\r\n\r\n%b" % (
+                status,
+                own,
+                request_id,
+                len(body),
+                body,
+            )
+            entry.is_waiting = False
+            entry.channel.write_whole(message)
+            answered.append(entry)
+            sent += len(body)
+
+        now = time.perf_counter()
+        seconds = sorted([now - entry.opened for entry in answered])
+        routes = Counter([entry.channel.route.label for entry in answered])
+        service.metrics.count_answered(routes, sum([len(entry.channel.body) for entry in answered]), sent, seconds)
+        first.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
+
+    def open_ticket(self) -> Exchange:
+        """From here on it is counted as any other request is."""
+        if self.exchange is None:
+            self.exchange = exchange = Exchange(self.repository, self.channel.scope, self.channel, self.headers)
+            exchange.opened, exchange.received, exchange.model = self.opened, len(self.channel.body), self.model
+            self.channel.has_more = False
+            self.model.admit(exchange, is_counted=True)
+            exchange.count_as_work()
+            exchange.charge(self.nbytes)
+            self.model.release_small(1, self.nbytes, [])
+        self.exchange.batch_id = self.batch_id
+        return self.exchange
+
+    def take_answer(self, answer: Answer | PadError) -> None:
+        exchange = self.open_ticket()
+        self.channel.continue_in_task(
+            respond(exchange, self.channel.route.label, partial(self._reply, exchange, answer))
+        )
+
+    async def _reply(self, exchange: Exchange, answer: Answer | PadError) -> Reply:
+        if isinstance(answer, PadError):
+            raise answer.fresh()
+        check_outputs(self.call.wanted, answer.outputs)
+        exchange.claim.may_overdraw = True
+        return await reply_with(exchange, self.model, self.known, self.inference_id, self.call, answer.result())
+
+    def leave(self) -> None:
+        self.model.queue.withdraw(self)
+        self.open_ticket().close(self.channel.route.label, CLIENT_GONE, 0, "POST", self.channel.scope["path"])
