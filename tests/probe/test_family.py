@@ -10,8 +10,9 @@ from padserve.gateway.tables import MADE_KEYS
 from tests.probe.family import Member
 from tools.upstreams import gateway as start_gateway
 
-SEEDS = [seed for seed in range(12) if Member(seed).flaw != "when long"]
-REQUESTS = 12
+SEEDS = range(12)
+CLIENTS, REQUESTS = 12, 72
+"""Enough for the gateway to finish its proof, and then to batch."""
 
 
 def test_any_file_that_is_written_keeps_the_answer(probe, mock):
@@ -23,7 +24,7 @@ def test_any_file_that_is_written_keeps_the_answer(probe, mock):
         if result.exit_code:
             assert ("other rows" in result.stderr) == (member.flaw == "other rows"), (member, result.stderr)
         else:
-            files[name] = result.stdout + "[batch]\nmax_wait_ms = 30\n"
+            files[name] = result.stdout + "[batch]\nmax_wait_ms = 10\n"
     assert len(files) < len(members)
 
     rng = np.random.default_rng(0)
@@ -34,7 +35,7 @@ def test_any_file_that_is_written_keeps_the_answer(probe, mock):
             assert made == {member.names.get("mark")} - {None}, (member, text)
             requests = [member.request(rng) for _ in range(REQUESTS)]
             sent = [{k: x for k, x in each.items() if at % 2 or k not in made} for at, each in enumerate(requests)]
-            with ThreadPoolExecutor(REQUESTS) as threads:
+            with ThreadPoolExecutor(CLIENTS) as threads:
                 answers = list(threads.map(client.infer, [name] * REQUESTS, sent))
             for request, answer in zip(requests, answers, strict=True):
                 for output, direct in member.model.run(**request).items():

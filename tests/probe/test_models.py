@@ -119,6 +119,15 @@ def test_generated_text_is_refused_with_samples_and_without(probe, tmp_path):
     assert (result.exit_code, "as with generated text" in result.stderr) == (1, True), result.stderr
 
 
+def test_an_output_that_was_shorter_even_once_is_not_taken_for_fixed(probe, mock):
+    def run(ids):
+        return {"sequences": np.repeat(ids.sum(1, keepdims=True), 2 if (ids == 1).all() else 8, axis=1)}
+
+    mock.models["ends_on_1"] = served(run, ids=IDS)
+    result = probe("ends_on_1")
+    assert (result.exit_code, "as generated text does" in result.stderr) == (1, True), result.stderr
+
+
 def test_a_stride_that_short_lengths_do_not_show_needs_samples(probe, mock):
     mock.models["hops"] = served(lambda wave: {"y": wave[:, ::320]}, wave=WAVE)
     result = probe("hops")

@@ -31,6 +31,7 @@ FILES = {
     ),
     "reranker": (TYPED, {}, 1e-3),
     "ner": (TYPED, {"logits": {"unpad": "input_ids"}}, 1e-4),
+    "qa": ({"input_ids": TEXT}, {key: {"unpad": "input_ids"} for key in ("start_logits", "end_logits")}, 1e-4),
     "gpt2": ({"input_ids": TEXT | LEFT, "position_ids": {"like": "input_ids"}}, {}, 1e-4),
     "t5": (
         {"input_ids": {"axes": [1], "mask": "attention_mask"}, "decoder_input_ids": {"axes": [1]}},
@@ -123,6 +124,15 @@ def test_probe_refuses_with_the_true_cause(name):
     print(last := result.stderr.splitlines()[-1])
     assert (result.exit_code, result.stdout, REFUSED[name] in last) == (1, "", True), result.stderr
     assert 0.05 < float(re.search(r"difference (?:is|of) (\S+)", last)[1]) < 10
+
+
+def test_generated_text_gets_no_file(tmp_path):
+    for seed in range(4):
+        np.savez(tmp_path / f"{seed}.npz", **request_for("t5_generate", seed))
+    with serving("t5_generate") as triton:
+        for samples in ([], map(str, tmp_path.iterdir())):
+            result = CliRunner().invoke(main, ["probe", triton.url, "t5_generate", *samples])
+            assert (result.exit_code, "generated text" in result.stderr) == (1, True), result.stderr
 
 
 @pytest.mark.parametrize("name", WRONG)

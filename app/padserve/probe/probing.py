@@ -12,7 +12,7 @@ from padserve.probe.cases import CASES_IN_A_BATCH, Case, Cases, Finding
 from padserve.probe.draft import Draft, write_file
 from padserve.probe.inputs import find_first_request, find_values, read_samples
 from padserve.probe.lengths import find_dimensions
-from padserve.probe.outputs import find_shapes, survey
+from padserve.probe.outputs import Shapes, find_shapes, survey
 from padserve.probe.recipe import Recipe, Tensors
 from padserve.probe.roles import Roles
 from padserve.probe.search import Attempt, check, choices_of_dimensions, closest, describe, measure, search
@@ -111,6 +111,7 @@ def _find_rule(cases: Cases, trims: bool) -> Attempt:
     cases.repeat(usual)
     survey(cases)
     unpadded, in_company = _check_company(cases, usual)
+    _check_steady_axes(cases, unpadded.shapes)
     rounding = max(in_company.difference, subject.noise)
     for dimensions in choices_of_dimensions(recipe):
         subject.say("trying rules, each with its difference")
@@ -173,14 +174,20 @@ def _check_coverage(cases: Cases, draft: Draft) -> None:
         if recipe.is_waveform(dimension) and dimension.taken[-1] < 2 * dimension.taken[0]:
             raise ProbeError(f"{dimension} takes no length below {dimension.taken[0]}, {_GIVE_LONG_SAMPLES}")
 
-    # On made-up ids, a model that generates never stops early, so its output's length looks fixed.
-    for output in subject.metadata.outputs if draft.padded and len(recipe.samples) < 2 else ():
-        for axis, sizes in subject.sizes_of(output.name).items():
-            is_open = output.shape[axis : axis + 1] == [OPEN] and "INT" in output.datatype
-            if is_open and len(sizes) == 1 and max(sizes) > 1:
+
+def _check_steady_axes(cases: Cases, shapes: Shapes) -> None:
+    """On made-up ids, a model that generates seldom stops early, so its output's length looks fixed."""
+    subject, recipe = cases.subject, cases.recipe
+    has_ragged_text = any(each.dtype.hasobject and each.open_axes for each in recipe.inputs.values())
+    of_integers = {each.name: each.shape for each in subject.metadata.outputs if "INT" in each.datatype}
+    for name in subject.row_shapes if recipe.dimensions and not has_ragged_text else ():
+        for axis, sizes in subject.sizes_of(name).items():
+            is_open = of_integers.get(name, [])[axis : axis + 1] == [OPEN]
+            is_doubtful = len(sizes) > 1 or (is_open and max(sizes) > 1 and len(recipe.samples) < 2)
+            if is_doubtful and axis not in shapes.get(name, {}):
                 raise ProbeError(
-                    f"the metadata leaves axis {axis} of {output.name} open, but it was always {max(sizes)} long. If "
-                    f"it ends where the content says, as generated text does, a batch would pad it, {_GIVE_SAMPLES}"
+                    f"the length of {name} on axis {axis} is not fixed, and follows no input's. If it ends where the "
+                    f"content says, as generated text does, a batch would pad it. Trials cannot tell, {_GIVE_SAMPLES}"
                 )
 
 

@@ -1,11 +1,13 @@
 """Published models, each behind a real Triton of its own, and real requests for them."""
 
 import json
+import re
 import shutil
 import tempfile
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import NamedTuple
 
 import numpy as np
@@ -104,15 +106,29 @@ def tokenizer_of(name):
     return tokenizer
 
 
+@cache
+def real_sentences():
+    """The prose of Python's language reference, which every Python has."""
+    paragraphs = (" ".join(each.split()) for topic in topics.values() for each in topic.split("\n\n"))
+    sentences = (each for paragraph in paragraphs for each in re.split(r"(?<=[a-z)]\.) (?=[A-Z])", paragraph))
+    return [each for each in dict.fromkeys(sentences) if re.fullmatch(r"[A-Z][^=|]{10,400}\.", each)]
+
+
 def request_for(name, seed):
     """A few clauses as the model's own tokenizer has them, or a second or so of a chord."""
-    model, rng = CATALOGUE[name], np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if name == "wav2vec2":
         times = np.arange(rng.integers(8000, 16_000))
         return {"input_values": np.sin(np.outer(rng.uniform(0.02, 0.3, 3), times)).sum(0, keepdims=True).astype("f4")}
     first, second = (", and ".join(rng.choice(CLAUSES, rng.integers(1, most))) for most in (5, 3))
-    tokenizer = tokenizer_of(model.tokenizer)
-    encoded, decoded = tokenizer.encode(first, second if name == "reranker" else None), tokenizer.encode(second).ids
+    return request_of(name, first, second)
+
+
+def request_of(name, first, second):
+    """The second text is for a model that takes a pair, or for a decoder."""
+    model = CATALOGUE[name]
+    tokenizer, is_pair = tokenizer_of(model.tokenizer), name in ("reranker", "qa")
+    encoded, decoded = tokenizer.encode(first, second if is_pair else None), tokenizer.encode(second).ids
     by_keyword = {
         "input_ids": encoded.ids,
         "attention_mask": encoded.attention_mask,
