@@ -88,7 +88,7 @@ bench-letterbox: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/letterbox.py
 
 bench-antialias: $(VENV)/.group-peers
-	$(BIN)/python benchmarks/antialias.py
+	$(BIN)/python benchmarks/antialias.py $(ARGS)
 
 bench-camera: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/camera.py $(ARGS)

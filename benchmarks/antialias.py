@@ -18,6 +18,8 @@ from timing import geometric_mean, processor, race, show
 from torch.nn.functional import interpolate
 
 import padserve
+from padserve._native import instruction_sets
+from padserve.backends.registry import local_registry
 
 SOURCES = [(500, 375), (640, 480), (768, 1024), (1920, 1080), (2592, 1944), (4000, 3000)]
 SIDE, SHORT_SIDE = 224, 256
@@ -92,10 +94,12 @@ def other_inputs(width: int, height: int) -> Row:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser, cpu = argparse.ArgumentParser(description=__doc__), local_registry().cpu
+    parser.add_argument("--instruction-set", choices=instruction_sets(), default=cpu.device)
+    cpu.device = parser.parse_args().instruction_set
     prepare_process()
     versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}, Pillow {PIL.__version__}"
-    print(f"{processor()}; {versions}; times in microseconds")
+    print(f"{processor()}, {cpu.device}; {versions}; times in microseconds")
     rows = [against_peers(*source, way) for source in SOURCES for way in WAYS]
     summaries = [
         {"source": name} | {key: summary([row[key] for row in rows]) for key in rows[0] if key.startswith("x ")}

@@ -80,4 +80,10 @@ INLINE void store_lane(uint8_t *to, vector value, const int part) { vst1q_u8(to,
 const pad_isa pad_neon = {
     "neon", pad_plan_shuffles, cached, cached, transpose, letterbox, sample, store_levels, &pad_neon_passes,
 };
+
+#ifdef PAD_ARM_DOT
+const pad_isa pad_neon_dot = {
+    "neon", pad_plan_shuffles, cached, cached, transpose, letterbox, sample, store_levels, &pad_neon_dot_passes,
+};
+#endif
 #endif

@@ -13,6 +13,11 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are little-en
 #define PAD_ARM
 #endif
 
+/* Those that may have dot products, where the system says whether they do. */
+#if defined(__aarch64__) && defined(__linux__)
+#define PAD_ARM_DOT
+#endif
+
 enum { PAD_MAX_RANK = 8, PAD_PATTERN = 512 };
 enum { PAD_LANE = 16, PAD_VECTOR = 2 * PAD_LANE, PAD_LINE = 64 };
 typedef uint8_t lane __attribute__((vector_size(PAD_LANE)));
@@ -185,8 +190,8 @@ extern int64_t pad_stream_bytes, pad_thread_bytes; /* outputs from this size byp
 /* threads.c. Calls task(context, i) for each i below count, on the caller's thread and up to threads - 1 others. */
 void pad_parallel(void (*task)(void *context, int64_t index), void *context, int64_t count, int threads);
 
-extern const pad_isa pad_avx512, pad_avx2, pad_neon, pad_portable;
-extern const pad_passes pad_avx512_passes, pad_avx2_passes, pad_neon_passes, pad_portable_passes;
+extern const pad_isa pad_avx512, pad_avx2, pad_neon_dot, pad_neon, pad_portable;
+extern const pad_passes pad_avx512_passes, pad_avx2_passes, pad_neon_dot_passes, pad_neon_passes, pad_portable_passes;
 
 static inline int64_t pad_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pad_max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -1,7 +1,7 @@
 /* Chooses the instruction set, the kind of store, and how the output is shared among threads. */
 #include "pad.h"
 
-#if defined(PAD_ARM) && defined(__arm__)
+#if defined(PAD_ARM) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -13,6 +13,8 @@ const pad_isa *pad_isa_at(int index) {
                             __builtin_cpu_supports("avx512vnni");
     if (has_avx512 && index-- == 0) return &pad_avx512;
     if (__builtin_cpu_supports("avx2") && index-- == 0) return &pad_avx2;
+#elif defined(PAD_ARM_DOT)
+    if (index-- == 0) return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? &pad_neon_dot : &pad_neon;
 #elif defined(__aarch64__)
     if (index-- == 0) return &pad_neon;
 #elif defined(PAD_ARM)

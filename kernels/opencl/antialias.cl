@@ -1,5 +1,6 @@
 // An antialiased letterbox, in two launches. `across` filters the source rows that a canvas needs into `narrowed`,
-// with a pixel's levels in one word, and `down` filters those into the canvas.
+// with a pixel's levels in one word, and `down` filters those into the canvas. In both, a work item makes ROWS pixels,
+// one below another.
 
 // The host defines PIXEL_BYTES where rows can be read in words: 1 for planes, 3 or 4 for pixels. Else it is 0.
 #define FILTER_BITS 22
@@ -132,7 +133,6 @@ static inline void filter_rows(global const uchar** sources, global const Letter
 }
 #endif
 
-// A work item makes ROWS pixels, one below another.
 kernel void across(ARGUMENTS) {
     offset canvas = this_canvas(offsets);
     Extent extent = extent_of(plan, canvas);
@@ -158,31 +158,41 @@ kernel void across(ARGUMENTS) {
         narrowed[below * extent.columns] = filter_samples(sources, plan, source_row + below, reach);
 }
 
-// A work item makes one pixel.
-kernel void down(ARGUMENTS) {
-    uint pixel = get_global_id(0), x = pixel % plan->width, y = pixel / plan->width;
-    if (y >= plan->height) return;
-    offset canvas = this_canvas(offsets);
-    Extent extent = extent_of(plan, canvas);
-    Reach reach = reach_of(plan, canvas, y);
-    uint column = x - extent.first_column;
-    bool is_content = reach.count && column < extent.columns;
-    int levels[MOST_CHANNELS] = {HALF, HALF, HALF, HALF};
-    if (is_content) {
-        narrowed += get_global_id(1) * offsets.s7 + (reach.first - extent.first_row) * extent.columns + column;
-        global const Four* weights = weights_of(plan, reach);
-        for (int done = 0; done < reach.count; done += 4, weights += reach.step) {
-            Four four = *weights;
+// One pixel's levels, from a column of `narrowed` that begins at the first row in reach.
+static inline void filter_column(global const uint* column, int step, global const Four* weights, Reach reach,
+                                 int* levels) {
+    int sums[MOST_CHANNELS] = {HALF, HALF, HALF, HALF};
+    for (int done = 0; done < reach.count; done += 4, weights += reach.step) {
+        Four four = *weights;
 #pragma unroll
-            for (int tap = 0; tap < 4; tap++) {
-                uint bytes = narrowed[min(done + tap, reach.count - 1) * extent.columns];
+        for (int tap = 0; tap < 4; tap++) {
+            uint bytes = column[min(done + tap, reach.count - 1) * step];
 #pragma unroll
-                for (int channel = 0; channel < MOST_CHANNELS; channel++)
-                    levels[channel] += (int)(bytes >> 8 * channel & 255) * four.each[tap];
-            }
+            for (int channel = 0; channel < MOST_CHANNELS; channel++)
+                sums[channel] += (int)(bytes >> 8 * channel & 255) * four.each[tap];
         }
     }
 #pragma unroll
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) levels[channel] = to_byte(levels[channel]);
-    store_pixel(canvas_in(out, plan, offsets), plan, pixel, levels, is_content);
+    for (int channel = 0; channel < MOST_CHANNELS; channel++) levels[channel] = to_byte(sums[channel]);
+}
+
+kernel void down(ARGUMENTS) {
+    uint height = plan->height, width = plan->width, item = get_global_id(0);
+    uint x = item % width, first_row = item / width * ROWS;
+    if (first_row >= height) return;
+    offset canvas = this_canvas(offsets);
+    Extent extent = extent_of(plan, canvas);
+    uint column = x - extent.first_column;
+    out = canvas_in(out, plan, offsets);
+    narrowed += get_global_id(1) * offsets.s7;
+    for (uint y = first_row; y < min(first_row + ROWS, height); y++) {
+        Reach reach = reach_of(plan, canvas, y);
+        bool is_content = reach.count && column < extent.columns;
+        int levels[MOST_CHANNELS] = {0, 0, 0, 0};
+        if (is_content) {
+            uint first = (reach.first - extent.first_row) * extent.columns + column;
+            filter_column(narrowed + first, extent.columns, weights_of(plan, reach), reach, levels);
+        }
+        store_pixel(out, plan, y * width + x, levels, is_content);
+    }
 }

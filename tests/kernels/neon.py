@@ -17,6 +17,7 @@ TARGETS = (
 )
 ARMV7_NEON = ("-march=armv7-a", "-mfpu=neon")  # As in CMakeLists.txt.
 WITHOUT_NEON = ("-cpu", "cortex-a9,neon=off")
+WITHOUT_DOT_PRODUCTS = ("-cpu", "cortex-a72")
 
 
 def find_failures(compiler, emulator, plans, letterboxes):
@@ -35,6 +36,9 @@ def find_failures(compiler, emulator, plans, letterboxes):
             for wrong in compare_with_reference(command, plans[::20]), compare_letterboxes(command, letterboxes[::20]):
                 assert list(wrong) == ["portable"], f"a processor without NEON is given {list(wrong)}"
                 failed.update(wrong["portable"])
+        else:
+            antialiased = [case for case in letterboxes if "antialias" in case[1]]
+            failed.update(compare_letterboxes([emulator, *WITHOUT_DOT_PRODUCTS, driver], antialiased)["neon"])
     return failed
 
 

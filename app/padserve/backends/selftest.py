@@ -7,7 +7,7 @@ import numpy as np
 from padserve.backends.base import Backend, Kernels
 from padserve.backends.reference import ReferenceBackend
 from padserve.core.plan import MODES, Axis, Plan
-from padserve.core.resampling import LEVELS, WINDOW, LetterboxPlan, colour_matrix
+from padserve.core.resampling import FILTER_RADII, LEVELS, WINDOW, LetterboxPlan, colour_matrix
 from padserve.errors import BackendFailed
 
 
@@ -30,8 +30,9 @@ def _compare(backend: Backend, kernels: Kernels, plan: Plan | LetterboxPlan, cas
 
 def _letterboxes() -> Iterator[LetterboxPlan]:
     windows, table = WINDOW.pack(0, 8, 3, 1, 0, 46, 19, 1), np.arange(3 * LEVELS, dtype=np.uint16).tobytes()
-    for format, matrix in (("packed", b""), ("nv12", colour_matrix("bt601", False, True))):
-        reading = format, 3, True, False, 0, matrix
+    yuv = colour_matrix("bt601", False, True)
+    for format, matrix, filter_radius in (("packed", b"", 0), ("nv12", yuv, 0), ("packed", b"", FILTER_RADII["cubic"])):
+        reading = format, 3, True, False, filter_radius, matrix
         yield LetterboxPlan((8, 46), (5, 21), windows, *reading, 2, True, table, b"", b"border")
 
 

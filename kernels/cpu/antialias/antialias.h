@@ -15,6 +15,7 @@ enum { PAD_GROUP = 4 };                          /* outputs whose weights are ma
 /* The packs that one output reads, counted from the filter's origin. */
 typedef struct {
     int32_t first, count;
+    int32_t total; /* of its weights */
 } pad_reach;
 
 /* The weights of some neighbouring outputs along one axis. The last output is repeated to fill its group. */
@@ -56,7 +57,7 @@ static inline void pad_make_room(pad_lines *lines, int64_t needed, int64_t end) 
     lines->first = kept;
 }
 
-enum { PAD_MOST_ROWS = 16, PAD_GATHERED = 16 }; /* the rows of a band; the columns that are transposed at once */
+enum { PAD_MOST_ROWS = 16, PAD_TRANSPOSED = 64 }; /* in a band; columns that are transposed at once */
 
 /* Source rows whose samples lie so close that 16 bytes hold 4 pixels of every channel, or 16 of one plane. */
 typedef struct {

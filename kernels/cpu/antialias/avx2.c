@@ -8,7 +8,7 @@
 #define KERNEL static __attribute__((target("avx2")))
 #define INLINE KERNEL inline __attribute__((always_inline))
 
-enum { REALS = 4, ROWS = 8, PACK = 2 };
+enum { REALS = 4, ROWS = 8, PACK = 2, ZERO_LEVEL = 0 };
 typedef uint32_t packs __attribute__((vector_size(4 * ROWS), may_alias));
 
 INLINE packs load_parts(const uint8_t *const *rows, int64_t offset) {
@@ -30,9 +30,8 @@ INLINE void transpose_fours(packs *fours) {
 }
 
 INLINE packs widen(packs four, const int pack) {
-    enum { X = 0x80 };
-    const lane first_two = {0, X, 1, X, 4, X, 5, X, 8, X, 9, X, 12, X, 13, X};
-    return pick_in_parts(four, first_two + (uint8_t)(2 * pack));
+    if (pack) return (packs)_mm256_srli_epi16((__m256i)four, 8);
+    return four & 0x00FF00FF;
 }
 
 INLINE packs multiply_add(packs sum, packs samples, int32_t digits) {

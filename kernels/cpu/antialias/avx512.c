@@ -8,14 +8,14 @@
 #define KERNEL static __attribute__((target("avx512vnni,avx512bw,avx512vl")))
 #define INLINE KERNEL inline __attribute__((always_inline))
 
-enum { REALS = 4, ROWS = 16, PACK = 4 };
+enum { REALS = 4, ROWS = 16, PACK = 4, ZERO_LEVEL = 0 };
 typedef uint32_t packs __attribute__((vector_size(4 * ROWS), may_alias));
 
 INLINE packs load_parts(const uint8_t *const *rows, int64_t offset) {
     __m512i parts = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i_u *)(rows[0] + offset)));
-    parts = _mm512_inserti32x4(parts, _mm_loadu_si128((const __m128i_u *)(rows[4] + offset)), 1);
-    parts = _mm512_inserti32x4(parts, _mm_loadu_si128((const __m128i_u *)(rows[8] + offset)), 2);
-    return (packs)_mm512_inserti32x4(parts, _mm_loadu_si128((const __m128i_u *)(rows[12] + offset)), 3);
+    parts = _mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 1, _mm_loadu_si128((const __m128i_u *)(rows[4] + offset)));
+    parts = _mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 2, _mm_loadu_si128((const __m128i_u *)(rows[8] + offset)));
+    return (packs)_mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 3, _mm_loadu_si128((const __m128i_u *)(rows[12] + offset)));
 }
 
 INLINE packs pick_in_parts(packs bytes, lane pick) {

@@ -2,7 +2,8 @@
  *
  *   REALS            how many doubles a register holds
  *   ROWS, PACK       the 32-bit lanes of a vector; the samples in a lane
- *   packs            such a vector. It is made of parts of 16 bytes, which four rows share
+ *   ZERO_LEVEL       the level that is 0 in a pack: 128 where samples must be signed
+ *   packs            a vector of packs. It is made of parts of 16 bytes, which four rows share
  *   load_parts       16 bytes of every fourth row, one row for each part
  *   pick_in_parts    a byte shuffle
  *   transpose_fours  the 4 by 4 lanes in each part of four vectors
@@ -14,6 +15,8 @@
  *
  * A weight has 23 bits, which is more than a pack's share of a lane. So it is split into signed digits, each with a sum
  * of its own. */
+#include <stdlib.h>
+
 #include "weights.h"
 
 enum { DIGIT_BITS = 32 / PACK, DIGITS = PACK == 4 ? 3 : PACK, PACKS_IN_FOUR = 4 / PACK };
@@ -39,25 +42,30 @@ KERNEL void split(pad_filter *filter) {
     }
 }
 
+/* Compilers would load it again for each digit, and the loads would then set the pace. */
+INLINE packs load_once(const volatile packs *from) { return *from; }
+
 /* One output in every lane, for each channel. The levels are not clipped yet. */
-INLINE void convolve(const uint8_t *line, int64_t line_bytes, const int32_t *weights, int64_t count, packs *levels,
+INLINE void convolve(const uint8_t *line, int64_t line_bytes, const int32_t *weights, pad_reach reach, packs *levels,
                      const int channels) {
+    const uint32_t bias = (1u << (PAD_FILTER_BITS - 1)) + ZERO_LEVEL * (uint32_t)reach.total;
     packs sums[PAD_CHANNELS][DIGITS];
 #pragma GCC unroll 4
     for (int channel = 0; channel < channels; channel++)
 #pragma GCC unroll 3
         for (int digit = 0; digit < DIGITS; digit++)
-            sums[channel][digit] = (packs){0} + (digit ? 0 : 1u << (PAD_FILTER_BITS - 1));
+            sums[channel][digit] = (packs){0} + (digit ? 0 : bias);
     do {
 #pragma GCC unroll 4
-        for (int channel = 0; channel < channels; channel++)
+        for (int channel = 0; channel < channels; channel++) {
+            const packs samples = load_once((const packs *)line + channel);
 #pragma GCC unroll 3
             for (int digit = 0; digit < DIGITS; digit++)
-                sums[channel][digit] =
-                    multiply_add(sums[channel][digit], ((const packs *)line)[channel], weights[digit * PAD_GROUP]);
+                sums[channel][digit] = multiply_add(sums[channel][digit], samples, weights[digit * PAD_GROUP]);
+        }
         line += line_bytes;
         weights += PACK * PAD_GROUP;
-    } while (--count);
+    } while (--reach.count);
 #pragma GCC unroll 4
     for (int channel = 0; channel < channels; channel++) {
         packs sum = sums[channel][0];
@@ -67,51 +75,66 @@ INLINE void convolve(const uint8_t *line, int64_t line_bytes, const int32_t *wei
     }
 }
 
-/* 16 bytes of every row, as four vectors with four picked bytes of a row in each lane. A load that would pass an end of
- * the row is moved inside. What it then lacks has no weight. */
-INLINE void load_transposed(const pad_band *band, int plane, int64_t offset, packs *fours) {
-    const int64_t inside = pad_min(pad_max(offset, 0), band->row_bytes - PAD_LANE);
-    lane pick;
-    memcpy(&pick, band->pick, sizeof pick);
-    if (__builtin_expect(inside != offset, 0)) pick += (uint8_t)(offset - inside);
+/* Where `widen` wants the four samples of a lane. Two packs of two are the lane's even bytes and its odd ones. */
+INLINE int place_of(int sample) { return PACK == 2 ? sample / 2 + sample % 2 * 2 : sample; }
+
+/* Appends the packs of 16 bytes of every row: four pixels of each channel, or sixteen of one plane. */
+INLINE void transpose_load(const uint8_t *const *rows, int64_t offset, lane pick, packs *to, const bool is_planar,
+                           const int channels) {
+    packs fours[4];
 #pragma GCC unroll 4
-    for (int row = 0; row < 4; row++) fours[row] = pick_in_parts(load_parts(band->rows[plane] + row, inside), pick);
+    for (int row = 0; row < 4; row++) fours[place_of(row)] = pick_in_parts(load_parts(rows + row, offset), pick);
     transpose_fours(fours);
-}
-
-INLINE void store_packs(packs *to, packs four, const int channels) {
+    const int used = is_planar ? 4 : channels;
 #pragma GCC unroll 4
-    for (int pack = 0; pack < PACKS_IN_FOUR; pack++) to[pack * channels] = widen(four, pack);
+    for (int four = 0; four < used; four++)
+#pragma GCC unroll 4
+        for (int pack = 0; pack < PACKS_IN_FOUR; pack++)
+            to[(is_planar ? four * PACKS_IN_FOUR * channels : four) + pack * channels] = widen(fours[four], pack);
 }
 
-INLINE void read_ahead(const pad_band *band, int plane, int64_t offset) {
+/* A load that would pass an end of the row is moved inside. What it then lacks has no weight. */
+INLINE void transpose_plane(const pad_band *band, int plane, int64_t first, int64_t end, packs *to,
+                            const bool is_planar, const int channels) {
+    const int pixels = is_planar ? PAD_LANE : 4;
+    const int64_t step = pixels * band->pixel_stride, last = band->row_bytes - PAD_LANE;
+    const uint8_t *rows[ROWS];
+    memcpy(rows, band->rows[plane], sizeof rows);
+    lane pick = {0};
 #pragma GCC unroll 16
-    for (int row = 0; row < ROWS; row++)
-        __builtin_prefetch((const void *)((uintptr_t)band->rows[plane][row] + (uintptr_t)(offset + band->ahead)), 0, 2);
-}
-
-/* Appends the next PAD_GATHERED columns. */
-INLINE void gather(const pad_band *band, pad_lines *transposed, const int channels) {
-    packs *to = (packs *)pad_line_at(transposed, transposed->end), fours[4];
-    const int64_t offset = band->offset + transposed->end * PACK * band->pixel_stride;
-    if (band->is_planar) {
-        for (int plane = 0; plane < channels; plane++) {
-            if (transposed->end * PACK % PAD_LINE == 0) read_ahead(band, plane, offset);
-            load_transposed(band, plane, offset, fours);
-#pragma GCC unroll 4
-            for (int four = 0; four < 4; four++)
-                store_packs(to + four * PACKS_IN_FOUR * channels + plane, fours[four], channels);
-        }
-    } else {
-        read_ahead(band, 0, offset);
-        for (int four = 0; four < 4; four++) {
-            load_transposed(band, 0, offset + 4 * four * band->pixel_stride, fours);
-#pragma GCC unroll 4
-            for (int channel = 0; channel < channels; channel++)
-                store_packs(to + four * PACKS_IN_FOUR * channels + channel, fours[channel], channels);
+    for (int at = 0; at < PAD_LANE; at++) pick[at / 4 * 4 + place_of(at % 4)] = band->pick[at];
+    int64_t offset = band->offset + first * band->pixel_stride;
+    for (int64_t pixel = first; pixel < end; pixel += pixels, offset += step, to += pixels / PACK * channels) {
+        if (__builtin_expect((uint64_t)offset <= (uint64_t)last, 1)) {
+            transpose_load(rows, offset, pick, to, is_planar, channels);
+        } else {
+            const int64_t inside = offset < 0 ? 0 : last;
+            transpose_load(rows, inside, pick + (uint8_t)(offset - inside), to, is_planar, channels);
         }
     }
-    transposed->end += PAD_GATHERED / PACK;
+}
+
+INLINE void transpose_columns(const pad_band *band, int64_t first, int64_t end, packs *to, const int channels) {
+    if (!band->is_planar) transpose_plane(band, 0, first, end, to, false, channels);
+    else
+        for (int plane = 0; plane < channels; plane++)
+            transpose_plane(band, plane, first, end, to + plane, true, channels);
+}
+
+/* Appends these columns. It is not inlined, so that it has all the registers. */
+KERNEL __attribute__((noinline)) void transpose(const pad_band *band, int64_t first, int64_t end, packs *to) {
+    if (band->channels == 1) transpose_columns(band, first, end, to, 1);
+    else if (band->channels == 2) transpose_columns(band, first, end, to, 2);
+    else if (band->channels == 3) transpose_columns(band, first, end, to, 3);
+    else transpose_columns(band, first, end, to, 4);
+}
+
+/* The next band's rows are asked for a little at a time, so that they arrive while this band is filtered. */
+INLINE void read_ahead(const pad_band *band, int64_t offset) {
+    for (int plane = 0; plane < (band->is_planar ? band->channels : 1); plane++)
+#pragma GCC unroll 16
+        for (int row = 0; row < ROWS; row++)
+            __builtin_prefetch((const void *)((uintptr_t)band->rows[plane][row] + (uintptr_t)offset), 0, 2);
 }
 
 /* Packing a group to bytes leaves four rows of one column in each lane, so nothing needs to be transposed back. */
@@ -126,19 +149,26 @@ INLINE void store_group(uint8_t *to, int64_t line_bytes, packs bytes) {
 INLINE void filter_band(const pad_band *restrict band, pad_filter filter, pad_lines transposed, uint8_t *narrowed,
                         int64_t line_bytes, const int channels) {
     transposed.line_bytes = channels * (int64_t)sizeof(packs); /* as it was, but now a constant */
+    const int64_t all_packs = pad_round_up(filter.end - filter.origin, PAD_LANE) / PACK;
+    const int64_t pack_bytes = PACK * llabs(band->pixel_stride), ahead = band->offset + band->ahead;
+    int64_t read = 0;
     for (uint64_t column = 0; column < (uint64_t)filter.outputs; column += PAD_GROUP) {
         const pad_reach *reaches = filter.reaches + column;
         const int64_t end = reaches[PAD_GROUP - 1].first + reaches[PAD_GROUP - 1].count;
         while (transposed.end < end) {
-            pad_make_room(&transposed, reaches->first, transposed.end + PAD_GATHERED / PACK);
-            gather(band, &transposed, channels);
+            const int64_t next = pad_min(transposed.end + PAD_TRANSPOSED / PACK, all_packs);
+            pad_make_room(&transposed, reaches->first, next);
+            transpose(band, transposed.end * PACK, next * PACK, (packs *)pad_line_at(&transposed, transposed.end));
+            transposed.end = next;
         }
+        for (; read < end * pack_bytes; read += PAD_LINE)
+            read_ahead(band, ahead + (band->pixel_stride < 0 ? -read : read));
         const int32_t *weights = filter.weights + column * (uint64_t)filter.taps;
         packs levels[PAD_GROUP][PAD_CHANNELS];
 #pragma GCC unroll 4
         for (int at = 0; at < PAD_GROUP; at++) {
             const uint8_t *line = pad_line_at(&transposed, reaches[at].first);
-            convolve(line, transposed.line_bytes, weights + at, reaches[at].count, levels[at], channels);
+            convolve(line, transposed.line_bytes, weights + at, reaches[at], levels[at], channels);
         }
         uint8_t *to = narrowed + (column / ROWS * ROWS * (uint64_t)channels + column % ROWS) * sizeof(int32_t);
 #pragma GCC unroll 4
@@ -165,7 +195,7 @@ INLINE void filter_row(const pad_lines *narrowed, const pad_filter *filter, int6
     const uint8_t *line = pad_line_at(narrowed, reach.first);
     for (const uint8_t *end = line + line_bytes; line < end; line += channels * sizeof(packs), to += ROWS) {
         packs levels[PAD_CHANNELS];
-        convolve(line, line_bytes, weights, reach.count, levels, channels);
+        convolve(line, line_bytes, weights, reach, levels, channels);
 #pragma GCC unroll 4
         for (int channel = 0; channel < channels; channel++)
             store_words(to + channel * PAD_STRIP_COLUMNS, levels[channel]);

@@ -6,7 +6,7 @@
 #define KERNEL static
 #define INLINE static inline __attribute__((always_inline))
 
-enum { REALS = 2, ROWS = 4, PACK = 1 };
+enum { REALS = 2, ROWS = 4, PACK = 1, ZERO_LEVEL = 0 };
 typedef uint32_t packs __attribute__((vector_size(4 * ROWS), may_alias));
 
 INLINE packs load_parts(const uint8_t *const *rows, int64_t offset) {

@@ -4,9 +4,12 @@
 
 #include "antialias.h"
 
-enum { ROWS_AT_ONCE = 4096 };                                   /* of the canvas, which bounds their weights */
-enum { TRANSPOSED_BYTES = 16 << 10, NARROWED_BYTES = 256 << 10 }; /* to stay in the first cache, and in the second */
-enum { STAGED_ROWS = 64 };
+enum {
+    ROWS_AT_ONCE = 4096,        /* of the canvas, which bounds the memory for their weights */
+    TRANSPOSED_BYTES = 8 << 10, /* to stay in the first-level cache */
+    NARROWED_BYTES = 256 << 10, /* to stay in the second */
+    STAGED_ROWS = 64,           /* whole bands, and enough to pay for planning the columns */
+};
 
 /* Where a strip's bands come from. YUV, and pixels that no band can describe, are first staged: a letterbox that does
  * not scale writes some rows of them as plain pixels. */
@@ -116,7 +119,7 @@ static bool write_strip(const pad_canvas *canvas, const pad_filter *rows, const 
     const int64_t pixel_bytes = program->plan.channels * (int64_t)sizeof(int32_t);
     const int64_t pack_bytes = passes->rows * pixel_bytes;
     const int64_t line_bytes = pad_round_up(columns->outputs, passes->rows) * pixel_bytes;
-    const int64_t held = columns->widest + PAD_GATHERED / passes->pack;
+    const int64_t held = columns->widest + PAD_TRANSPOSED / passes->pack;
     pad_lines transposed = allocate_lines(pack_bytes, held + pad_max(TRANSPOSED_BYTES / pack_bytes, held / 2));
     pad_lines narrowed = allocate_lines(line_bytes, narrowed_capacity(rows, passes));
     _Alignas(PAD_LINE) int16_t levels[PAD_CHANNELS * PAD_STRIP_COLUMNS];

@@ -41,8 +41,9 @@ INLINE reals load_reals(const double *from) {
     return value;
 }
 
-INLINE void weigh_lanes(const spans *at, int64_t taps, double narrowing, reals *values, int32_t *weights,
-                        const int radius) {
+/* Returns each output's total. */
+INLINE integers weigh_lanes(const spans *at, int64_t taps, double narrowing, reals *values, int32_t *weights,
+                            const int radius) {
     const reals centre = load_reals(at->centre), first = load_reals(at->first), end = load_reals(at->end);
     reals index = load_reals(at->index), sum = {0};
     for (int64_t tap = 0; tap < taps; tap++, index += 1) {
@@ -51,12 +52,15 @@ INLINE void weigh_lanes(const spans *at, int64_t taps, double narrowing, reals *
         values[tap] = only_where(is_reached, filter_at(distance, radius));
         sum += values[tap];
     }
+    integers totals = {0};
     for (int64_t tap = 0; tap < taps; tap++) {
         const reals exact = values[tap] / sum * (1 << PAD_FILTER_BITS);
         const reals half = (reals)(((real_bits)exact & INT64_MIN) | (real_bits)((reals){0} + 0.5));
         const integers rounded = __builtin_convertvector(exact + half, integers);
         memcpy(weights + tap * PAD_GROUP, &rounded, sizeof rounded);
+        totals += rounded;
     }
+    return totals;
 }
 
 KERNEL void weigh(pad_filter *filter, const pad_filter_plan *plan, void *scratch) {
@@ -75,7 +79,7 @@ KERNEL void weigh(pad_filter *filter, const pad_filter_plan *plan, void *scratch
             filter->end = end;
             const int64_t first_pack = (first - filter->origin) >> pack_bits;
             const int64_t end_pack = (end - filter->origin + plan->pack - 1) >> pack_bits;
-            filter->reaches[output + lane] = (pad_reach){(int32_t)first_pack, (int32_t)(end_pack - first_pack)};
+            filter->reaches[output + lane] = (pad_reach){(int32_t)first_pack, (int32_t)(end_pack - first_pack), 0};
             filter->widest = pad_max(filter->widest, end_pack - filter->reaches[(output + lane) & -PAD_GROUP].first);
             taps = pad_max(taps, (end_pack - first_pack) << pack_bits);
             at.centre[lane] = centre;
@@ -84,8 +88,10 @@ KERNEL void weigh(pad_filter *filter, const pad_filter_plan *plan, void *scratch
             at.end[lane] = (double)end;
         }
         int32_t *weights = (int32_t *)pad_weights_of(filter, output);
-        if (plan->radius == PAD_LINEAR) weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_LINEAR);
-        else if (plan->radius == PAD_CUBIC) weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_CUBIC);
-        else weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_LANCZOS);
+        integers totals;
+        if (plan->radius == PAD_LINEAR) totals = weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_LINEAR);
+        else if (plan->radius == PAD_CUBIC) totals = weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_CUBIC);
+        else totals = weigh_lanes(&at, taps, 1 / widening, scratch, weights, PAD_LANCZOS);
+        for (int lane = 0; lane < REALS; lane++) filter->reaches[output + lane].total = totals[lane];
     }
 }

@@ -18,7 +18,7 @@ _HEAD_BYTES = 160
 _TAPS_AT_ONCE = 1 << 14
 _SHORTEST_ROW_FOR_WORDS = 32
 ROWS = 4
-"""For each work item of the kernels `letterbox` and `across`."""
+"""For each work item."""
 
 
 class Pass(NamedTuple):
@@ -53,8 +53,9 @@ def for_device(plan: LetterboxPlan, strides: Strides) -> DeviceLetterbox:
     padded = channels + channels[-1:] * (MAX_CHANNELS - len(channels))
     reading = {"CHANNELS": plan.channels, "ELEMENT_BYTES": plan.width, "PLANAR": 0, "IS_YUV": int(bool(plan.matrix))}
     style = reading | {"PLANAR": int(plan.planar)}
+    canvas_items = -(-height // ROWS) * width
     if not plan.filter_radius:
-        only = Pass("letterbox", "opencl/letterbox.cl", -(-height // ROWS) * width, style)
+        only = Pass("letterbox", "opencl/letterbox.cl", canvas_items, style)
         return DeviceLetterbox(b"".join([head, *_taps_of_canvases(plan)]), padded, [only], 0)
 
     filters = LetterboxKernel(*plan, instruction_sets()[0], 1).device_filters(_LARGEST_BYTES)
@@ -64,7 +65,7 @@ def for_device(plan: LetterboxPlan, strides: Strides) -> DeviceLetterbox:
     narrowed_pixels, work_items = int((rows * columns).max(initial=1)), (-(-rows // ROWS) * columns).max(initial=1)
     _check_size("a picture that is scaled along x alone", 4 * narrowed_pixels)
     across = Pass("across", "opencl/antialias.cl", int(work_items), reading, _pixel_bytes(plan, channels))
-    down = Pass("down", "opencl/antialias.cl", height * width, style | {"IS_YUV": 0})
+    down = Pass("down", "opencl/antialias.cl", canvas_items, style | {"IS_YUV": 0})
     return DeviceLetterbox(head + filters, padded, [across, down], narrowed_pixels)
 
 
