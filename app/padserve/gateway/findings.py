@@ -34,6 +34,8 @@ class Findings:
         self, proof: Proof, lengths: Lengths, cause: PadError | tuple[str, Difference], had_drifted: bool
     ) -> None:
         """For a trial or an audit, once the proof has heard of it."""
+        if had_drifted:
+            return
         fields: dict[str, Any] = {"model": self.model}
         if not isinstance(cause, PadError):
             fields |= {"output": cause[0], "difference": f"{cause[1].relative:.3g}"}
@@ -44,10 +46,7 @@ class Findings:
         else:
             at = f" at a length of {'x'.join(map(str, lengths))}" if lengths else ""
             self._causes[proof] = f"a batch{at} does not keep the answers under {self._file}; {found}"
-        if not had_drifted:
-            log.log(
-                logging.ERROR if proof.has_drifted else logging.WARNING, self._causes[proof], extra={"fields": fields}
-            )
+        log.log(logging.ERROR if proof.has_drifted else logging.WARNING, self._causes[proof], extra={"fields": fields})
 
     def note_shared_batch(self) -> None:
         if self._values:

@@ -50,6 +50,7 @@ class Proof:
         """How the proven lengths have grown. The last is in force."""
         self._passes = self._passes_in_company = self._failures = 0
         self._is_drift_final = False
+        """Until a trial has passed, all the requests so far may have been past a limit of the model's."""
         self._batches, self._audits_owed = 0, _FIRST_AUDITS
 
     @property
@@ -99,7 +100,6 @@ class Proof:
         shortest = min((span.longest for span in spans), key=math.prod)
         cautious = tuple(map(min, _a_little_longer(shortest), longest))
         if self.has_drifted:
-            # If no trial ever passed, all the requests so far may have been past that limit.
             is_much_shorter = all(2 * math.prod(cautious) <= math.prod(each) for each in self.too_long)
             return cautious if is_much_shorter and 0 not in cautious and not self._is_drift_final else None
         return cautious
@@ -111,7 +111,7 @@ class Proof:
         self._failures, self.has_drifted = 0, False
         self._passes += 1
         self._passes_in_company += in_company
-        self._is_drift_final |= self._passes >= TRIALS_OF_A_PROOF
+        self._is_drift_final = True
         shortest = [
             own // _DEEP_PADDING if own * _DEEP_PADDING <= padded else own
             for own, padded in zip(span.shortest, span.longest, strict=False)
@@ -132,7 +132,7 @@ class Proof:
             self._audits_owed = max(self._audits_owed, 1)
             self._count_failure(is_certain=harm is not Harm.VALUES)
         elif harm is Harm.ROWS or self.has_tried(span):
-            self._is_drift_final |= harm is not Harm.VALUES
+            self._is_drift_final = True
             self._count_failure(is_certain=harm is not Harm.VALUES)
             self._passed, self._passes, self._passes_in_company = [], 0, 0
         else:

@@ -1,0 +1,310 @@
+"""Under default settings, no client gets an answer from a batch that has not been checked against the upstream."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from tests.gateway.traffic import (
+    MASKED,
+    TRIMMED,
+    UNMASKED,
+    Clients,
+    checked,
+    gauge,
+    ignores_mask,
+    mixes_rows,
+    ragged,
+    row,
+    sound,
+    status_of,
+    windowed,
+)
+from tests.support.server import wait_until
+from tests.support.upstream import AnswerError, MockUpstream, Model, pack
+from tools.upstreams import gateway as start_gateway
+
+
+def huge_logit(ids, mask=None):
+    return {"y": np.hstack([np.full((len(ids), 1), -1e9, "f4"), np.log(ignores_mask(ids)["y"])])}
+
+
+def detector(ids, mask=None):
+    """A box in pixels, and beside it a score that falls with padding."""
+    return {"y": np.hstack([np.full((len(ids), 4), 1900, "f4"), (ids > 0).mean(1, keepdims=True, dtype="f4")])}
+
+
+def generate(ids, mask=None):
+    """Every row is as long as the batch's longest answer."""
+    lengths = 1 + ids[:, :1] % 4
+    return {"y": (np.arange(lengths.max()) < lengths).astype("i8")}
+
+
+def one_for_all(ids, mask=None):
+    return {"y": sound(ids, mask)["y"].sum(keepdims=True)}
+
+
+def with_parameters(parameters_of):
+    def run(ids, mask=None):
+        raise AnswerError(200, *pack(sound(ids, mask), "outputs", parameters=parameters_of(ids)))
+
+    return Model(run)
+
+
+def no_batches(ids, mask=None):
+    if len(ids) > 1:
+        raise AnswerError(400, {"error": f"only one row, not {ids[0, 0]}"})
+    return sound(ids, mask)
+
+
+def nan_for_empty(ids, mask=None):
+    return {"y": np.where(mask.any(1, keepdims=True), sound(ids, mask)["y"], np.float32(ids.shape[1]))}
+
+
+def two_outputs(ids, mask=None):
+    return sound(ids, mask) | {"leaky": ignores_mask(ids)["y"]}
+
+
+HARMED = {run.__name__: run for run in (huge_logit, detector, generate, mixes_rows, one_for_all, no_batches)}
+SEEDS = range(10)
+RUNS = {"sound": sound, "ignores_mask": ignores_mask, "mixes_rows": mixes_rows, "windowed": windowed(24)}
+RULES = {"masked": MASKED, "unmasked": UNMASKED, "trimmed": TRIMMED}
+DRAWN = [("sound", "masked"), ("sound", "trimmed"), *random.Random(0).sample([*itertools.product(RUNS, RULES)], 8)]
+_calls = itertools.count()
+MODELS = {
+    **{name: Model(run) for name, run in HARMED.items()},
+    **{name: Model(sound) for name in ("sound", "lone", "forgetful", "growing", "trims", "away", "tenants", "nonce")},
+    **{name: Model(None, versions={"1": sound}) for name in ("upgraded", *(f"drawn{seed}" for seed in SEEDS))},
+    "audited": Model(sound),
+    "windowed": Model(windowed(24)),
+    "deaf": Model(ignores_mask),
+    "empty": Model(nan_for_empty),
+    "outputs": Model(two_outputs),
+    "firsts": with_parameters(lambda ids: {"firsts": str(ids[:, 0].tolist())}),
+    "flags": with_parameters(lambda ids: {"flagged": 666} if (ids == 666_666).any() else {}),
+    "timed": with_parameters(lambda ids: {"took": next(_calls), "unit": "ms"}),
+}
+FILES = {name: checked(name) for name in MODELS} | {
+    "forgetful": checked("forgetful", UNMASKED),
+    "trims": checked("trims", TRIMMED),
+    "deaf": checked("deaf", TRIMMED),
+    "audited": checked("audited", audit="every = 1"),
+    "timed": checked("timed", batch='ignore_parameters = ["took"]'),
+    "ignored": checked("nonce", batch='ignore_headers = ["X-Nonce"]'),
+    **{f"drawn{seed}": checked(f"drawn{seed}", RULES[DRAWN[seed][1]]) for seed in SEEDS},
+}
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with MockUpstream(**MODELS) as mock, start_gateway(mock.url, **FILES) as server:
+        yield mock, server
+        assert "Traceback" not in server.log
+        wait_until(lambda: server.metric("padserve_inflight_bytes") == 0)
+        assert server.metric("padserve_gateway_requests_in_progress") == 0
+
+
+@pytest.fixture
+def upstream(pair):
+    wait_until(lambda: pair[1].metric("padserve_inflight_bytes") == 0)
+    pair[0].batches.clear()
+    return pair[0]
+
+
+@pytest.fixture(scope="module")
+def clients(pair):
+    yield (clients := Clients(pair[1]))
+    clients.close()
+
+
+def shapes(upstream):
+    return [batch.inputs["ids"].shape for batch in upstream.batches]
+
+
+def prove(gateway, clients, name, run=sound, **options):
+    for seed in range(20):
+        clients.expect(name, run, ragged(24, seed=seed, **options))
+        if status_of(gateway, name)["batching"] == "proven":
+            return
+    raise AssertionError(status_of(gateway, name))
+
+
+def is_batched(upstream, clients, name, run=sound, **options):
+    """No trial has as many rows."""
+    upstream.batches.clear()
+    clients.expect(name, run, ragged(64, seed=99, **options))
+    return max(rows for rows, _ in shapes(upstream)) > 3
+
+
+def test_a_sound_model_is_batched_within_a_hundred_calls(gateway, upstream, clients):
+    assert (gauge(gateway, "sound", "proven_length"), status_of(gateway, "sound")["batching"]) == (0, "proving")
+    clients.expect("sound", sound, ragged(160))
+    assert next(index for index, (rows, _) in enumerate(shapes(upstream)) if rows > 3) in range(16, 100)
+    assert (gauge(gateway, "sound", "proven_length"), gauge(gateway, "sound", "drift")) == (40, 0)
+    assert status_of(gateway, "sound")["why_alone"] is None
+
+
+def test_a_lone_client_causes_no_trial(gateway, upstream, clients):
+    for inputs in ragged(12):
+        clients.expect("lone", sound, [inputs])
+    assert (len(upstream.batches), gauge(gateway, "lone", "unbatched_requests_total")) == (12, 0)
+
+
+@pytest.mark.parametrize("name", [*HARMED, "forgetful"])
+def test_a_model_that_a_batch_harms_is_never_batched(gateway, clients, name):
+    run = HARMED.get(name, sound)
+    clients.expect(name, run, ragged(64))
+    status = status_of(gateway, name)
+    assert (status["batching"], status["proven_length"], gauge(gateway, name, "drift")) == ("drift", 0, 1)
+    assert f"{name}.toml" in status["why_alone"]
+    assert status["why_alone"] in gateway.log
+    assert gauge(gateway, name, "unbatched_requests_total") > 0
+    assert "only one row" not in gateway.log
+
+
+def test_a_window_limits_the_batches_and_is_no_drift(gateway, upstream, clients):
+    clients.expect("windowed", windowed(24), ragged(200, longest=48))
+    assert is_batched(upstream, clients, "windowed", windowed(24), longest=16)
+    assert 16 <= gauge(gateway, "windowed", "proven_length") <= 24
+    assert "drift: padding changes the answers under windowed.toml" not in gateway.log
+
+
+def test_new_lengths_take_a_few_trials_in_all(gateway, clients):
+    def comparisons():
+        return gateway.metric('padserve_gateway_audits_total{model="growing",result="passed"}')
+
+    prove(gateway, clients, "growing")
+    before = comparisons()
+    clients.expect("growing", sound, ragged(160, 41, 400))
+    assert gauge(gateway, "growing", "proven_length") > 380
+    assert comparisons() - before <= 8 + 16, "eight of them are audits"
+
+
+def test_another_version_is_proven_anew(gateway, upstream, clients):
+    prove(gateway, clients, "upgraded")
+    upstream.models["upgraded"].versions = {"2": ignores_mask}
+    clients.expect("upgraded", ignores_mask, ragged(48))
+    assert gauge(gateway, "upgraded", "drift") == 1
+    upstream.models["upgraded"].versions = {"3": sound}
+    prove(gateway, clients, "upgraded")
+    assert gauge(gateway, "upgraded", "drift") == 0
+
+
+def test_an_upstream_that_was_not_ready_is_proven_anew(gateway, upstream, clients):
+    prove(gateway, clients, "away")
+    upstream.models["away"].is_ready = False
+    wait_until(lambda: gateway.http.get("/v2/models/away/ready").status_code == 503)
+    upstream.models["away"] = Model(ignores_mask)
+    clients.expect("away", ignores_mask, ragged(32))
+
+
+def test_a_failed_audit_ends_the_batching(gateway, upstream, clients):
+    prove(gateway, clients, "audited")
+    upstream.models["audited"].run = ignores_mask
+    clients.map(lambda inputs: clients.ask("audited", inputs), ragged(32))
+    wait_until(lambda: gauge(gateway, "audited", "proven_length") == 0)
+    clients.expect("audited", ignores_mask, ragged(32))
+    assert gauge(gateway, "audited", "drift") == 1
+
+
+def test_trim_is_proven_by_a_lone_client(gateway, upstream, clients):
+    for _ in range(9):
+        clients.expect("trims", sound, [row(5, width=64)])
+        wait_until(lambda: gateway.metric("padserve_inflight_bytes") == 0)
+    assert shapes(upstream)[:17] == [(1, 64), (1, 5)] * 8 + [(1, 5)]
+
+
+def test_trim_is_never_used_for_a_model_that_ignores_its_mask(gateway, clients):
+    for inputs in ragged(12, width=64) + ragged(4, width=64, rows=3):
+        clients.expect("deaf", ignores_mask, [inputs])
+    assert gauge(gateway, "deaf", "drift") == 1
+
+
+def test_rows_with_an_empty_mask_go_alone_and_end_no_batching(gateway, upstream, clients):
+    prove(gateway, clients, "empty", width=40)
+    empty = {"ids": np.ones((1, 4), "i8"), "mask": np.zeros((1, 4), "i8")}
+    clients.expect(
+        "empty", nan_for_empty, [x for pair in zip(ragged(16, width=40), [empty] * 16, strict=True) for x in pair]
+    )
+    assert all(len(batch.inputs["mask"]) == 1 or batch.inputs["mask"].any(1).all() for batch in upstream.batches)
+    assert (gauge(gateway, "empty", "drift"), gauge(gateway, "empty", "proven_length")) == (0, 40)
+
+
+def test_a_proof_of_one_output_is_none_of_another_and_a_drift_is_its_kinds_alone(gateway, upstream, clients):
+    for seed in range(4):
+        clients.expect("outputs", sound, ragged(24, seed=seed), outputs=[{"name": "y"}])
+    clients.expect("outputs", two_outputs, ragged(32))
+    upstream.batches.clear()
+    clients.expect("outputs", sound, ragged(64), outputs=[{"name": "y"}])
+    assert (gauge(gateway, "outputs", "drift"), max(shapes(upstream))[0] > 3) == (1, True)
+
+
+def test_parameters_that_depend_on_the_rows_reach_no_other_client(gateway, clients):
+    requests = ragged(48)
+    for inputs, (_, reply) in zip(requests, clients.map(lambda x: clients.ask("firsts", x), requests), strict=True):
+        assert reply["parameters"] == {"firsts": str(inputs["ids"][:, 0].tolist())}
+    assert "'firsts' differs; if no client needs it, add it to batch.ignore_parameters" in gateway.log
+
+
+def test_nor_does_one_that_no_trial_showed(gateway, clients):
+    prove(gateway, clients, "flags")
+    requests = ragged(8, 10, 12)
+    requests[3]["ids"][0, 0] = 666_666
+    replies = clients.map(lambda inputs: clients.ask("flags", inputs)[1], requests)
+    assert ["parameters" in reply for reply in replies] == [index == 3 for index in range(8)]
+
+
+def test_an_ignored_parameter_is_not_compared_nor_given_to_a_batchs_clients(gateway, clients):
+    assert clients.ask("timed", row(5))[1]["parameters"].keys() == {"took", "unit"}
+    prove(gateway, clients, "timed")
+    replies = clients.map(lambda inputs: clients.ask("timed", inputs)[1], ragged(32))
+    assert {"unit": "ms"} in [reply["parameters"] for reply in replies]
+
+
+def test_headers_are_sent_on_and_keep_requests_apart(upstream, clients):
+    def ask(index):
+        scale = 1 + index % 2
+        headers = {"X-Scale": str(scale), "cookie": "a=b", "x-request-id": f"r{index}"}
+        return clients.ask("tenants", {"ids": np.full((1, 3 + index % 3), scale)}, headers=headers)
+
+    clients.map(ask, range(160))
+    assert max(shapes(upstream))[0] > 1
+    for batch in upstream.batches:
+        assert set(batch.inputs["ids"][:, 0].tolist()) == {int(batch.headers["x-scale"])}
+        assert "cookie" not in batch.headers
+
+
+def test_a_header_that_keeps_all_requests_apart_is_named_once(gateway, upstream, clients):
+    def ask_all(name):
+        upstream.batches.clear()
+        clients.map(lambda n: clients.ask(name, row(3 + n % 5), headers={"x-nonce": str(n)}), range(96))
+        return max(shapes(upstream))[0]
+
+    assert (ask_all("nonce"), ask_all("ignored") > 3) == (1, True)
+    assert not any("x-nonce" in batch.headers for batch in upstream.batches)
+    assert gateway.log.count("requests differ in the header 'x-nonce'") == 1
+    assert "ignore_headers" in status_of(gateway, "nonce")["why_alone"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_reply_differs_from_the_direct_one(gateway, upstream, clients, seed):
+    """Each draw is a model, a file and traffic. Then the model is swapped for another, while requests are under way."""
+    rng, name, (first, rule) = random.Random(seed), f"drawn{seed}", DRAWN[seed]
+    versions = {"1": RUNS[first], "2": RUNS[rng.choice([*RUNS])]}
+    model, longest = upstream.models[name], rng.choice([20, 48])
+    model.versions = {"1": versions["1"]}
+
+    def ask(job):
+        index, inputs = job
+        if index == 110:
+            model.versions = {"2": versions["2"]}
+        outputs, reply = clients.ask(name, inputs)
+        np.testing.assert_allclose(outputs["y"], versions[reply["model_version"]](**inputs)["y"], rtol=0.02)
+
+    width = longest + 4 if rule == "trimmed" else 0
+    requests = [row(rng.randint(2, longest), rng.getrandbits(32), width, rng.choice([1, 1, 1, 3])) for _ in range(150)]
+    clients.map(ask, list(enumerate(requests))[:100])
+    if first in ("sound", "windowed") and rule != "unmasked" and (first == "sound" or longest + 4 <= 24):
+        assert status_of(gateway, name)["batching"] == "proven"
+    clients.map(ask, list(enumerate(requests))[100:])

@@ -1,0 +1,159 @@
+"""A small /v2 request whose like has been answered before has no task. Clients must see no difference."""
+
+import json
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from tests.gateway.models import REFUSED, TEXT, assert_same, echo, file, mock_models, sentence, text, text_alone
+from tests.gateway.test_memory import SHORT_DRAIN, write_models
+from tests.support import wire
+from tests.support.server import Server, wait_until
+from tests.support.upstream import HEADER_LENGTH, MockUpstream, Model, pack, unpack
+from tools.upstreams import gateway as start_gateway
+
+FILES = {
+    "text": file("text", TEXT.format(""), wait=0),
+    "three": file("text", TEXT.format(""), "max_size = 3", wait=10_000),
+    "echo": file("echo", wait=0),
+    "wide": file("wide", wait=0),
+}
+TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+
+def message(model, inputs, *extra, binary=True, **fields):
+    body, headers = pack(inputs, "inputs", binary, parameters={"binary_data_output": binary}, **fields)
+    own = [f"{name}: {value}" for name, value in headers.items()]
+    return wire.request(body, *own, *extra, path=f"/v2/models/{model}/infer")
+
+
+def read(response):
+    assert response.status == 200, response.body
+    length = response.headers.get(HEADER_LENGTH.lower())
+    return unpack(response.body, {HEADER_LENGTH: length} if length else {}, "outputs")
+
+
+@pytest.fixture(scope="module")
+def pair():
+    wide = Model(lambda x: {"y": x.repeat(100_000, axis=1)})
+    with MockUpstream(**mock_models(), wide=wide) as mock, start_gateway(mock.url, **FILES) as server:
+        yield mock, server
+        assert "Traceback" not in server.log
+        wait_until(lambda: server.metric("padserve_inflight_bytes") == 0)
+        assert server.metric("padserve_gateway_requests_in_progress") == 0
+
+
+@pytest.fixture
+def connection(gateway):
+    with wire.Connection(gateway) as connection:
+        yield connection
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_it_gets_the_reply_that_the_first_one_got(connection, binary):
+    first, second = (connection.ask(message("text", {"ids": sentence(5)}, binary=binary, id='é"')) for _ in range(2))
+    varying = {"date": "", "x-request-id": ""}
+    assert (second.body, second.headers | varying) == (first.body, first.headers | varying)
+    assert second.headers.keys() == first.headers.keys()
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_each_gets_its_own_rows_id_and_request_id(connection, binary):
+    for seed in range(4):
+        ids, fields = sentence(6, rows=2, seed=seed), {"id": f"n{seed}"} if seed != 2 else {}
+        response = connection.ask(message("text", {"ids": ids}, f"X-Request-Id: r{seed}", binary=binary, **fields))
+        outputs, reply = read(response)
+        assert_same(outputs, text_alone(ids))
+        assert (reply.get("id"), response.headers["x-request-id"]) == (fields.get("id"), f"r{seed}")
+
+
+def test_a_batch_of_them_is_cut_and_counted(gateway, upstream):
+    def counts():
+        route = 'route="/v2/models/{name}/infer",status="200"'
+        names = [f"requests_total{{{route}}}", "received_bytes_total", 'gateway_request_seconds_count{model="three"}']
+        return np.array([gateway.metric(f"padserve_{name}") for name in names])
+
+    connections = [wire.Connection(gateway) for _ in range(3)]
+    for seed in range(2):
+        before, sent = counts(), [sentence(length, seed=seed) for length in (9, 7, 8)]
+        messages = [message("three", {"ids": ids}, f"traceparent: {TRACE}") for ids in sent]
+        for connection, each in zip(connections, messages, strict=True):
+            connection.send(each)
+        for connection, ids in zip(connections, sent, strict=True):
+            assert_same(read(connection.read())[0], text_alone(ids))
+        received = sum(len(each.partition(b"\r\n\r\n")[2]) for each in messages)
+        assert (counts() - before).tolist() == [3, received, 3]
+    assert [(len(batch.inputs["ids"]), batch.headers["traceparent"]) for batch in upstream.batches] == [(3, TRACE)] * 2
+
+    connections[0].send(messages[0])
+    wait_until(lambda: gateway.metric("padserve_gateway_waiting_requests") == 1)
+    assert gateway.metric("padserve_inflight_bytes") > 0
+    for connection in connections:
+        connection.close()
+    wait_until(lambda: gateway.metric('padserve_gateway_requests_total{model="three",status="499"}') == 1)
+    assert (gateway.metric("padserve_gateway_waiting_requests"), gateway.metric("padserve_inflight_bytes")) == (0, 0)
+
+
+def test_pipelined_and_split_ones_are_answered_in_order(connection):
+    sent = [sentence(4, seed=seed) for seed in range(5)]
+    connection.send(b"".join(message("text", {"ids": ids}) for ids in sent[:4]))
+    head, _, body = message("text", {"ids": sent[4]}).partition(b"\r\n\r\n")
+    connection.send(head + b"\r\n\r\n")
+    for ids in sent:
+        if ids is sent[4]:
+            connection.send(body)
+        assert_same(read(connection.read())[0], text_alone(ids))
+
+
+def test_a_refusal_and_a_large_answer_reach_it(connection):
+    assert connection.ask(message("text", {"ids": np.array([[1]])})).status == 200
+    refused = connection.ask(message("text", {"ids": np.array([[REFUSED]])}))
+    assert (refused.status, "vocabulary" in json.loads(refused.body)["error"]) == (422, True)
+    for value in (1, 2):
+        assert_same(
+            read(connection.ask(message("wide", {"x": np.array([[value]])})))[0], {"y": np.full((1, 100_000), value)}
+        )
+
+
+def test_a_reply_of_another_shape_or_type_is_written_as_that(connection, upstream):
+    for run in (echo, echo, lambda x: {"x_out": x[:, :1]}, lambda x: {"x_out": x[:, :1].astype("f8")}):
+        upstream.models["echo"].run = run
+        assert_same(read(connection.ask(message("echo", {"x": sentence(3)})))[0], run(x=sentence(3)))
+
+
+@pytest.mark.parametrize(
+    ("datatype", "data"),
+    [("UINT8", bad) for bad in ("[1, 256]", "[1, -1]", "[1, 1.5]", "[1]", "[1, 2, 3]", "[1, null]", "[[1], 2]", '"x"')]
+    + [("FP32", bad) for bad in ("[1, 1e99]", "[1]", '[1, "a"]', "7")],
+)
+def test_a_list_is_checked_every_time(gateway, datatype, data):
+    def post(data):
+        text = f'{{"inputs": [{{"name": "x", "datatype": "{datatype}", "shape": [1, 2], "data": {data}}}]}}'
+        return gateway.http.post("/v2/models/echo/infer", content=text)
+
+    assert [post(good).json()["outputs"][0]["data"] for good in ("[1, 2]", "[3, 4]")] == [[1, 2], [3, 4]]
+    assert post(data).status_code == 422
+
+
+def test_the_key_the_log_and_the_drain_hold_for_it(tmp_path):
+    gate, key = threading.Event(), "Authorization: Bearer secret"
+    gate.set()
+    with MockUpstream(**mock_models()) as mock:
+        mock.models["text"].run = lambda ids, mask: gate.wait(20) and text(ids, mask)
+        write_models(tmp_path, mock.url, text=FILES["text"])
+        flags = ("--models", tmp_path, "--api-key", "secret", "--access-log")
+        with Server(*flags, command=["-c", SHORT_DRAIN, "serve"]) as server, wire.Connection(server) as connection:
+            for extra, status in (([key], 200), ([key, f"traceparent: {TRACE}"], 200), ([], 401), ([key + "s"], 401)):
+                assert connection.ask(message("text", {"ids": sentence(3)}, *extra)).status == status
+            [logged] = [json.loads(line) for line in server.log.splitlines() if "trace_id" in line]
+            assert (logged["trace_id"], logged["batch_id"]) == (TRACE[3:35], mock.batches[1].document["id"])
+
+            gate.clear()
+            connection.send(message("text", {"ids": sentence(3)}, key))
+            wait_until(lambda: len(mock.batches) == 3)
+            server.process.send_signal(signal.SIGTERM)
+            assert connection.read().status == 503
+            assert (server.process.wait(10), "Traceback" in server.log) == (0, False)
+            gate.set()
