@@ -25,6 +25,18 @@ groups:
         expr: padserve_gateway_drift == 1
         annotations:
           summary: "Batching changes the answers of {{ $labels.model }} on {{ $labels.instance }}. Run padserve probe on it."
+      - alert: PadserveNotBatching
+        # Under a light load no request has company, and so none counts as unbatched. A proven model's requests
+        # still go alone if they all differ in a header.
+        expr: >
+          sum by (model) (rate(padserve_gateway_unbatched_requests_total[5m]))
+          / sum by (model) (rate(padserve_gateway_requests_total[5m])) > 0.1
+          and min by (model) (padserve_gateway_proven_length) == 0
+          or sum by (model) (rate(padserve_gateway_unbatched_requests_total[5m]))
+          / sum by (model) (rate(padserve_gateway_requests_total[5m])) > 0.5
+        for: 10m
+        annotations:
+          summary: "{{ $labels.model }} has traffic and is not being batched. /v1/models says why."
       - alert: PadserveModelErrors
         expr: >
           sum by (model) (rate(padserve_gateway_requests_total{status=~"5.."}[5m]))

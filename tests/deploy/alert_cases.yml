@@ -31,3 +31,27 @@ tests:
         exp_alerts:
           - exp_labels: {model: ner}
             exp_annotations: {summary: "10% of the requests to ner fail."}
+  # A model is not being batched only if requests that had company went alone.
+  - interval: 1m
+    input_series:
+      - {series: 'padserve_gateway_requests_total{model="ner", status="200"}', values: "0+900x20"}
+      - {series: 'padserve_gateway_unbatched_requests_total{model="ner"}', values: "0+800x20"}
+      - {series: 'padserve_gateway_proven_length{model="ner"}', values: "0x20"}
+      - {series: 'padserve_gateway_requests_total{model="quiet", status="200"}', values: "0+9x20"}
+      - {series: 'padserve_gateway_unbatched_requests_total{model="quiet"}', values: "0x20"}
+      - {series: 'padserve_gateway_proven_length{model="quiet"}', values: "0x20"}
+      - {series: 'padserve_gateway_requests_total{model="minilm", status="200"}', values: "0+900x20"}
+      - {series: 'padserve_gateway_unbatched_requests_total{model="minilm"}', values: "0+200x20"}
+      - {series: 'padserve_gateway_proven_length{model="minilm"}', values: "128x20"}
+      - {series: 'padserve_gateway_requests_total{model="tagged", status="200"}', values: "0+900x20"}
+      - {series: 'padserve_gateway_unbatched_requests_total{model="tagged"}', values: "0+800x20"}
+      - {series: 'padserve_gateway_proven_length{model="tagged"}', values: "128x20"}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PadserveNotBatching, exp_alerts: []}
+      - eval_time: 15m
+        alertname: PadserveNotBatching
+        exp_alerts:
+          - exp_labels: {model: ner}
+            exp_annotations: {summary: "ner has traffic and is not being batched. /v1/models says why."}
+          - exp_labels: {model: tagged}
+            exp_annotations: {summary: "tagged has traffic and is not being batched. /v1/models says why."}

@@ -13,8 +13,9 @@ from pydantic import ByteSize, TypeAdapter
 from padserve.cli.serve import serve
 from padserve.gateway.metrics import collect_gateways
 from padserve.repository.folder import load_models
+from padserve.server.http.protocol import KEEP_ALIVE_SECONDS
 from padserve.server.http.routes import ENDPOINTS
-from padserve.server.run import _KEEP_ALIVE_SECONDS, DRAIN_SECONDS
+from padserve.server.run import DRAIN_SECONDS
 from padserve.service.metrics import Metrics
 from padserve.service.settings import Settings
 from tests.support.needs import ROOT
@@ -121,7 +122,7 @@ def test_the_systemd_unit_has_the_memory_and_the_time():
 def test_nginx_suits_the_default_limits():
     conf, defaults = "deploy/nginx/nginx.conf", Settings.model_construct()
     assert binary_size(only(r"client_max_body_size (\d+m);", conf)) == defaults.max_body_bytes
-    assert int(only(r"keepalive_timeout (\d+)s;", conf)) < _KEEP_ALIVE_SECONDS
+    assert int(only(r"keepalive_timeout (\d+)s;", conf)) < KEEP_ALIVE_SECONDS
     assert int(only(r"proxy_next_upstream_timeout (\d+)s;", conf)) > defaults.queue_timeout
 
 

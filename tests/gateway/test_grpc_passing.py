@@ -31,6 +31,7 @@ def trio(tmp_path_factory):
         upstream.config = CONFIG | {"instance_group": [{"count": 3}]}
         (folder / "rest.toml").write_text('upstream.model = "theirs"')
         (folder / "grpc.toml").write_text(f'[upstream]\nurl = "{upstream.url}"\nmodel = "theirs"')
+        (folder / "masked.toml").write_text('upstream.model = "theirs"\ninputs.x = { axes = 1, mask = "mask" }')
         (folder / "far.toml").write_text('upstream = { url = "http://127.0.0.1:1", model = "theirs" }')
         flags = ["--upstream", rest.url, "--upstream", upstream.url, "--upstream-api-key", "theirs"]
         with GrpcServer("--models", folder, *flags) as server:
@@ -105,6 +106,12 @@ def test_a_stream_passes_message_by_message(door, upstream):
     assert "no grpc:// upstream" in next(replies).error_message
     sent.put(None)
     assert (list(replies), replies.code().name) == ([], "OK")
+
+
+def test_a_message_that_its_file_would_change_is_refused(door, upstream):
+    messages = [request_of("masked", X), request_of("masked", X | {"mask": X["x"]})]
+    refused, answered, _ = door.stub.ModelStreamInfer(iter(messages), timeout=20)
+    assert ("a made input" in refused.error_message, answered.error_message, len(upstream.requests)) == (True, "", 1)
 
 
 def test_a_stream_ends_as_the_upstreams_does(door, upstream):

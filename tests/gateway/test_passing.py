@@ -31,6 +31,7 @@ def mirror(handler):
 def pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     (folder / "batched.toml").write_text('upstream.model = "double"')
+    (folder / "fitted.toml").write_text('upstream.model = "double"\ninputs.x = { axes = 1, fit = { multiple = 2 } }')
     with MockUpstream(double=Model(lambda x: {"y": 2 * x}, {"x": ("INT64", [-1, 1])})) as mock:
         flags = [
             "--upstream",
@@ -134,6 +135,14 @@ def test_no_spelling_reaches_a_route_that_changes_the_server(gateway, upstream, 
         reply = connection.socket.makefile("rb").read()
     assert reply.startswith(b"HTTP/1.1 404")
     assert b"never passes on a route that changes the server" in reply or b"is not passed on" in reply
+
+
+@pytest.mark.parametrize(("length", "status"), [(1, 422), (2, 418)])
+def test_a_stream_passes_only_if_its_file_would_not_change_it(gateway, length, status):
+    request = {"inputs": [X | {"shape": [1, length], "data": [4] * length}]}
+    for route, body in (("infer_stream", request), ("generate", request), ("generate_stream", {"x": [4] * length})):
+        reply = gateway.http.post(f"/v2/models/fitted/{route}", json=body)
+        assert (reply.status_code, "a fit" in reply.text) == (status, status == 422)
 
 
 def test_the_key_and_the_limit_apply(gateway, upstream):

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from padserve.errors import NotFound, UpstreamTimeout
+from padserve.errors import InvalidRequest, NotFound, UpstreamTimeout
 from padserve.gateway.upstreams.base import BusyError, UndeliveredError, sending_a_step
 from padserve.gateway.upstreams.replicas import Replica, of_sequence, serving
 
@@ -67,6 +67,13 @@ class Destination(NamedTuple):
 
 def no_progress(seconds: float) -> UpstreamTimeout:
     return UpstreamTimeout(f"the upstream made no progress for {seconds:g} s")
+
+
+def changed_by_file(name: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"this would pass through as it is, but the file of {name} gives it a letterbox, a fit or a made input; "
+        "send it as a plain inference, or with all of the model's inputs at their final shapes"
+    )
 
 
 def check_name(name: str) -> str:

@@ -74,28 +74,35 @@ class Replica:
         return other
 
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: Mapping[str, Array]) -> InferResult:
-        """What this one does not take, or answers with a failure, is tried once on another.
+        """What this one does not take goes to the others in turn. What its model fails on goes to one more.
 
-        The failure counts against this one only if the other succeeds, so that a bad request ejects nobody.
+        A failure counts against a replica only if another then succeeds, so that a bad request ejects nobody.
         """
         if call.is_in_sequence:
             own = of_sequence(self._group or [self], call.parameters["sequence_id"])
             with sending_a_step():
                 return await own._infer_here(ticket, version, call, inputs)
-        try:
-            return await self._infer_here(ticket, version, call, inputs)
-        except (UndeliveredError, BusyError, ModelError) as error:
-            others = serving([replica for replica in self._group if replica is not self], version)
-            is_failure = not isinstance(error, UndeliveredError | AbsentError)
-            if not others or not (other := least_busy(others)).has(version) or (is_failure and not other.is_usable):
-                raise
-            first_error = error.fresh()
-        try:
-            result = await other._infer_here(ticket, version, call, inputs)
-        except (UndeliveredError, AbsentError):
-            raise first_error.fresh() from None
-        if is_failure:
-            self.note_failure()
+        replica, others = self, [other for other in self._group if other is not self]
+        failed: list[Replica] = []
+        model_error: PadError | None = None
+        while True:
+            try:
+                result = await replica._infer_here(ticket, version, call, inputs)
+                break
+            except (UndeliveredError, BusyError, ModelError) as caught:
+                error: PadError = caught.fresh()
+            if isinstance(error, ModelError):
+                if model_error:
+                    raise error.fresh()
+                model_error = error
+                others = [other for other in others if other.is_usable or other.trouble == _NOT_ASKED]
+            if not isinstance(error, UndeliveredError | AbsentError):
+                failed.append(replica)
+            if not (having := [other for other in others if other.has(version)]):
+                raise (model_error or (_lacking(version) if others else error)).fresh()
+            others.remove(replica := least_busy(having))
+        for each in failed:
+            each.note_failure()
         return result
 
     async def _infer_here(
@@ -115,6 +122,8 @@ class Replica:
                 await self._raise_if_absent(version, error)
             raise
         self.note_success()
+        if not self.has(result.version):  # It has loaded that since its last check.
+            self.versions = [*self.versions, result.version]
         return result._replace(url=self.upstream.url)
 
     async def _raise_if_absent(self, version: str, error: RefusalError) -> None:
@@ -122,7 +131,7 @@ class Replica:
         was_there = self.trouble is None or self.absences > 0
         await self.check()
         if not self.has(version):
-            raise AbsentError(f"the upstream has no version {version} of the model at present")
+            raise _lacking(version)
         if self.trouble and (was_there or says_not_ready(error.message)):
             raise AbsentError("the upstream's model is not ready")
         if self.trouble:
@@ -200,6 +209,10 @@ class Replica:
 
     def _log(self, level: int, message: str) -> None:
         log.log(level, message, extra={"fields": {"model": self.upstream.model, "upstream": self.upstream.url}})
+
+
+def _lacking(version: str) -> AbsentError:
+    return AbsentError(f"the upstream does not serve version {version} of the model at present")
 
 
 def least_busy(replicas: Sequence[Replica]) -> Replica:

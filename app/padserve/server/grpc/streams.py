@@ -9,10 +9,10 @@ import grpc
 
 from padserve.errors import InvalidRequest, NotFound, Overloaded, PadError, Timeout, UpstreamFailed
 from padserve.formats.grpc import messages, wire
-from padserve.formats.grpc.envelope import model_of, sequence_of
+from padserve.formats.grpc.envelope import model_of, open_envelope, sequence_of
 from padserve.gateway.upstreams.base import LostStepError, UndeliveredError
 from padserve.gateway.upstreams.grpc import GrpcUpstream
-from padserve.gateway.upstreams.passing import Destination, no_progress
+from padserve.gateway.upstreams.passing import Destination, changed_by_file, no_progress
 from padserve.gateway.upstreams.replicas import Replica
 from padserve.server.grpc.call import Call
 from padserve.server.grpc.intake import NoMessageError
@@ -106,6 +106,8 @@ class _Relay:
             to = await self._call.destination(model, name, version)
             if to is None:
                 raise UnimplementedError(f"the model {name[:80]!r} has no grpc:// upstream to pass a stream on to")
+            if model and model.changes(_shapes_of(ticket.body)):
+                raise changed_by_file(name)
             admit(ticket, self._call.repository.share_of(to.model))
             message = await message_to_send(ticket, to if model else None)
         except (NotFound, InvalidRequest, Overloaded) as error:
@@ -194,6 +196,10 @@ class _Relay:
             raise NoMessageError from None
         except TimeoutError:
             raise Timeout(f"the client did not read a reply within {seconds:g} s") from None
+
+
+def _shapes_of(message: memoryview) -> dict[str, list[int]]:
+    return {tensor.name: tensor.shape[:] for tensor in open_envelope("InferRequest", message).tensors}
 
 
 def _server_of(replica: Replica) -> Hashable:

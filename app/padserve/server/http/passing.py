@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from padserve.errors import PadError, UpstreamFailed
-from padserve.formats.open_inference import HEADER_LENGTH
+from padserve.formats.codecs.json import JSON
+from padserve.formats.open_inference import HEADER_LENGTH, InferRequest
 from padserve.gateway.upstreams.base import REPLY, BusyError, says_not_ready
 from padserve.gateway.upstreams.headers import end_to_end, for_http, passed_headers
-from padserve.gateway.upstreams.passing import Attempt, Destination, no_progress
+from padserve.gateway.upstreams.passing import Attempt, Destination, changed_by_file, no_progress
 from padserve.server.http.channel import ClientGoneError, Headers
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.replying import stream_reply
 from padserve.server.http.upload import declared_length, read_body, read_pieces
+from padserve.service.model import Model
 from padserve.service.ticket import Ticket
 
 if TYPE_CHECKING:
@@ -50,6 +52,27 @@ async def pass_through(exchange: Exchange, to: Destination, route: str, sequence
     if is_post:
         await request.prepare_body()
     return await to.pass_on(request.send, is_inference, sequence_id)
+
+
+async def check_unchanged(exchange: Exchange, model: Model) -> None:
+    """Refuses a request that would pass through to a model whose file would have changed it."""
+    body = exchange.body
+    document = await exchange.decode(partial(JSON.decode, body), JSON.decoding_bytes(len(body)))
+    if isinstance(document, dict) and "inputs" not in document:  # Triton's `generate` has a key for each input.
+        shapes: Any = {name: [1, *_lengths_of(value)] for name, value in document.items()}
+    else:
+        shapes = InferRequest.parse(document).shapes
+    if model.changes(shapes):
+        raise changed_by_file(model.name)
+
+
+def _lengths_of(value: object) -> list[int]:
+    """Of one row, which may or may not stand in a list of its own."""
+    lengths = []
+    while isinstance(value, list):
+        lengths.append(len(value))
+        value = value[0] if value else None
+    return lengths[1:] if lengths[1:] and lengths[0] == 1 else lengths or [1]
 
 
 def _find_sequence_id(exchange: Exchange) -> object:

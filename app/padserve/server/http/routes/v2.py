@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from padserve import __version__
 from padserve.errors import NotFound, Overloaded
 from padserve.formats.open_inference import InferRequest
+from padserve.gateway.model import GatewayModel
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply, json_reply, refusal
-from padserve.server.http.passing import pass_through
+from padserve.server.http.passing import check_unchanged, pass_through
 from padserve.server.http.routes.operations import readiness
 from padserve.server.http.routes.v2_infer import infer
 
@@ -45,6 +46,8 @@ async def model_ready(exchange: Exchange) -> Reply:
 def _passing(route: str) -> Callable[[Exchange], Awaitable[Reply]]:
     async def handle(exchange: Exchange) -> Reply:
         if to := await exchange.destination():
+            if isinstance(exchange.model, GatewayModel) and exchange.has_body and exchange.model.file.rule.inputs:
+                await check_unchanged(exchange, exchange.model)
             return await pass_through(exchange, to, route)
         raise NotFound(f"padserve passes {route} on to a model server over HTTP, and has none for this; see --upstream")
 
