@@ -52,7 +52,7 @@ function remark({ picture, dtype, quantization, letterbox }, { stored, scale, pa
   if (letterbox) {
     const [y, x] = scale.map((factor) => Number(factor.toPrecision(6)));
     const point = `((${minus("x", left)}) / ${x}, (${minus("y", top)}) / ${y})`;
-    return `${letterbox.dtype ? "Drawn as levels again. " : ""}A point (x, y) here is at ${point} in your picture.`;
+    return `${letterbox.dtype ? "Drawn with mean and std undone. " : ""}A point (x, y) here is at ${point} in your picture.`;
   }
   if (!quantization) return picture && dtype !== "uint8" ? "The drawing and the PNG hold each number to 0 to 255." : "";
   const border =
