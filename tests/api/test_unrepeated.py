@@ -103,7 +103,9 @@ def test_msgpack_is_read_alike_whole_and_split(document):
     body = memoryview(msgpack.packb(document))
     assert plain(MSGPACK.decode(body)) == document
     envelope, data = MSGPACK.split_data(body)
-    assert plain(MSGPACK.read_envelope(envelope, [BytesPayload(data)])) == document if envelope else data is body
+    if envelope:
+        assert MSGPACK.peek(envelope) == document | {"tensor": document["tensor"] | {"data": None}}
+    assert data == (document["tensor"]["data"] if envelope else body)
 
 
 EDGES = [

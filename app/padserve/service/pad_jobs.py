@@ -41,13 +41,9 @@ def read_pad(
     `field` is as for `Tensor.resolve`.
     """
     key = _key_without_shape(document)
-    if key and (known := service.known.get(key)):
-        given = document["tensor"]
-        try:
-            pipeline = _plan_again(service, known, given["shape"], given["data"], document.get("paddings"), field)
-            return PadJob(pipeline, known.backend), given["data"]
-        except PadError:
-            pass  # Of several faults, the one that is named must not depend on earlier requests.
+    data = document["tensor"].get("data") if key else None
+    if isinstance(data, Payload) and (job := plan_known_pad(service, document, data, field)):
+        return job, data
     request = parse(document)
     tensor, layers = request.tensor, _layers_of(request)
     job = PadJob(_plan(service, layers, tensor, None, field), request.backend)
@@ -59,13 +55,33 @@ def read_pad(
     return job, tensor.data
 
 
+def plan_known_pad(service: Service, document: Any, data: Payload, field: str | None = "tensor") -> PadJob | None:
+    """For a request that differs from a validated one in shape, amounts and data alone. Else None.
+
+    It is also None for a faulty request: of several faults, the one that is named must not depend on earlier requests.
+    """
+    known: _Validated | None = service.known.get(_key_without_shape(document))
+    if known is None:
+        return None
+    tensor, backend, layers, element = known
+    shape, paddings = document["tensor"]["shape"], document.get("paddings")
+    try:
+        if element and type(data) is BytesPayload and 0 < prod(shape) * element.numpy.itemsize == len(data.view):
+            assert not isinstance(layers, str)
+            pipeline = layers.plan(Descriptor(element.name, tuple(shape), tensor.quantization), paddings)
+            return PadJob(within_limits(service, pipeline), backend)
+        tensor = tensor.model_copy(update={"shape": shape, "data": data})
+        return PadJob(_plan(service, layers, tensor, paddings, field), backend)
+    except PadError:
+        return None
+
+
 def _key_without_shape(document: Any) -> bytes | None:
-    """All of a request but its shape, amounts and data. None where those three need validation themselves."""
+    """All of a request but its shape, amounts and data. None where the first two need validation themselves."""
     if type(document) is not dict or type(tensor := document.get("tensor")) is not dict:
         return None
-    paddings, data = document.get("paddings"), tensor.get("data")
-    has_data = type(data) is BytesPayload or isinstance(data, Payload)  # The first test is the quicker.
-    if not has_data or type(paddings) not in _PLAIN_AMOUNTS or not is_plain_shape(tensor.get("shape")):
+    paddings = document.get("paddings")
+    if type(paddings) not in _PLAIN_AMOUNTS or not is_plain_shape(tensor.get("shape")):
         return None
     return spelling({**document, "tensor": {**tensor, "shape": None, "data": None}, "paddings": paddings is None})
 
@@ -82,17 +98,6 @@ def _layers_of(request: PadRequest) -> Planner | str:
     if request.model is not None:
         return request.model
     return Planner(request.layers or [request.model_copy(update={"tensor": None})], listed=request.layers is not None)
-
-
-def _plan_again(
-    service: Service, known: _Validated, shape: Any, data: Payload, paddings: Any, field: str | None
-) -> Pipeline:
-    tensor, _, layers, element = known
-    if element and type(data) is BytesPayload and 0 < prod(shape) * element.numpy.itemsize == len(data.view):
-        assert not isinstance(layers, str)
-        resolved = Descriptor(element.name, tuple(shape), tensor.quantization)
-        return within_limits(service, layers.plan(resolved, paddings))
-    return _plan(service, layers, tensor.model_copy(update={"shape": shape, "data": data}), paddings, field)
 
 
 def _plan(

@@ -44,12 +44,13 @@ _LONGEST_HEADER = 5
 _NUMPY_ARRAY = re.compile(rb"nd[\xc2\xc3](?:\xc4\x04|\xa4)type")
 """How msgpack-numpy begins an array's map."""
 _NO_TEXT_KEYS = "the body is not msgpack with text keys"
+_NIL = msgpack.packb(None)
 _SECRET = PLACEHOLDER.encode()
 _PACKED_PLACEHOLDER = msgpack.packb(PLACEHOLDER)
-_pack_short: Callable[[Any], bytes] = msgpack.Packer(buf_size=512).pack
-"""Threads may share it, since it holds the GIL throughout."""
+_write_any = msgspec.msgpack.Encoder().encode
 _HEADER = struct.Struct(">BI")
 _finder = DataFinder(msgspec.msgpack)
+_read_any = msgspec.msgpack.Decoder().decode
 _check_syntax = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
@@ -136,15 +137,29 @@ def _mark(index: int) -> bytes:
     return msgpack.packb(msgpack.ExtType(0, b"%b%d" % (_SECRET, index)))  # type: ignore[no-any-return]
 
 
-_FIRST_MARK = _mark(0)
-
-
 def _refuse_numpy_array(packed: Part) -> None:
     if _NUMPY_ARRAY.search(packed):
         raise InvalidRequest(
             "an array packed by msgpack-numpy is not read; "
             'send {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()} in its place'
         )
+
+
+def _read_envelope(envelope: bytes, payloads: Sequence[Payload]) -> Any:
+    """The document, with each payload in the place of its mark."""
+
+    def put_data_back(code: int, content: bytes) -> Any:
+        if content.startswith(_SECRET):
+            return payloads[int(content[len(_SECRET) :])]
+        return msgpack.ExtType(code, content)
+
+    _refuse_numpy_array(envelope)
+    try:
+        return msgpack.unpackb(envelope, max_map_len=_MAX_KEYS, ext_hook=put_data_back)
+    except (ValueError, OverflowError, msgpack.UnpackException) as error:
+        if "max_map_len" in str(error):
+            raise TooLarge(f"a map in the body has more keys than the limit of {_MAX_KEYS}") from None
+        raise MalformedBody(_NO_TEXT_KEYS) from None
 
 
 class MsgpackCodec(Codec):
@@ -177,7 +192,7 @@ class MsgpackCodec(Codec):
         if sum(map(len, parts)) > MAX_ENVELOPE_BYTES:
             _refuse_numpy_array(body[:_SHORT_ENVELOPE_BYTES])
             raise TooLarge(f"apart from data, the msgpack body is past the limit of {MAX_ENVELOPE_BYTES} bytes")
-        document = self.read_envelope(b"".join(parts), payloads)
+        document = _read_envelope(b"".join(parts), payloads)
         if isinstance(document, dict) and bytes in map(type, document):
             raise MalformedBody(_NO_TEXT_KEYS)
         return document
@@ -196,30 +211,24 @@ class MsgpackCodec(Codec):
         start = opening.find(header)
         if start != opening.rfind(header):
             return b"", body
-        return opening[:start] + _FIRST_MARK + body[start + len(value) :], value[header_bytes:]
+        return opening[:start] + _NIL + body[start + len(value) :], value[header_bytes:]
 
-    def read_envelope(self, envelope: bytes, payloads: Sequence[Payload]) -> Any:
-        """The document, with each payload in the place of its mark."""
+    def peek(self, envelope: bytes) -> Any:
+        """The document of an envelope from `split_data`, with None for the data. None if it cannot be read.
 
-        def put_data_back(code: int, content: bytes) -> Any:
-            if content.startswith(_SECRET):
-                return payloads[int(content[len(_SECRET) :])]
-            return msgpack.ExtType(code, content)
-
-        _refuse_numpy_array(envelope)
+        It is not checked as `decode` would, so it only serves to look for a request of its kind that was.
+        """
         try:
-            return msgpack.unpackb(envelope, max_map_len=_MAX_KEYS, ext_hook=put_data_back)
-        except (ValueError, OverflowError, msgpack.UnpackException) as error:
-            if "max_map_len" in str(error):
-                raise TooLarge(f"a map in the body has more keys than the limit of {_MAX_KEYS}") from None
-            raise MalformedBody(_NO_TEXT_KEYS) from None
+            return _read_any(envelope)
+        except (ValueError, RecursionError):
+            return None
 
     def encode(self, document: Any) -> bytes:
         return msgpack.Packer(buf_size=512).pack(document)  # type: ignore[no-any-return]
 
     def head(self, document: Any, nbytes: int) -> bytes:
         """All that comes before the bytes of a document's one tensor, whose `data` is the last value in it."""
-        return _pack_short(document)[: -len(_PACKED_PLACEHOLDER)] + _HEADER.pack(0xC6, nbytes)
+        return _write_any(document)[: -len(_PACKED_PLACEHOLDER)] + _HEADER.pack(0xC6, nbytes)
 
     def encode_content(self, content: Content) -> list[Part]:
         if not content.as_list:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from padserve.formats.codecs.msgpack import MSGPACK
-from padserve.formats.payloads import BytesPayload
+from padserve.formats.payloads import BytesPayload, Payload
 from padserve.formats.query import query_pairs
 from padserve.formats.schemas import replies
 from padserve.formats.schemas.requests import CollateRequest, PadRequest
@@ -13,12 +13,15 @@ from padserve.server.http.encoders import DocumentEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
-from padserve.service.jobs import CollateJob, Decoded
-from padserve.service.pad_jobs import plan_collate, plan_without_data, read_pad
+from padserve.service.jobs import CollateJob, Decoded, PadJob
+from padserve.service.pad_jobs import plan_collate, plan_known_pad, plan_without_data, read_pad
 
 
 def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
-    job, payload = read_pad(exchange.service, document)
+    return _decoded_pad(exchange, *read_pad(exchange.service, document))
+
+
+def _decoded_pad(exchange: Exchange, job: PadJob, payload: Payload) -> Decoded[Reply]:
     encoder = DocumentEncoder(exchange, {"paddings": job.pipeline.paddings}, {"tensor": job.output}, payload.is_list)
     return Decoded(job, encoder, [payload])
 
@@ -33,14 +36,16 @@ def _read_collate(exchange: Exchange, document: Any) -> Decoded[Reply]:
 
 def pad(exchange: Exchange) -> Awaitable[Reply]:
     """Pad a tensor by a layer's fields, by `layers` in order, or by a named `model`."""
-    envelope, data = exchange.codecs[0].split_data(exchange.body)
+    codec, _, reply_type = exchange.codecs
+    envelope, data = codec.split_data(exchange.body)
 
     async def decode() -> Decoded[Reply]:
-        if envelope:
-            return _read_pad(exchange, MSGPACK.read_envelope(envelope, [BytesPayload(data)]))
+        payload = BytesPayload(data)
+        if envelope and (job := plan_known_pad(exchange.service, MSGPACK.peek(envelope), payload)):
+            return _decoded_pad(exchange, job, payload)
         return await exchange.parse(partial(_read_pad, exchange))
 
-    return answer(exchange, (b"pad", exchange.codecs[2], envelope), data, decode)
+    return answer(exchange, (b"pad", reply_type, envelope), data, decode)
 
 
 def collate(exchange: Exchange) -> Awaitable[Reply]:
