@@ -96,7 +96,7 @@ def test_json_numbers():
 def test_null_is_nan_among_floats_alone():
     assert str(read_text(b"[1, null, NaN]", "float16").tolist()) == "[1.0, nan, nan]"
     for data, dtype in ((b"[null]", "int32"), (b'["null"]', "float32")):
-        with pytest.raises(InvalidRequest, match="element 0"):
+        with pytest.raises(InvalidRequest, match="element 0 .* must be a number"):
             read_text(data, dtype)
 
 
@@ -123,6 +123,14 @@ def test_what_is_no_list_of_byte_strings(encoding, data):
     codec, encode = ENCODERS[encoding]
     with pytest.raises(InvalidRequest, match="must be a list"):
         codec.decode(memoryview(encode({"tensor": {"data": data}})))["tensor"]["data"].strings()
+
+
+@pytest.mark.parametrize("encoding", ["json", "msgpack"])
+def test_tensors_and_the_rest_of_a_body_are_limited_before_they_are_parsed(encoding):
+    codec, encode = ENCODERS[encoding]
+    for document, words in [({"tensors": [{}] * 4097}, "4096"), ({"id": "a" * (4 << 20)}, "apart from")]:
+        with pytest.raises(TooLarge, match=words):
+            codec.decode(memoryview(encode(document)))
 
 
 def test_a_msgpack_map_has_64_keys_at_most_and_they_are_text():

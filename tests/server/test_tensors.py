@@ -100,6 +100,19 @@ def test_layers_and_their_plan(server, backend):
     assert server.http.post("/v1/pad", json=request).json()["tensor"]["data"] == [1, 1, 1, 6, 7, 9, 9]
 
 
+def test_repeats_and_new_shapes_each_get_their_own_reply(server):
+    for serial, (shape, paddings) in enumerate([([2, 3], [1, 0])] * 4 + [([3, 2], [1, 0]), ([2, 3], [0, 2])] * 3):
+        array = np.arange(serial, serial + 6, dtype=np.uint8).reshape(shape)
+        request = {"tensor": tensor_of(array), "paddings": [paddings] * 2, "pad_value": 77}
+        expected = np.pad(array, [paddings] * 2, constant_values=77)
+        np.testing.assert_array_equal(padded_array(server.post_msgpack("/v1/pad", request).content), expected)
+        headers = {**MSGPACK, "accept": "application/json"}
+        as_json = server.http.post("/v1/pad", content=msgpack.packb(request), headers=headers).json()
+        assert base64.b64decode(as_json["tensor"]["data"]) == expected.tobytes()
+        for fault in ({"paddings": [[True, 0]] * 2}, {"tensor": tensor_of(array) | {"data": bytes(5)}}):
+            assert server.post_msgpack("/v1/pad", request | fault).status_code == 422
+
+
 def test_a_plan_of_any_size(server):
     request = {"tensor": {"dtype": "uint8", "shape": [2**40]}, "paddings": 1}
     assert server.http.post("/v1/plan", json=request).status_code == 413

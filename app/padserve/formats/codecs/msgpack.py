@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -137,6 +138,17 @@ def _mark(index: int) -> bytes:
     return msgpack.packb(msgpack.ExtType(0, b"%b%d" % (_SECRET, index)))  # type: ignore[no-any-return]
 
 
+@contextmanager
+def _refusing_malformed(body: memoryview) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise MalformedBody("the msgpack is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        cause = str(error).removeprefix("MessagePack data is malformed: ").lower()
+        raise MalformedBody(f"the msgpack body of {len(body)} bytes cannot be read: {cause}") from None
+
+
 def _refuse_numpy_array(packed: Part) -> None:
     if _NUMPY_ARRAY.search(packed):
         raise InvalidRequest(
@@ -166,14 +178,8 @@ class MsgpackCodec(Codec):
     media_type = b"application/vnd.msgpack"
 
     def decode(self, body: memoryview) -> Any:
-        try:
-            _check_syntax(body)  # After this, no header claims more than follows it.
+        with _refusing_malformed(body):
             spans = _finder.find(body)
-        except RecursionError:
-            raise MalformedBody("the msgpack is nested too deeply") from None
-        except msgspec.DecodeError as error:
-            cause = str(error).removeprefix("MessagePack data is malformed: ").lower()
-            raise MalformedBody(f"the msgpack body of {len(body)} bytes cannot be read: {cause}") from None
         payloads: list[Payload] = []
         cuts: list[tuple[slice, bytes]] = []
         listed = 0
@@ -192,7 +198,10 @@ class MsgpackCodec(Codec):
         if sum(map(len, parts)) > MAX_ENVELOPE_BYTES:
             _refuse_numpy_array(body[:_SHORT_ENVELOPE_BYTES])
             raise TooLarge(f"apart from data, the msgpack body is past the limit of {MAX_ENVELOPE_BYTES} bytes")
-        document = _read_envelope(b"".join(parts), payloads)
+        envelope = b"".join(parts)
+        with _refusing_malformed(body):
+            _check_syntax(envelope)  # After this, no header claims more than follows it.
+        document = _read_envelope(envelope, payloads)
         if isinstance(document, dict) and bytes in map(type, document):
             raise MalformedBody(_NO_TEXT_KEYS)
         return document
