@@ -23,5 +23,5 @@ def imported_by(path):
 
 def test_there_is_no_circle():
     imports = {module: set(imported_by(path)) & SOURCES.keys() for module, path in SOURCES.items()}
-    assert "padserve.service.ticket" in imports["padserve.gateway.trip"]
+    assert "padserve.service.ticket" in imports["padserve.gateway.sending"]
     graphlib.TopologicalSorter(imports).prepare()

@@ -21,8 +21,10 @@ class Paddings(list[list[int]]):
 
     @classmethod
     def for_items(cls, items: Iterable[list[list[int]]], batch_shape: Sequence[int]) -> list["Paddings"]:
-        lengths = batch_shape[1:]
-        return [cls.of(pairs, lengths) for pairs in items]
+        each_item, lengths = list(map(cls, items)), batch_shape[1:]
+        for paddings in each_item:
+            paddings.lengths = lengths
+        return each_item
 
     def __getitem__(self, index: Any) -> Any:
         """A slice, such as `paddings[-2:]`, remembers too."""
