@@ -92,6 +92,10 @@ def test_refusals():
         padserve.letterbox(noise(4, 4), 2, antialias=True, interpolation="nearest")
     with pytest.raises(padserve.TooLarge, match=r"2\^20"):
         padserve.letterbox(np.zeros((1, 2**20 + 1), np.uint8), 2, antialias=True)
+    thin = np.zeros((2**20, 1), np.uint8)
+    with pytest.raises(padserve.TooLarge, match="widen 1048576 rows to 2000 pixels"):
+        padserve.letterbox(thin, [1, 2000], resize="stretch", antialias=True)
+    assert padserve.letterbox(thin, [1, 2000], antialias=True)[0].shape == (1, 2000)
     plan = plan_letterbox(noise(4, 4), {"size": 2, "antialias": True})
     too_long = {"source": (4, 2**20 + 1), "windows": WINDOW.pack(0, 4, 2, 0, 0, 2**20 + 1, 2, 0)}
     for change in ({"filter_radius": max(FILTER_RADII.values()) + 1}, too_long):

@@ -29,11 +29,13 @@ def test_pads(driver):
     assert not any(wrong.values()), wrong
 
 
-def test_pads_between_forbidden_pages(tmp_path):
-    """The address sanitizer does not see masked loads and stores."""
+def test_between_forbidden_pages(tmp_path):
+    """The address sanitizer does not see masked loads and stores, and optimises less."""
     build_driver(need_program("gcc"), tmp_path / "driver", "-O2")
     wrong = compare_with_reference([tmp_path / "driver"], all_plans(1000))
     assert "portable" in wrong
+    assert not any(wrong.values()), wrong
+    wrong = compare_letterboxes([tmp_path / "driver"], pillow_cases(200, seed=6))
     assert not any(wrong.values()), wrong
 
 

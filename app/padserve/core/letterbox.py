@@ -15,7 +15,7 @@ from padserve.core.numbers import read_number, store_number
 from padserve.core.placement import Placement
 from padserve.core.quantization import Quantization
 from padserve.core.regions import Region
-from padserve.core.resampling import FILTER_RADII, LEVELS, LONGEST_FILTERED_SIDE, WINDOW, LetterboxPlan, colour_matrix
+from padserve.core.resampling import FILTER_RADII, LEVELS, WINDOW, LetterboxPlan, colour_matrix
 from padserve.core.scaling import by_long_side, by_short_side
 from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
@@ -258,8 +258,8 @@ class LetterboxFields(Schema):
         styles = self.__dict__.setdefault("_styles", {})  # They would take most of the time that a new shape does.
         style = styles.get(kind) or styles.setdefault(kind, self._style(*kind))
         plan = LetterboxPlan(picture.size, canvas, windows, *style)
-        if plan.filter_radius and (side := max(plan.source)) > LONGEST_FILTERED_SIDE:
-            raise TooLarge(f"a side of {side} pixels is past the limit of 2^20 for antialiasing", "antialias")
+        if plan.filter_radius:
+            plan.check_filter_limits()
         shape = (plan.channels, *canvas) if plan.planar else (*canvas, *channel_axis)
         output = Descriptor(find_dtype(self.dtype).name, (*batch_axis, *shape), self.quantization)
         return Boxed(plan, output, placements)

@@ -19,13 +19,15 @@ import numpy as np
 from padserve.core.dtypes import Array
 from padserve.core.frames import Channel, Size, Strides, array_shape, find_channels
 from padserve.core.memory import Memory, as_bytes
+from padserve.errors import TooLarge
 
 FRACTION_BITS, WEIGHT_BITS, MATRIX_FRACTION_BITS = 6, 15, 4
 FILTER_BITS = 22
 FILTER_RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
 """How many pixels each antialiasing filter reaches to either side, before it widens."""
-LONGEST_FILTERED_SIDE = 1 << 20
+_LONGEST_FILTERED_SIDE = 1 << 20
 """Of a picture that is antialiased. Its weights take some tens of bytes for each pixel of a side."""
+_MOST_PIXELS_BETWEEN_PASSES = 1 << 30
 LEVELS = 256
 NO_TAP = -1
 WINDOW = struct.Struct("=8q")
@@ -106,6 +108,21 @@ class LetterboxPlan(NamedTuple):
         lowest, highest = np.maximum(start, 0), np.minimum(start + side, self.source[axis]) - 1
         position = position.clip(lowest << WEIGHT_BITS, highest << WEIGHT_BITS)
         return np.where(is_content, position >> WEIGHT_BITS, NO_TAP), position % (1 << WEIGHT_BITS) * is_content
+
+    def check_filter_limits(self) -> None:
+        """A picture that grows along x and shrinks along y is larger between the passes than before or after."""
+        if (side := max(self.source)) > _LONGEST_FILTERED_SIDE:
+            raise TooLarge(f"a side of {side} pixels is past the limit of 2^20 for antialiasing", "antialias")
+        if self.source[0] * self.canvas[1] <= _MOST_PIXELS_BETWEEN_PASSES:
+            return
+        for _, height, scaled_height, _, _, width, scaled_width, _ in WINDOW.iter_unpack(self.windows):
+            rows = min(height * min(self.canvas[0], scaled_height) // scaled_height, self.source[0])
+            columns = min(scaled_width, self.canvas[1])
+            if rows * columns > _MOST_PIXELS_BETWEEN_PASSES and scaled_width > width and scaled_height < height:
+                raise TooLarge(
+                    f"antialiasing would first widen {rows} rows to {columns} pixels, past the limit of 2^30 in all",
+                    "antialias",
+                )
 
     def filter_weights(self, axis: int, canvas: int, indices: Array) -> tuple[Array, Array]:
         """For each of these indices of a canvas, which must show the picture: the source indices, and their weights."""

@@ -86,7 +86,8 @@ class LetterboxJob(Job):
         """Whether a picture's file can hold a canvas."""
         read_bytes = min(plan.canvases * plan.input_bytes, 4 * plan.output_bytes // plan.width)
         if plan.filter_radius:  # Antialiasing reads every pixel, however small the canvas.
-            read_bytes = plan.canvases * plan.input_bytes * plan.filter_radius
+            between_passes = plan.source[0] * plan.canvas[1] * plan.channels
+            read_bytes = plan.canvases * max(plan.input_bytes, between_passes) * plan.filter_radius
             self.scratch_bytes = _FILTER_BYTES * sum(plan.source)
         self.moved_bytes = sum(self.output_sizes) + read_bytes
         self.table_bytes = PLACEMENT_BYTES * plan.canvases

@@ -13,9 +13,12 @@ typedef uint32_t packs __attribute__((vector_size(4 * ROWS), may_alias));
 
 INLINE packs load_parts(const uint8_t *const *rows, int64_t offset) {
     __m512i parts = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i_u *)(rows[0] + offset)));
-    parts = _mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 1, _mm_loadu_si128((const __m128i_u *)(rows[4] + offset)));
-    parts = _mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 2, _mm_loadu_si128((const __m128i_u *)(rows[8] + offset)));
-    return (packs)_mm512_mask_broadcast_i32x4(parts, 0xF << 4 * 3, _mm_loadu_si128((const __m128i_u *)(rows[12] + offset)));
+#pragma GCC unroll 3
+    for (int row = 4; row < ROWS; row += 4) {
+        const __m128i part = _mm_loadu_si128((const __m128i_u *)(rows[row] + offset));
+        parts = _mm512_mask_broadcast_i32x4(parts, (__mmask16)(0xF << row), part);
+    }
+    return (packs)parts;
 }
 
 INLINE packs pick_in_parts(packs bytes, lane pick) {
