@@ -1,17 +1,22 @@
 """Open Inference's REST bodies as arrays: writing a request or a reply, and reading another server's reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from msgspec.json import encode as _quoted
 
+from padserve.core.cache import BoundedCache
 from padserve.core.dtypes import Array
 from padserve.errors import MalformedBody
 from padserve.formats.arrays import content_of, dtype_name, encoding_bytes, raw_bytes
 from padserve.formats.codecs.json import JSON, write_numbers
+from padserve.formats.heads import LONGEST_HEAD, PARSED_BYTES_PER_BYTE, Layout
 from padserve.formats.open_inference import InferInput, InferResult, datatype, own_parameters, with_data
 from padserve.formats.payloads import PIECE_ELEMENTS, PLACEHOLDER, Part, Strings, joined_length
 from padserve.formats.schemas.requests import MAX_NAME_LENGTH
+
+_known_replies: BoundedCache[Hashable, tuple[Layout, InferResult]] = BoundedCache(1024)
+"""Validating a reply's JSON is a tenth of what a small batch costs."""
 
 
 class Frame:
@@ -71,8 +76,13 @@ def _entry(name: str, array: Array, as_bytes: bool, parameters: Mapping[str, Any
     return entry | {"data": PLACEHOLDER} | ({"parameters": parameters} if parameters else {})
 
 
-def read_reply(body: memoryview, text_bytes: int) -> InferResult:
-    """Another server's, whose keys beyond the protocol's are passed over."""
+def read_reply(body: memoryview, text_bytes: int, request_id: str) -> InferResult:
+    """Another server's, whose keys beyond the protocol's are passed over. It may repeat the `request_id`."""
+    key = None
+    if text_bytes <= LONGEST_HEAD:
+        key = body[:text_bytes].tobytes().replace(b'"%b"' % request_id.encode(), b"", 1), len(body) - text_bytes
+    if (known := _known_replies.get(key)) and (arrays := known[0].arrays(body, text_bytes)):
+        return known[1]._replace(outputs=arrays)
     document = JSON.decode(body[:text_bytes])
     outputs = document.get("outputs") if isinstance(document, dict) else None
     if not isinstance(outputs, list) or not all(isinstance(output, dict) for output in outputs):
@@ -84,6 +94,9 @@ def read_reply(body: memoryview, text_bytes: int) -> InferResult:
     arrays = {name: tensor.array(name) for name, tensor in tensors.items()}
     parameters = document.get("parameters")
     reply = reply_of(document.get("model_version"), parameters if isinstance(parameters, dict) else {}, listed)
+    layout = Layout.of(tensors, arrays, text_bytes)
+    if key and layout and not layout.lists and request_id not in repr(reply):
+        _known_replies.remember(key, (layout, reply), PARSED_BYTES_PER_BYTE * text_bytes)
     return reply._replace(outputs=arrays)
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, repeat
 from operator import attrgetter
@@ -125,7 +126,9 @@ class Batch:
         if all(call.wanted for call in calls):
             wanted = sorted(self._rule.upstream_outputs({name for call in calls for name in call.wanted}))
         first = self._requests[0].call
-        return replace(first, wanted=dict.fromkeys(wanted, True))
+        joint = copy(first)
+        joint.wanted = dict.fromkeys(wanted, True)
+        return joint
 
     @property
     def input_bytes(self) -> dict[str, int]:

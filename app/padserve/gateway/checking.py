@@ -6,6 +6,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from padserve.errors import Overloaded, PadError, TooLarge, UpstreamTimeout
@@ -35,6 +36,7 @@ _MEMBERS_WHILE_PROVING, _MEMBERS_LATER = 3, 2
 _COPIES = 3
 """Of a request and its answer in an audit: what is kept of them, the second call's, and room to encode that."""
 
+_is_alone, _span_of_entry = attrgetter("is_alone"), attrgetter("span")
 
 Witness = Callable[[Entry, Answer], None]
 """It sees an answer just before its entry does."""
@@ -80,12 +82,12 @@ class Checker:
 
     def allows_all(self, replica: Replica, waiting: Sequence[Entry]) -> bool:
         """Whether the waiting entries of one kind may share a batch in any way, as is usual once a model is proven."""
-        if any([entry.is_alone for entry in waiting]):  # noqa: C419
-            return False
         if not self._table.needs_proof:
-            return True
+            return not waiting[0].is_alone
         proof = self._proofs_on(replica).get(waiting[0].kind)
-        return proof is not None and proof.allows(span_of([entry.span for entry in waiting]), in_company=True)
+        if proof is None or not proof.is_complete or any(map(_is_alone, waiting)):
+            return False
+        return proof.has_tried(span_of(map(_span_of_entry, waiting)))
 
     def allowed(self, replica: Replica, waiting: Sequence[Entry]) -> Sequence[Entry]:
         """Otherwise, those of them that may make a batch. None, if the oldest must go alone."""
@@ -108,7 +110,7 @@ class Checker:
         """Whether a padded or trimmed batch's answers may be given out, by what is known now that they are here."""
         if not self._table.needs_proof:
             return True
-        replica, span = self._answering(about), span_of([entry.span for entry in entries])
+        replica, span = self._answering(about), span_of(map(_span_of_entry, entries))
         self.note_version(entries[0], about)
         proof = self._proofs_on(replica).get(entries[0].kind)
         if proof is None or not proof.allows(span, in_company=len(entries) > 1):
@@ -127,7 +129,9 @@ class Checker:
         kind = waiting[0].kind
         if not self._table.needs_proof or not isinstance(kind, Kind) or (len(waiting) == 1 and not kind.is_trimmed):
             return None
-        proof, spans = self._proof(replica, kind), [entry.span for entry in waiting]
+        if not (proof := self._proof(replica, kind)).may_try:
+            return None
+        spans = list(map(_span_of_entry, waiting))
         in_company = len(waiting) > 1 or waiting[0].rows > 1
         if proof.allows(span_of(spans), in_company) or (lengths := proof.next_trial(spans, in_company)) is None:
             return None

@@ -11,7 +11,7 @@ from padserve.gateway.batch import Answer
 from padserve.gateway.entry import Entry, Form, Kind
 from padserve.gateway.proof import Span, span_of
 from padserve.gateway.queue import Queue
-from padserve.gateway.request import Request, RequestPlanner, Sample
+from padserve.gateway.request import Request, RequestPlanner, Sample, count_rows
 from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
 from padserve.service.ticket import Ticket
 
@@ -47,15 +47,19 @@ class ChangedError(Exception):
 
 async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sample) -> Answer:
     """The ticket then holds the outputs."""
-    agreement, rows = planner.agreement, len(next(iter(sample.inputs.values()), ()))
-    may_share = sample.call.can_be_batched and not agreement.has_empty_row(sample.inputs)
-    trims = may_share and bool(agreement.rule.trimmed)
-    if trims:
-        await ticket.hold(_SPLITTING_BYTES_PER_ROW * rows + len(ticket.body) // 4)
-    splitter = await ticket.compute(len(ticket.body) // 8 * trims, partial(Splitter, planner, sample, trims))
-    parts = _Parts(ticket, queue, planner, splitter, may_share, may_split=sample.call.can_be_batched)
-    pieces = await parts.answer()
-    ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
+    agreement, call = planner.agreement, sample.call
+    may_share = call.can_be_batched and not agreement.has_empty_row(sample.inputs)
+    trims = may_share and any(table.mask in sample.inputs for table in agreement.rule.trimmed.values())
+    if not trims:
+        request = planner.request(sample)
+        if not call.can_be_batched or request.plan.rows <= agreement.limits.most_rows_of(request.plan.extents):
+            kind = _kind_of(agreement, request) if may_share else None
+            return await _ask_whole(ticket, queue, _Part(agreement, request, kind, slice(None), ticket))
+    else:
+        await ticket.hold(_SPLITTING_BYTES_PER_ROW * count_rows(sample.inputs) + len(ticket.body) // 4)
+    splitter = await ticket.compute(len(ticket.body) // 8 if trims else 0, partial(Splitter, planner, sample, trims))
+    pieces = await _Parts(ticket, queue, agreement, splitter, may_share).answer()
+    ticket.claim.may_overdraw = True
     if len(pieces) == 1 and pieces[0].borders.keys().isdisjoint(agreement.rule.trimmed):
         return pieces[0].answer
     assembly = await ticket.compute(
@@ -65,18 +69,28 @@ async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sam
     return pieces[0].answer._replace(outputs=await ticket.copy(assembly.nbytes, assembly.join))
 
 
+async def _ask_whole(ticket: Ticket, queue: Queue, entry: _Part) -> Answer:
+    ticket.unreserve()
+    queue.add(entry)
+    try:
+        if isinstance(answer := await entry.future, PadError):
+            raise answer.fresh()
+    finally:
+        queue.withdraw(entry)
+    ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
+    return answer
+
+
+def _kind_of(agreement: Agreement, request: Request) -> Kind | None:
+    """None for a request with no content, whose answer would be as arbitrary in a trial as that to an empty mask."""
+    is_empty = agreement.rule.audit.needs_proof and agreement.rule.ragged and not request.plan.content
+    return None if is_empty else Kind.of(agreement, request.plan, request.call)
+
+
 class _Parts:
-    def __init__(
-        self,
-        ticket: Ticket,
-        queue: Queue,
-        planner: RequestPlanner,
-        splitter: Splitter,
-        may_share: bool,
-        may_split: bool,
-    ) -> None:
-        self._ticket, self._queue, self._splitter, self._may_share = ticket, queue, splitter, may_share
-        self._agreement, self._may_split = planner.agreement, may_split
+    def __init__(self, ticket: Ticket, queue: Queue, agreement: Agreement, splitter: Splitter, may_share: bool) -> None:
+        self._ticket, self._queue, self._agreement = ticket, queue, agreement
+        self._splitter, self._may_share = splitter, may_share
         self._is_still_proven: Callable[[], bool] = lambda: True
         self._waiting: deque[_Part] = deque()
 
@@ -118,7 +132,7 @@ class _Parts:
     def _entries(self) -> Iterator[_Part]:
         splitter, everything = self._splitter, slice(0, self._splitter.count)
         if not splitter.can_trim:
-            for rows in splitter.in_order() if self._may_split else [everything]:
+            for rows in splitter.in_order():
                 yield self._part(rows, splitter.untrimmed(rows))
             return
         try:
@@ -149,8 +163,7 @@ class _Parts:
         return span_of(_trimmed_span(whole, self._splitter.trimmed(row)) for row in self._splitter.extremes(rows))
 
     def _part(self, rows: Rows, request: Request, kind: Kind | None = None) -> _Part:
-        may_share = self._may_share and (request.plan.content or not self._agreement.rule.audit.needs_proof)
-        kind = (kind or Kind.of(self._agreement, request.plan, request.call)) if may_share else None
+        kind = (kind or _kind_of(self._agreement, request)) if self._may_share else None
         return _Part(self._agreement, request, kind, rows, self._ticket)
 
 

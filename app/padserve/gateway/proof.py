@@ -59,6 +59,11 @@ class Proof:
         return self._passes_in_company >= TRIALS_OF_A_PROOF
 
     @property
+    def may_try(self) -> bool:
+        """False once no trial can change anything."""
+        return not (self._is_waived or (self.has_drifted and self._is_drift_final))
+
+    @property
     def proven_lengths(self) -> Lengths | None:
         """How far each ragged axis may be padded. None while requests go alone."""
         if self._passes < TRIALS_OF_A_PROOF:
@@ -79,7 +84,7 @@ class Proof:
     def next_trial(self, spans: Sequence[Span], in_company: bool) -> Lengths | None:
         """How far to pad the shortest of the waiting requests, which have these spans. None if no trial is due."""
         needed = self._passes_needed(in_company)
-        if self._is_waived or self.trials_under_way >= (max(needed, 1) if self._passed else 1):
+        if not self.may_try or self.trials_under_way >= (max(needed, 1) if self._passed else 1):
             return None
         if not self._passed:
             return self._first_trial(spans)
@@ -101,12 +106,12 @@ class Proof:
         cautious = tuple(map(min, _a_little_longer(shortest), longest))
         if self.has_drifted:
             is_much_shorter = all(2 * math.prod(cautious) <= math.prod(each) for each in self.too_long)
-            return cautious if is_much_shorter and 0 not in cautious and not self._is_drift_final else None
+            return cautious if is_much_shorter and 0 not in cautious else None
         return cautious
 
     def note_pass(self, span: Span, in_company: bool) -> None:
         """For a trial that padded rows of `span.shortest` to `span.longest`."""
-        if self.has_drifted and self._is_drift_final:
+        if not self.may_try:
             return
         self._failures, self.has_drifted = 0, False
         self._passes += 1

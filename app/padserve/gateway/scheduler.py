@@ -12,7 +12,7 @@ from padserve.gateway.grouping import Limits, Sized, choose_batch
 
 _OVERTAKING_BATCHES = 8
 """Once this many batches, of any kind, have taken later requests, the oldest request is in the next one."""
-_MOST_WEIGHED = 512
+_MOST_WEIGHED_ROWS = 1024
 _LEAD_SECONDS = 0.002
 """About how long a batch takes to reach the model, and its answer to come back."""
 _MOST_HELD = 16
@@ -149,7 +149,8 @@ class Scheduler(Generic[_Request]):
         is_overdue = is_overdue or level.overtakers[0] > oldest.serial
         may_wait = level.full_kinds and not is_overdue and now < self._end_of_wait(oldest.came)
         line = self._lines[_first(level.full_kinds) if may_wait else oldest.kind]
-        weighed = list(islice(line.requests, max(_MOST_WEIGHED, self.limits.max_size)))
+        share = max(_MOST_WEIGHED_ROWS, self.limits.max_size) / line.rows
+        weighed = list(islice(line.requests, max(math.ceil(share * len(line.requests)), 2)))
         overhead, is_busy = self.slots.costs.overhead, self.slots.under_way > 0
 
         def best_batch_of(requests: Sequence[_Request]) -> list[_Request]:

@@ -126,7 +126,7 @@ class RestUpstream(Upstream):
         try:
             text_bytes = len(body) if header_length is None else int(header_length)
             await ticket.hold(loading_bytes(text_bytes), REPLY)
-            reply = await ticket.compute(text_bytes, partial(read_reply, body, text_bytes))
+            reply = await ticket.compute(text_bytes, partial(read_reply, body, text_bytes, call.batch_id))
         except (ValueError, MalformedBody) as error:
             cause = error.message if isinstance(error, InvalidRequest | MalformedBody) else "its header's length"
             raise UpstreamFailed(f"the upstream's reply cannot be read: {cause}") from None
