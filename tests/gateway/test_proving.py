@@ -77,6 +77,9 @@ MODELS = {
     **{name: Model(sound) for name in ("sound", "lone", "forgetful", "growing", "trims", "away", "tenants", "nonce")},
     **{name: Model(None, versions={"1": sound}) for name in ("upgraded", *(f"drawn{seed}" for seed in SEEDS))},
     "audited": Model(sound),
+    "picky": Model(
+        lambda ids, mask: sound(ids, mask) if ids.min() >= 0 else {"z": ids}, outputs={"y": ("FP32", [-1, 1])}
+    ),
     "windowed": Model(windowed(24)),
     "deaf": Model(ignores_mask),
     "empty": Model(nan_for_empty),
@@ -229,6 +232,12 @@ def test_rows_with_an_empty_mask_go_alone_and_end_no_batching(gateway, upstream,
     )
     assert all(len(batch.inputs["mask"]) == 1 or batch.inputs["mask"].any(1).all() for batch in upstream.batches)
     assert (gauge(gateway, "empty", "drift"), gauge(gateway, "empty", "proven_length")) == (0, 40)
+
+
+def test_a_request_whose_reply_is_unusable_undoes_no_proof(gateway, clients):
+    prove(gateway, clients, "picky")
+    assert clients.post("picky", {"ids": np.array([[-1]])}).status_code == 502
+    assert status_of(gateway, "picky")["batching"] == "proven"
 
 
 def test_a_proof_of_one_output_is_none_of_another_and_a_drift_is_its_kinds_alone(gateway, upstream, clients):

@@ -18,6 +18,7 @@ from padserve.formats.arrays import dtype_name
 from padserve.formats.descriptions import VERSION, Description
 from padserve.formats.open_inference import InferCall, InferResult, Signature, datatype
 from padserve.formats.payloads import MAX_TENSORS
+from padserve.gateway.cutting import ShapeError
 from padserve.gateway.disagreements import absent, find_disagreements
 from padserve.gateway.grouping import Limits
 from padserve.gateway.rule import RuleFile
@@ -115,11 +116,11 @@ class Agreement:
             )
         for name in (*self.outputs, *self.rule.outputs):
             if name not in reply.outputs and (name in call.wanted or not call.wanted):
-                raise UpstreamFailed(f"the upstream's reply has no output {name}")
+                raise ShapeError(f"the upstream's reply has no output {name}")
         for name, array in reply.outputs.items():
             listed = None if name in call.output_parameters else self.outputs.get(name)
             if listed and not _is_as_listed(array, listed):
-                raise UpstreamFailed(
+                raise ShapeError(
                     f"the upstream gave {name} as {datatype(dtype_name(array))} {list(array.shape)}, "
                     f"but its metadata says {listed.datatype} {listed.shape}"
                 )

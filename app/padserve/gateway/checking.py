@@ -12,7 +12,7 @@ from typing import NamedTuple
 from padserve.errors import Overloaded, PadError, TooLarge, UpstreamTimeout
 from padserve.formats.arrays import held_bytes
 from padserve.gateway.batch import About, Answer, Batch
-from padserve.gateway.cutting import CutError, RowsError
+from padserve.gateway.cutting import RowsError, ShapeError
 from padserve.gateway.difference import Difference, compare_parameters, failing
 from padserve.gateway.entry import Entry, Kind
 from padserve.gateway.findings import Findings
@@ -118,7 +118,7 @@ class Checker:
         # Parameters that the trials did not show may be about any of the batch's rows.
         return self._judge(proof, span, compare_parameters(proof.parameters, about.all_parameters, self._ignored))
 
-    def note_misfit(self, replica: Replica, entries: Sequence[Entry], error: CutError | RowsError) -> bool:
+    def note_misfit(self, replica: Replica, entries: Sequence[Entry], error: ShapeError) -> bool:
         """For a batch whose reply has the wrong shape. Returns whether its requests now go alone."""
         if self._table.needs_proof:
             self._fail(self._proof(replica, entries[0].kind), span_of(entry.span for entry in entries), error)
@@ -191,7 +191,7 @@ class Checker:
         proof.version = proof.version or first.version
         try:
             outcomes = await Trials(ticket, trial.replica, agreement).together([*samples, *company], least)
-        except (CutError, RowsError, RefusalError, TooLarge, UpstreamTimeout) as error:
+        except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
             return self._fail(proof, span, error)
         if {outcomes[0].version, *(answer.about.version for _, _, answer in answered)} != {proof.version}:
             return self.forget(trial.replica)
@@ -234,7 +234,7 @@ class Checker:
             padded = padded._replace(outputs={n: x for n, x in padded.outputs.items() if n in alone.outputs})
             padded = padded._replace(is_kept={n: x for n, x in padded.is_kept.items() if n in alone.outputs})
             differences = await self._compare(ticket, alone, padded)
-        except CutError as error:
+        except ShapeError as error:
             return self._fail(proof, span, error)
         except Exception as caught:
             return self._log_no_answer(caught, ticket)
@@ -261,7 +261,7 @@ class Checker:
 
     def _fail(self, proof: Proof, span: Span, cause: PadError | tuple[str, Difference]) -> None:
         if isinstance(cause, PadError):
-            harm = Harm.ROWS if isinstance(cause, RowsError) else Harm.SHAPE if isinstance(cause, CutError) else None
+            harm = Harm.ROWS if isinstance(cause, RowsError) else Harm.SHAPE if isinstance(cause, ShapeError) else None
         else:
             harm = Harm.SHAPE if cause[1].mismatch else None
         had_drifted = proof.has_drifted

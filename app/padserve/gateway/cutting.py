@@ -9,11 +9,15 @@ from padserve.errors import UpstreamFailed
 from padserve.gateway.tables import Formula
 
 
-class CutError(UpstreamFailed):
+class ShapeError(UpstreamFailed):
+    """A reply's outputs are not those that its batch should have."""
+
+
+class CutError(ShapeError):
     """An output does not have the shape that the model's file says it has."""
 
 
-class RowsError(UpstreamFailed):
+class RowsError(ShapeError):
     """An output has another number of rows than the batch that was sent."""
 
 

@@ -13,7 +13,7 @@ from padserve.errors import Overloaded, TooLarge, UpstreamFailed
 from padserve.formats.arrays import held_bytes
 from padserve.gateway.batch import Batch, BatchReply
 from padserve.gateway.checking import Checker, Witness
-from padserve.gateway.cutting import CutError, RowsError
+from padserve.gateway.cutting import ShapeError
 from padserve.gateway.entry import Entry
 from padserve.gateway.halving import Failure, Halving
 from padserve.gateway.metrics import GatewayMetrics
@@ -88,7 +88,7 @@ class Courier:
         error, warning = describe_fault(caught, ticket.request_id), entries[0].agreement.input_warning
         if isinstance(error, UpstreamFailed) and not isinstance(error, RefusalError):
             self._versions.forget()
-            if not isinstance(error, CutError | RowsError):  # It may have been restarted between two checks.
+            if not isinstance(error, ShapeError):  # It may have been restarted between two checks.
                 self._checker.forget(replica)
         if isinstance(error, RefusalError):
             # The upstream's words about a batch may quote any of its requests.
@@ -109,7 +109,7 @@ class Courier:
         except TooLarge:
             self.memory_elements = min(self.memory_elements, batch.elements / 2)
             raise
-        except (CutError, RowsError) as error:
+        except ShapeError as error:
             if is_alone or not self._checker.note_misfit(replica, entries, error):
                 raise
         finally:
