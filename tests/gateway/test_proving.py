@@ -74,7 +74,10 @@ DRAWN = [("sound", "masked"), ("sound", "trimmed"), *random.Random(0).sample([*i
 _calls = itertools.count()
 MODELS = {
     **{name: Model(run) for name, run in HARMED.items()},
-    **{name: Model(sound) for name in ("sound", "lone", "forgetful", "growing", "trims", "away", "tenants", "nonce")},
+    **{
+        name: Model(sound)
+        for name in ("sound", "lone", "forgetful", "growing", "trims", "away", "tenants", "nonce", "giants")
+    },
     **{name: Model(None, versions={"1": sound}) for name in ("upgraded", *(f"drawn{seed}" for seed in SEEDS))},
     "audited": Model(sound),
     "picky": Model(
@@ -94,6 +97,7 @@ FILES = {name: checked(name) for name in MODELS} | {
     "deaf": checked("deaf", TRIMMED),
     "audited": checked("audited", audit="every = 1"),
     "timed": checked("timed", batch='ignore_parameters = ["took"]'),
+    "giants": checked("giants", batch="max_elements = 400"),
     "ignored": checked("nonce", batch='ignore_headers = ["X-Nonce"]'),
     **{f"drawn{seed}": checked(f"drawn{seed}", RULES[DRAWN[seed][1]]) for seed in SEEDS},
 }
@@ -182,6 +186,11 @@ def test_new_lengths_take_a_few_trials_in_all(gateway, clients):
     clients.expect("growing", sound, ragged(160, 41, 400))
     assert gauge(gateway, "growing", "proven_length") > 380
     assert comparisons() - before <= 8 + 16, "eight of them are audits"
+
+
+def test_requests_too_long_to_share_a_batch_hold_up_no_proof(gateway, clients):
+    clients.expect("giants", sound, [row(300) if index % 3 == 0 else x for index, x in enumerate(ragged(96))])
+    assert 0 < gauge(gateway, "giants", "proven_length") <= 40
 
 
 def test_another_version_is_proven_anew(gateway, upstream, clients):

@@ -51,6 +51,7 @@ class Trial(NamedTuple):
     """They go alone, and then a row of each goes in the batch."""
     bystander: Sample | None
     """Company for a single member, from a request that stays in the queue."""
+    is_trimmed: bool
 
 
 class Checker:
@@ -73,8 +74,10 @@ class Checker:
     def note_version(self, entry: Entry, about: About) -> None:
         """The proof starts anew if a reply is from another version of the model than its trials were."""
         proofs = self._proofs_on(self._answering(about))
-        if (proof := proofs.get(entry.kind)) and proof.version not in (None, about.version):
-            del proofs[entry.kind]
+        if proof := proofs.get(entry.kind):
+            proof.version = proof.version or about.version
+            if proof.version != about.version:
+                del proofs[entry.kind]
 
     def allows_anywhere(self, kind: Hashable, span: Span, in_company: bool) -> bool:
         proofs = [self._proofs_on(replica).get(kind) for replica in self._replicas]
@@ -131,16 +134,21 @@ class Checker:
             return None
         if not (proof := self._proof(replica, kind)).may_try:
             return None
+        limits = waiting[0].agreement.limits
+        if limits.max_elements and not kind.is_trimmed:
+            waiting = [entry for entry in waiting if limits.most_rows_of(entry.extents) > 1] or waiting[:1]
         spans = list(map(_span_of_entry, waiting))
-        in_company = len(waiting) > 1 or waiting[0].rows > 1
-        if proof.allows(span_of(spans), in_company) or (lengths := proof.next_trial(spans, in_company)) is None:
+        in_company = limits.max_size > 1 and (len(waiting) > 1 or waiting[0].rows > 1)
+        if not (in_company or kind.is_trimmed) or proof.allows(span_of(spans), in_company):
             return None
-        room = waiting[0].agreement.limits.most_rows_of(lengths[: len(waiting[0].extents)])
-        fitting = [entry for entry in waiting if is_within(entry.span.longest[: len(entry.span.shortest)], lengths)]
-        if not fitting or (room == 1 and not (kind.is_trimmed and proof.proven_lengths is None)):
+        if (lengths := proof.next_trial(spans, in_company)) is None:
+            return None
+        room = limits.most_rows_of(lengths[: len(waiting[0].extents)])
+        fitting = [entry for entry in waiting if is_within(entry.span.longest, lengths)]
+        if not fitting or (in_company and room == 1 and not (kind.is_trimmed and proof.proven_lengths is None)):
             return None
         shortest = min(fitting, key=lambda entry: math.prod(entry.span.shortest))
-        others = [entry for entry in fitting if entry is not shortest and is_within(entry.span.longest, lengths)]
+        others = [entry for entry in fitting if entry is not shortest]
         others.sort(key=lambda entry: (proof.has_tried(entry.span), -math.prod(entry.span.longest)))
         members = [shortest, *others][: min(_MEMBERS_LATER if proof.is_complete else _MEMBERS_WHILE_PROVING, room)]
         bystander = None
@@ -148,7 +156,7 @@ class Checker:
             other = next(entry for entry in waiting if entry is not shortest)
             bystander = cropped_row(self._rule, other.sample, by_input(self._rule, other.inputs, lengths))
         proof.trials_under_way += 1
-        return Trial(proof, replica, lengths, members, bystander)
+        return Trial(proof, replica, lengths, members, bystander, kind.is_trimmed)
 
     async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry], Witness], Awaitable[object]]) -> None:
         """The members' clients get their answers alone, and do not wait for the batch."""
@@ -182,16 +190,19 @@ class Checker:
         rows, samples = zip(*[shortest_row(planner, sample) for _, sample, _ in answered], strict=True)
         company = [trial.bystander] if trial.bystander else []
         in_company = len(samples) + len(company) > 1 or answered[0][0].rows > 1
-        if not (in_company or answered[0][0].kind.is_trimmed):  # type: ignore[attr-defined]
+        if not (in_company or trial.is_trimmed):
             return
         least = by_input(self._rule, samples[0].inputs, trial.lengths)
         padded = [n for name, each in least.items() for n in self._rule.ragged[name].padded_lengths(each)]
         span = span_of(entry.span for entry, _, _ in answered)
         span = Span(span.shortest, (*padded, *span.longest[len(padded) :]))
         proof.version = proof.version or first.version
+        trials = Trials(ticket, trial.replica, agreement)
         try:
-            outcomes = await Trials(ticket, trial.replica, agreement).together([*samples, *company], least)
+            outcomes = await trials.together([*samples, *company], least)
         except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
+            if trial.bystander:
+                await trials.alone(trial.bystander)  # If it is at fault itself, this raises, and nothing is shown.
             return self._fail(proof, span, error)
         if {outcomes[0].version, *(answer.about.version for _, _, answer in answered)} != {proof.version}:
             return self.forget(trial.replica)
