@@ -80,6 +80,16 @@ def test_a_batch_that_may_have_crashed_one_is_not(trio, ask):
     assert not trio[2].batches
 
 
+def test_one_that_hangs_up_because_it_is_stopping_loses_no_request(tmp_path):
+    def stop(x):
+        stopping.is_ready = False
+        raise AnswerError
+
+    stopping = Model(stop)
+    with pair_of_replicas(tmp_path, stopping, named(1)) as (server, first, _):
+        assert (post(server, "m"), len(first.batches)) == (1, 1)
+
+
 def test_a_replica_that_dies_and_comes_back(trio, ask):
     _, first, _ = trio
     first.stop()

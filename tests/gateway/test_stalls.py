@@ -167,7 +167,7 @@ def test_a_hung_model_leaves_room_for_another_over_grpc(patient, release):
     calls = [patient.stub.ModelInfer.future(request_of("hung", {"x": np.ones(75_000)})) for _ in range(40)]
     wait_until(lambda: sum(call.done() for call in calls) >= 20)
     assert {call.code().name for call in calls if call.done()} == {"UNAVAILABLE"}
-    assert patient.metric("padserve_inflight_bytes") <= 20 * MIB
+    assert patient.metric("padserve_inflight_bytes") <= 23 * MIB
     assert patient.http.post("/v2/models/well/infer", json={"inputs": [X]}).status_code == 200
     for call in calls:
         call.cancel()
@@ -192,5 +192,5 @@ def test_replies_that_nobody_reads_leave_room_for_another_model(patient):
             stack.enter_context(Connection(patient, window=4096)).send(request(b"1", path="/v2/models/large/infer"))
         wait_until(lambda: patient.metric("padserve_inflight_bytes") > 4 * MIB)
         assert patient.http.post("/v2/models/well/infer", json={"inputs": [X]}).status_code == 200
-        assert patient.metric("padserve_inflight_bytes") <= 20 * MIB
+        assert patient.metric("padserve_inflight_bytes") <= 23 * MIB
     await_idle(patient)

@@ -26,6 +26,10 @@ class UndeliveredError(UpstreamFailed):
     """The server never had the request."""
 
 
+class BrokenError(UpstreamFailed):
+    """The connection broke, and the request may have run."""
+
+
 class LostStepError(UpstreamFailed):
     """A step of a sequence failed, and may have run. No door gives it a status that invites sending it again."""
 

@@ -14,9 +14,8 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from padserve.errors import UpstreamFailed
 from padserve.formats.grpc.messages import MAX_MESSAGE_BYTES, SERVICE
-from padserve.gateway.upstreams.base import UndeliveredError
+from padserve.gateway.upstreams.base import BrokenError, UndeliveredError
 
 Headers = Sequence[tuple[str, Any]]
 _OPTIONS = [
@@ -67,7 +66,7 @@ class Channels:
             if channel is self._current and (is_lost or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED):
                 self._current = None
             if is_lost and was_connected:
-                raise UpstreamFailed("the connection to the upstream broke") from None
+                raise BrokenError("the connection to the upstream broke") from None
             if is_lost:
                 raise UndeliveredError("the upstream cannot be reached") from None
             raise

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from padserve.errors import InvalidRequest, NotFound, UpstreamTimeout
-from padserve.gateway.upstreams.base import BusyError, UndeliveredError, sending_a_step
+from padserve.gateway.upstreams.base import BrokenError, BusyError, UndeliveredError, sending_a_step
 from padserve.gateway.upstreams.replicas import Replica, of_sequence, serving
 
 _T = TypeVar("_T")
@@ -58,6 +58,9 @@ class Destination(NamedTuple):
                     return await send(Attempt(replica, timeout, has_fallback=following.is_usable))
             except (UndeliveredError, BusyError):
                 continue
+            except BrokenError:
+                if not await replica.is_stopping():
+                    raise
             except UpstreamTimeout:
                 if not is_hurried:
                     raise

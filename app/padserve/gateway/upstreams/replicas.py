@@ -14,6 +14,7 @@ from padserve.errors import PadError, UpstreamFailed, UpstreamTimeout
 from padserve.formats.open_inference import InferCall, InferResult
 from padserve.gateway.upstreams.base import (
     AbsentError,
+    BrokenError,
     BusyError,
     ModelError,
     NotFoundError,
@@ -51,7 +52,8 @@ class Replica:
         self.failed_at = self._ejected_until = self._ejection_seconds = 0.0
         self._turn: AbstractAsyncContextManager[None] = asyncio.Semaphore(concurrency)
         self._checking: asyncio.Task[None] | None = None
-        self._check_began, self._is_frozen = 0.0, False
+        self._check_began = 0.0
+        self._is_frozen = self._is_stopping = False
 
     @property
     def is_usable(self) -> bool:
@@ -91,6 +93,10 @@ class Replica:
                 break
             except (UndeliveredError, BusyError, ModelError) as caught:
                 error: PadError = caught.fresh()
+            except BrokenError:
+                if not others or not await replica.is_stopping():
+                    raise
+                error = UndeliveredError("the upstream is stopping")
             if isinstance(error, ModelError):
                 if model_error:
                     raise error.fresh()
@@ -170,10 +176,20 @@ class Replica:
         """Asks it afresh for its versions, and whether it is ready."""
         try:
             is_ready = await in_time(self._ask(), self.upstream.timeout)
-            trouble, self._is_frozen = None if is_ready else "it says that it is not ready", False
+            trouble = None if is_ready else "it says that it is not ready"
+            self._is_frozen, self._is_stopping = False, not is_ready
         except PadError as error:
             trouble, self._is_frozen = error.message, isinstance(error, UpstreamTimeout)
+            self._is_stopping |= isinstance(error, BrokenError)
         self._note_readiness(trouble)
+
+    async def is_stopping(self) -> bool:
+        """After a connection broke. Triton hangs up on new connections as it stops, and runs nothing for them.
+
+        A server that has vanished without such a sign may have crashed on the request, and so might the next.
+        """
+        await self.check()
+        return self._is_stopping
 
     async def _ask(self) -> bool:
         """One that lacks the default version may still serve requests that name another."""

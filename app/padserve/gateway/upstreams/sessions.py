@@ -10,8 +10,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from padserve.errors import UpstreamFailed
-from padserve.gateway.upstreams.base import UndeliveredError
+from padserve.gateway.upstreams.base import BrokenError, UndeliveredError
 
 PIECE_BYTES = 1 << 18
 _PASSING_BUFFER_BYTES = 1 << 14
@@ -65,7 +64,7 @@ class Sessions:
         except aiohttp.ClientConnectorError as error:
             raise UndeliveredError(f"the upstream cannot be reached: {error.os_error}") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise UpstreamFailed(f"the connection to the upstream broke: {type(error).__name__}") from None
+            raise BrokenError(f"the connection to the upstream broke: {type(error).__name__}") from None
 
     def request_verbatim(
         self, method: str, url: str, **options: Any

@@ -128,13 +128,13 @@ class _Request:
                 self._wait_for_upstream()
                 return await self._send_back(response, attempt)
         except TimeoutError:
-            error = no_progress(self._timeout)
-            # Once a reply has begun, no other replica may be asked.
-            raise UpstreamFailed(error.message) if self._exchange.channel.has_begun_reply else error from None
-        except PadError:
+            error: PadError = no_progress(self._timeout)
+        except PadError as caught:
             if self._upload_fault:  # The client library reports it as a broken connection.
                 raise self._upload_fault from None
-            raise
+            error = caught.fresh()
+        # Once a reply has begun, no other replica may be asked.
+        raise UpstreamFailed(error.message) if self._exchange.channel.has_begun_reply else error.fresh()
 
     def _wait_for_upstream(self) -> None:
         self._move_deadline(asyncio.get_running_loop().time() + self._timeout)
