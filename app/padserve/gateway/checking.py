@@ -198,16 +198,19 @@ class Checker:
         span = Span(span.shortest, (*padded, *span.longest[len(padded) :]))
         proof.version = proof.version or first.version
         trials = Trials(ticket, trial.replica, agreement)
+        # If the upstream refuses a bystander on its own, this raises, and the trial shows nothing.
+        of_company = [await trials.alone(sample) for sample in company]
         try:
             outcomes = await trials.together([*samples, *company], least)
         except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
-            if trial.bystander:
-                await trials.alone(trial.bystander)  # If it is at fault itself, this raises, and nothing is shown.
             return self._fail(proof, span, error)
         if {outcomes[0].version, *(answer.about.version for _, _, answer in answered)} != {proof.version}:
             return self.forget(trial.replica)
-        for row, (_, _, answer), outcome in zip(rows, answered, outcomes, strict=False):
-            alone = row_of_answer(self._rule, answer, row, outcome)
+        of_members = [
+            row_of_answer(self._rule, answer, row, outcome)
+            for row, (_, _, answer), outcome in zip(rows, answered, outcomes, strict=False)
+        ]
+        for alone, outcome in zip([*of_members, *of_company], outcomes, strict=True):
             if not self._judge(proof, span, await self._compare(ticket, alone, outcome)):
                 return
         self._metrics.count("audits", "passed")
