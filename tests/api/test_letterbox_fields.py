@@ -104,6 +104,11 @@ def test_the_scaled_size(source, fields, scaled):
         assert list(x.shape) == placed.canvas == scaled[::order]
 
 
+def test_a_rule_for_the_sides_still_needs_a_canvas():
+    with pytest.raises(padserve.InvalidRequest, match="large size and multiple 1"):
+        padserve.letterbox(noise(4, 4), short_side=8)
+
+
 def test_center_even_cuts_as_torchvision_does_and_pads_as_center_does():
     def before(width):
         return padserve.letterbox(noise(1, width), [1, 8], scaled=[1, width], align="center_even")[1].paddings[1][0]
@@ -146,7 +151,7 @@ def test_a_tensor_with_a_visible_part_and_a_mask():
         (noise(20, 30, 3) / 255, {}, "levels from 0 to 255"),
         (noise(20, 30), {"format": "nv12"}, "lacks the 10 rows of chroma"),
         (noise(20, 30), {"visible": [30, 20]}, "height comes first"),
-        (noise(30, 30), {"format": "nv12", "visible": [30, 30]}, r"holds only \[20, 30\]"),
+        (noise(30, 30), {"format": "nv12", "visible": [30, 30]}, r"holds only \[20, 30\].*rows of chroma"),
         (noise(30, 30), {"format": "nv12", "visible": [9, 30]}, "visible has an odd height"),
         (noise(4, 4), {"short_side": 4, "resize": "cover"}, "short_side or resize"),
         (noise(4, 4), {"long_side": 4, "upscale": False}, "long_side or upscale"),

@@ -150,6 +150,8 @@ def _check_visible(visible: Sequence[int], whole: Sequence[int], format: str) ->
     height, width = visible
     if height > whole[0] or width > whole[1]:
         advice = "; its height comes first" if width <= whole[0] and height <= whole[1] else ""
+        if format in YUV_420 and whole[0] < height <= whole[0] * 3 // 2 and not advice:
+            advice = "; does it lack the rows of chroma, which make it half as tall again?"
         raise InvalidRequest(f"visible is {list(visible)}, but the buffer holds only {list(whole)}{advice}", "visible")
     if format in YUV:
         _check_even((height, width), format, "visible")

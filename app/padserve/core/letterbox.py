@@ -133,7 +133,9 @@ class LetterboxFields(Schema):
 
     def check_complete(self) -> None:
         if self.size is None:
-            raise InvalidRequest("size is required", "size")
+            has_rule = self.short_side or self.long_side or self.scaled
+            advice = ": it is the canvas. For one that shrinks to the picture, give a large size and multiple 1"
+            raise InvalidRequest(f"size is required{advice if has_rule else ''}", "size")
         self._check_one_rule_for_scaling()
         if self.resize != "contain" and (self.multiple or not self.upscale):
             name, given = ("multiple", "multiple") if self.multiple else ("upscale", "upscale = false")

@@ -53,7 +53,7 @@ def pixels_of(image: Any, letterbox: LetterboxFields, field: str) -> Array:
     if image.mode in ("I", "F"):
         raise InvalidRequest(
             f"{field} is a Pillow image of mode {image.mode}, whose numbers have no range; for levels from 0 to 255, "
-            'use convert("L"), and for 16 bits convert("I;16")',
+            'use convert("L"); for any other, scale them to that first',
             field,
         )
     has_background = letterbox.background is not None and image.has_transparency_data
