@@ -62,6 +62,14 @@ def test_yuv_is_converted_and_then_filtered(format):
     assert np.array_equal(result, by_pillow(converted, [41, 37], "cubic"))
 
 
+def test_yuv_planes_with_one_stride_are_not_taken_for_rgb():
+    y, u, v = noise(3, 40, 64)
+    frame = padserve.Planes(y, u[:20, :32], v[:20, :32])
+    converted, _ = padserve.letterbox(frame, [40, 64])
+    result, _ = padserve.letterbox(frame, [9, 11], resize="stretch", antialias=True)
+    assert np.array_equal(result, by_pillow(converted, [9, 11], "linear"))
+
+
 def test_thin_lines_keep_their_mean():
     lines = np.where(np.arange(1920) % 15 < 3, 0, 255).astype(np.uint8)[None].repeat(8, 0)
     assert (padserve.letterbox(lines, [8, 128], resize="stretch")[0] == 255).all()
