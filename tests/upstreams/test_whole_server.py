@@ -101,6 +101,18 @@ def test_the_program_cannot_tell_padserve_from_the_server(upstream, gateway, doo
     assert not gateway.metric("padserve_gateway_splits_total")
 
 
+def test_each_servers_own_routes(upstream, gateway):
+    """KServe lists its models, MLServer streams, and Triton has statistics."""
+    request = {"id": "a", "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}]}
+    if upstream.kind == "kserve":
+        ours, theirs = (server.http.get("/v2/models") for server in (gateway, upstream))
+    elif upstream.kind == "mlserver":
+        ours, theirs = (each.http.post("/v2/models/unfiled/infer_stream", json=request) for each in (gateway, upstream))
+    else:
+        ours, theirs = (server.http.get("/v2/models/unfiled/stats") for server in (gateway, upstream))
+    assert (ours.status_code, ours.content) == (200, theirs.content)
+
+
 def test_a_stream_and_a_stop(tmp_path):
     from tritonclient.grpc import InferenceServerClient, InferInput
 
