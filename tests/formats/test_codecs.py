@@ -96,7 +96,7 @@ def test_json_numbers():
 def test_null_is_nan_among_floats_alone():
     assert str(read_text(b"[1, null, NaN]", "float16").tolist()) == "[1.0, nan, nan]"
     for data, dtype in ((b"[null]", "int32"), (b'["null"]', "float32")):
-        with pytest.raises(InvalidRequest, match="element 0 .* must be a number"):
+        with pytest.raises(InvalidRequest, match=r"element 0 .* must be a number"):
             read_text(data, dtype)
 
 

@@ -111,6 +111,7 @@ def test_repeats_and_new_shapes_each_get_their_own_reply(server):
         assert base64.b64decode(as_json["tensor"]["data"]) == expected.tobytes()
         for fault in ({"paddings": [[True, 0]] * 2}, {"tensor": tensor_of(array) | {"data": bytes(5)}}):
             assert server.post_msgpack("/v1/pad", request | fault).status_code == 422
+        assert "past the limit" in server.post_msgpack("/v1/pad", request | {"paddings": [[0, 24_000]] * 2}).text
 
 
 def test_a_plan_of_any_size(server):

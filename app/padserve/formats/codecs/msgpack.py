@@ -35,6 +35,7 @@ from padserve.formats.payloads import (
 
 MAX_ENVELOPE_BYTES = 1 << 20
 """The limit on everything but `data`. It is low because one byte of msgpack can become 64 of Python objects."""
+LONGEST_BIN = 2**32 - 1
 
 _MAX_KEYS = 64
 _SHORT_ENVELOPE_BYTES = 2048
@@ -254,7 +255,7 @@ class MsgpackCodec(Codec):
         return self.encode(strings.values)
 
     def encoding_bytes(self, tensor: Descriptor, as_list: bool) -> int:
-        if not as_list and tensor.nbytes >> 32:
+        if not as_list and tensor.nbytes > LONGEST_BIN:
             raise TooLarge(f"msgpack cannot hold {tensor.nbytes} bytes of data; use the raw route")
         return (19 if tensor.element.is_complex else 9) * tensor.size if as_list else 0
 

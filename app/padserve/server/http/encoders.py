@@ -13,6 +13,7 @@ from padserve.formats.npy import npy_header
 from padserve.formats.payloads import Content, Part, check_list_length
 from padserve.formats.pictures import encode_picture
 from padserve.server.http.exchange import Exchange, Reply
+from padserve.service.jobs import PadJob
 
 _PNG_COPIES = 5
 """Pillow's pixels, and a file that may be no smaller than they are, in a buffer that grows and is then copied."""
@@ -23,15 +24,13 @@ _OMITTED = (b"padserve-placements", b"omitted")
 
 
 class DocumentEncoder:
-    """The tensors come last, so that a reply in bytes is a short head and then the output as it lies."""
+    """Some fields and then some tensors, in the encoding that the client asks for."""
 
     def __init__(
         self, exchange: Exchange, fields: dict[str, Any], tensors: dict[str, Descriptor], as_list: bool
     ) -> None:
         _, self._codec, self._media_type = exchange.codecs
         self._fields, self._tensors, self._as_list = fields, tensors, as_list
-        self._heads: dict[str, bytes] = {}
-        """All of the reply that comes before the data, by device. It is kept for when the request is repeated."""
         self.encoding_bytes = 0
         for tensor in tensors.values():
             if as_list:
@@ -40,17 +39,32 @@ class DocumentEncoder:
 
     def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
         headers = [(b"content-type", self._media_type)]
-        if head := self._heads.get(device):
-            return Reply([head, outputs[0]], headers)
         document = {"backend": backend, "device": device, **self._fields}
         for key, tensor in self._tensors.items():
             document[key] = tensor_document(tensor)
-        if self._codec is MSGPACK and not self._as_list and len(outputs) == 1:
-            self._heads[device] = head = MSGPACK.head(document, len(outputs[0]))
-            return Reply([head, outputs[0]], headers)
         pairs = zip(outputs, self._tensors.values(), strict=True)
         contents = [Content(output, tensor.element, self._as_list) for output, tensor in pairs]
         return Reply(self._codec.assemble(self._codec.frame(document), contents), headers)
+
+
+class BinEncoder:
+    """A pad's reply in msgpack with `bin` data: a short head, and then the output as it lies."""
+
+    encoding_bytes = 0
+    _device = None
+    """The head is kept for when the request is repeated on the same device."""
+
+    def __init__(self, media_type: bytes, job: PadJob) -> None:
+        self._media_type, self._job = media_type, job
+
+    def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> Reply:
+        if device != self._device:
+            steps = self._job.pipeline.steps
+            paddings = steps[0].paddings if len(steps) == 1 else self._job.pipeline.paddings
+            tensor = tensor_document(self._job.output)
+            document = {"backend": backend, "device": device, "paddings": paddings, "tensor": tensor}
+            self._device, self._head = device, MSGPACK.head(document, len(outputs[0]))
+        return Reply([self._head, outputs[0]], [(b"content-type", self._media_type)])
 
 
 class RawEncoder:

@@ -4,12 +4,12 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
-from padserve.formats.codecs.msgpack import MSGPACK
+from padserve.formats.codecs.msgpack import LONGEST_BIN, MSGPACK
 from padserve.formats.payloads import BytesPayload, Payload
 from padserve.formats.query import query_pairs
 from padserve.formats.schemas import replies
 from padserve.formats.schemas.requests import CollateRequest, PadRequest
-from padserve.server.http.encoders import DocumentEncoder
+from padserve.server.http.encoders import BinEncoder, DocumentEncoder
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.service.execution import answer
@@ -22,6 +22,9 @@ def _read_pad(exchange: Exchange, document: Any) -> Decoded[Reply]:
 
 
 def _decoded_pad(exchange: Exchange, job: PadJob, payload: Payload) -> Decoded[Reply]:
+    _, codec, media_type = exchange.codecs
+    if codec is MSGPACK and not payload.is_list and job.output_sizes[0] <= LONGEST_BIN:
+        return Decoded(job, BinEncoder(media_type, job), [payload])
     encoder = DocumentEncoder(exchange, {"paddings": job.pipeline.paddings}, {"tensor": job.output}, payload.is_list)
     return Decoded(job, encoder, [payload])
 
