@@ -50,15 +50,15 @@ def drift(options: Namespace) -> None:
             stream, answered = cycle(Entrant(padserve, "model").requests()), 0
             while answered < options.requests:
                 answered += sum(map(len, generate(padserve.port, [stream] * CLIENTS, 2).latencies))
-            counts = {f"audits {result}": audits(padserve, result) for result in ("passed", "failed")}
+            counts = {f"trials and audits {result}": audits(padserve, result) for result in ("passed", "failed")}
             drifts = int(padserve.metric("padserve_gateway_drift"))
             rows.append({"model in": dtype, "requests": answered, **counts, "drift": drifts})
     show("A small transformer under a right file", rows)
 
 
 def audit(options: Namespace) -> None:
-    """The default costs less than rounds differ by, so a second gateway with no audit shows how much that is."""
-    settings = {"no audit": 0, "no audit, again": 0, "every = 200": 200, "every = 1": 1}
+    """The default costs less than rounds differ by, so a second gateway with no proof shows how much that is."""
+    settings = {"no proof": 0, "no proof, again": 0, "every = 200": 200, "every = 1": 1}
     with upstream("gateway_upstream.py", options.model, "--max-batch-size", 64) as server, ExitStack() as stack:
         start = partial(gateway, server.url, prefix=PINNED)
         gateways = {label: stack.enter_context(start(model=audited(every))) for label, every in settings.items()}
@@ -71,10 +71,10 @@ def audit(options: Namespace) -> None:
         rows = [
             {
                 "gateway": label,
-                "ratio": f"{statistics.median(a / b for a, b in zip(own[1:], rates['no audit'][1:], strict=True)):.3f}",
+                "ratio": f"{statistics.median(a / b for a, b in zip(own[1:], rates['no proof'][1:], strict=True)):.3f}",
                 "requests/s": statistics.median(own[1:]),
                 "batches": int(gateways[label].metric("padserve_gateway_batch_rows_count")),
-                "audits": audits(gateways[label], "passed"),
+                "trials and audits": audits(gateways[label], "passed"),
             }
             for label, own in rates.items()
         ]
