@@ -22,3 +22,4 @@ def test_they_open_whole(monkeypatch):
     assert (upstream.url, upstream.api_key) == (("grpcs://one.example:8001", "grpcs://two.example:8001"), "secret")
     assert Path(upstream.ca_file) == FOLDER / "ca-3.pem"
     assert models["rest-3"].rule.upstream.url == ("http://one.example:8000", "http://two.example:8000")
+    assert models["gateway-4"].rule.upstream.default_url == ("http://models.example:8000",)

@@ -134,8 +134,9 @@ class Courier:
         """An answer that is not written at once is a copy, so that a slow client keeps only its own rows alive."""
         for place, fault in reply.faults.items():
             entries[place].settle(fault)
-        for sort in () if witness else set(map(type, entries)):
-            sort.answer_at_once(entries, reply)
+        if not witness:
+            for entry_class in {type(entry) for entry in entries}:
+                entry_class.answer_at_once(entries, reply)
         kept = [(entry, reply.answer(place)) for place, entry in enumerate(entries) if entry.is_waiting]
         for entry, answer in kept:
             if entry.call.wanted:

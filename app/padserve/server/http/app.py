@@ -1,5 +1,6 @@
 """The FastAPI app."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -27,7 +28,9 @@ from padserve.service.service import FindDevices, Service
 from padserve.service.settings import Settings, read_settings
 
 _PREFLIGHT = Endpoint("OPTIONS", UNMATCHED, preflight, is_open=True)
-_POSTS = [(endpoint, compile_path(endpoint.path)[0]) for endpoint in ENDPOINTS if endpoint.method == "POST"]
+_POSTS: list[tuple[Endpoint, re.Pattern[str]]] = [
+    (endpoint, compile_path(endpoint.path)[0]) for endpoint in ENDPOINTS if endpoint.method == "POST"
+]
 
 
 class _Route:

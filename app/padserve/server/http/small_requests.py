@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from padserve.core.dtypes import Array
 from padserve.errors import PadError
 from padserve.formats.heads import read_head
 from padserve.formats.open_inference import HEADER_LENGTH, check_outputs
@@ -27,8 +28,9 @@ from padserve.service.ticket import read_request_id, read_traceparent
 _BYTES_OF_AN_ENTRY = 2048
 """What a waiting request is charged beside its tensors."""
 _SMALL_ANSWER_BYTES = 1 << 14
-_BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n"
-_JSON_HEADERS = b"content-type: application/json\r\n"
+_END_OF_HEAD = b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n"
+_BINARY_HEAD = b"content-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n" + _END_OF_HEAD
+_JSON_HEAD = b"content-type: application/json\r\n" + _END_OF_HEAD
 
 
 def enqueue(repository: Repository, channel: DirectChannel) -> bool:
@@ -79,35 +81,39 @@ class _SmallEntry(Entry):
         if settings.access_log or settings.compress_replies or settings.cors_origin or service.is_draining:
             return
         most_rows, stamp = _SMALL_ANSWER_BYTES / max(reply.row_bytes, 1), stamp_of(reply.answer(0).result())
-        status, answered, sent = first.channel.start_of_reply(), [], 0
-        for place, (entry, arrays, shapes) in enumerate(zip(entries, reply.arrays, reply.shapes, strict=True)):
-            if type(entry) is not cls or not entry.is_waiting or entry.rows > most_rows or entry.exchange:
-                continue
-            known = entry.known
-            if known.frame_key != (stamp, shapes):
-                if not entry.call.wanted.keys() <= set(reply.names):
+        start, names = first.channel.start_of_reply(), set(reply.names)
+        answered: list[_SmallEntry] = []
+        sent = 0
+        try:
+            for place, (entry, arrays, shapes) in enumerate(zip(entries, reply.arrays, reply.shapes, strict=True)):
+                if type(entry) is not cls or not entry.is_waiting or entry.rows > most_rows or entry.exchange:
                     continue
-                frame_for(known, entry.model.name, entry.call, reply.answer(place).result())
-            parts, text_bytes = known.frame.fill(arrays, entry.inference_id)
-            body, request_id = b"".join(parts), read_request_id(entry.headers.get(b"x-request-id"))
-            own = _JSON_HEADERS if text_bytes is None else _BINARY_HEADERS % text_bytes
-            message = b"%b%bx-request-id: %b\r\ncontent-length: %d\r\n\r\n%b" % (
-                status,
-                own,
-                request_id,
-                len(body),
-                body,
-            )
-            entry.is_waiting = False
-            entry.channel.write_whole(message)
-            answered.append(entry)
-            sent += len(body)
+                if entry.known.frame_key != (stamp, shapes):
+                    if not entry.call.wanted.keys() <= names:
+                        continue
+                    frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
+                sent += entry._write(start, arrays)
+                answered.append(entry)
+        finally:
+            first._count(answered, sent)
 
+    def _write(self, start: bytes, arrays: Sequence[Array]) -> int:
+        """Returns the length of the body."""
+        parts, text_bytes = self.known.frame.fill(arrays, self.inference_id)
+        size, request_id = sum(map(len, parts)), read_request_id(self.headers.get(b"x-request-id"))
+        head = _JSON_HEAD % (request_id, size) if text_bytes is None else _BINARY_HEAD % (text_bytes, request_id, size)
+        self.is_waiting = False
+        self.channel.write_whole(b"".join([start, head, *parts]))
+        return size
+
+    def _count(self, answered: Sequence["_SmallEntry"], sent: int) -> None:
+        """For a batch's entries together, which are all of this one's model."""
         now = time.perf_counter()
         seconds = sorted([now - entry.opened for entry in answered])
         routes = Counter([entry.channel.route.label for entry in answered])
-        service.metrics.count_answered(routes, sum([len(entry.channel.body) for entry in answered]), sent, seconds)
-        first.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
+        received = sum([len(entry.channel.body) for entry in answered])
+        self.repository.service.metrics.count_answered(routes, received, sent, seconds)
+        self.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
 
     def open_ticket(self) -> Exchange:
         """From here on it is counted as any other request is."""
