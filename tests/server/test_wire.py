@@ -152,3 +152,25 @@ def test_split_at_every_byte(server):
             connection.send(data[:cut])
             time.sleep(0.001)
             check(connection.ask(data[cut:]), expected)
+
+
+def test_a_small_pad_of_a_known_kind_is_answered_and_counted_as_the_first_was(server):
+    def counts():
+        names = ('requests_total{route="/v1/pad",status="200"}', 'pads_total{backend="cpu"}')
+        return np.array([server.metric(f"padserve_{name}") for name in names])
+
+    before, cases = counts(), [pad_case(seed, size) for seed, size in enumerate((300, 400, 400, 400))]
+    with Connection(server) as connection:
+        replies = [connection.ask(request(body, "X-Request-Id: mine")) for body, _ in cases]
+        assert connection.ask(request(cases[0][0].replace(b"paddings\x01", b"paddings\xa0"))).status == 422
+    for reply, (_, expected) in zip(replies, cases, strict=True):
+        assert msgpack.unpackb(reply.body)["tensor"]["data"] == expected.tobytes()
+        assert (reply.headers.keys(), reply.headers["x-request-id"]) == (replies[0].headers.keys(), "mine")
+    assert (counts() - before).tolist() == [4, 4]
+
+
+def test_a_thousand_pipelined_small_pads(server):
+    body = msgpack.packb({"tensor": {"dtype": "uint8", "shape": [1], "data": b"\7"}, "paddings": 1})
+    with Connection(server) as connection:
+        connection.send(request(body) * 1000)
+        assert {msgpack.unpackb(connection.read().body)["tensor"]["data"] for _ in range(1000)} == {b"\0\7\0"}

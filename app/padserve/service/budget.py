@@ -64,10 +64,13 @@ class Budget:
         guess = 2 * body_bytes + body_bytes // 8
         return guess if guess <= self._largest_guess else max(body_bytes, self._largest_guess)
 
+    def is_ample(self, nbytes: int) -> bool:
+        """Whether a small claim would be granted at once."""
+        return self.held + nbytes * (1 + _ROOM_FACTOR) <= self.limit
+
     def try_charge(self, share: Share, nbytes: int) -> bool:
         """A flat charge for a small request of a model, which needs no claim. It is made only where room is ample."""
-        free = self.limit - self.held
-        if nbytes * (1 + _ROOM_FACTOR) > free or share.held + nbytes > free:
+        if not self.is_ample(nbytes) or share.held + nbytes > self.limit - self.held:
             return False
         self.held += nbytes
         share.held += nbytes

@@ -53,6 +53,8 @@ class Service:
         self.loop: asyncio.AbstractEventLoop | None = None
         self._key_digest = settings.api_key and hashlib.sha256(settings.api_key.get_secret_value().encode()).digest()
         self.has_key = bool(self._key_digest)
+        self.has_plain_replies = not (settings.access_log or settings.compress_replies or settings.cors_origin)
+        """Whether a reply with status 200 needs nothing but to be written and counted."""
         self._find_devices = find_devices or partial(list_safe_devices, settings.opencl_device, settings.kernel_threads)
 
     @cached_property
@@ -91,6 +93,11 @@ class Service:
         # Digests have one length, so the time taken says nothing of the key's.
         is_right = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest or b"")
         return is_right and scheme.lower() == b"bearer"
+
+    def may_skip_admission(self, headers: Mapping[bytes, bytes]) -> bool:
+        """Whether a small HTTP request that has wholly arrived can be used as it is."""
+        has_key = not self.has_key or self.is_its_key(headers.get(b"authorization", b""))
+        return has_key and not self.is_draining and b"content-encoding" not in headers
 
     def check_key(self, authorization: bytes) -> None:
         if not self.has_key or self.is_its_key(authorization):

@@ -7,7 +7,7 @@ import termios
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import lru_cache
 from http.client import responses
 from typing import Any, NamedTuple
 
@@ -88,8 +88,7 @@ class DirectChannel(Channel):
         self.body = bytearray()
         """What the parser has given of it, and the app has not taken."""
 
-    @cached_property
-    def scope(self) -> Scope:
+    def make_scope(self) -> Scope:
         return {**self.route.scope, "headers": self.headers}
 
     def expects_a_body_within(self, nbytes: int) -> bool:
@@ -109,7 +108,7 @@ class DirectChannel(Channel):
 
     def start_of_reply(self) -> bytes:
         """The status line of a 200, and the server's own headers."""
-        return STATUS_LINES[200] + b"".join([b"%b: %b\r\n" % pair for pair in self._socket.default_headers])
+        return _start_of_reply(*self._socket.default_headers)
 
     def write_whole(self, message: bytes) -> None:
         """For a request that was begun without a task."""
@@ -211,7 +210,9 @@ class DirectChannel(Channel):
     async def begin_stream(self, status: int, headers: Headers, stall_timeout: float) -> None:
         self.has_begun_reply = True
         if b"content-length" not in dict(headers):
-            self._is_chunked = self.scope["http_version"] != "1.0"  # An older client reads until the connection ends.
+            self._is_chunked = (
+                self.route.scope["http_version"] != "1.0"
+            )  # An older client reads until the connection ends.
             headers = [*headers, (b"transfer-encoding", b"chunked") if self._is_chunked else _CLOSE]
         await self._flush(stall_timeout)
         self._socket.transport.write(self._head(status, headers))
@@ -258,6 +259,11 @@ class DirectChannel(Channel):
         with suppress(OSError, ValueError, AttributeError):
             fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, queued)
         return transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)
+
+
+@lru_cache(1)
+def _start_of_reply(*headers: tuple[bytes, bytes]) -> bytes:
+    return STATUS_LINES[200] + b"".join([b"%b: %b\r\n" % pair for pair in headers])
 
 
 async def _progress(done: asyncio.Event, remaining: Callable[[], int], stall_timeout: float) -> bool:

@@ -21,8 +21,6 @@ class Endpoint:
     """Needs no key."""
     may_pass: bool = False
     """Its body is left unread, to be passed through, unless its path names a model of padserve's own."""
-    may_enqueue: bool = False
-    """A small request may go straight to a gateway's queue, in place of `handle`."""
     request: type[Schema] | None = None
     example: Any = None
     reply: type[Schema] | None = None

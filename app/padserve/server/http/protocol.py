@@ -1,6 +1,6 @@
 """HTTP/1.1 on httptools, which `padserve serve` gives to uvicorn as its `http` class.
 
-It reads large bodies straight into pooled buffers, and starts no task for a request that only joins a gateway's queue.
+It reads large bodies straight into pooled buffers, and starts no task for a small request that needs none.
 It decides nothing about a request: it hands the app a `Channel`, and bounds headers and idle connections.
 """
 
@@ -22,6 +22,7 @@ from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
 from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Route, Socket
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
+from padserve.server.http.small_pads import pad_at_once
 from padserve.server.http.small_requests import enqueue
 from padserve.service.metrics import UNMATCHED
 from padserve.service.ticket import Ticket
@@ -38,6 +39,13 @@ _BODY_WAIT_SECONDS = 0.005
 _scratch = memoryview(bytearray(1 << 15))
 """Shared by all connections, since the parser is done with it before the next read."""
 _SMALL_BODY_BYTES = len(_scratch) // 2
+
+_WITHOUT_A_TASK = {
+    "/v1/pad": pad_at_once,
+    "/v2/models/{name}/infer": enqueue,
+    "/v2/models/{name}/versions/{version}/infer": enqueue,
+}
+"""By route, what may take a small request that has wholly arrived."""
 
 
 @lru_cache(256)
@@ -138,7 +146,9 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             )
         if self._waiting and not self._active:
             self._start_next(may_wait=True)
-        if (self._waiting and self._active) or (self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES):
+        if len(self._waiting) > (0 if self._active else 1) or (
+            self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES
+        ):
             self.pause_reading()  # The rest stays in the socket until it has been admitted.
 
     def on_url(self, url: bytes) -> None:
@@ -186,8 +196,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return
         self._idle[self] = None
         if self._waiting:
-            self._start_next()
-        if self.is_read_paused and not self._waiting:
+            self._loop.call_soon(self._start_next)  # A direct call would recurse through a run of pipelined requests.
+        elif self.is_read_paused:
             self.resume_reading()
 
     def _start_next(self, may_wait: bool = False) -> None:
@@ -202,6 +212,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self._body_timer.cancel()
             self._body_timer = None
         self._active = self._waiting.popleft()
+        if self.is_read_paused and not (self._waiting or channel.is_arriving):
+            self.resume_reading()
         self._idle.pop(self, None)
         endpoint, repository = channel.route.endpoint, self.app.repository
         if endpoint is None:
@@ -209,8 +221,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return
         is_small = not channel.is_arriving and len(channel.body) <= self._small_body_bytes
         is_plain = is_small and channel.keeps_alive and self.is_writable.is_set()
-        if not (endpoint.may_enqueue and is_plain and enqueue(repository, channel)):
-            channel.task = self.start_task(dispatch(repository, endpoint, channel.scope, channel))
+        if not (is_plain and (take := _WITHOUT_A_TASK.get(endpoint.path)) and take(repository, channel)):
+            channel.task = self.start_task(dispatch(repository, endpoint, channel.make_scope(), channel))
 
     async def _run(self, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -224,7 +236,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     async def _route(self, channel: DirectChannel) -> None:
         """Through FastAPI's router. Every route replies by the channel, and so has no use for ASGI's two calls."""
         scheme = "https" if self.transport.get_extra_info("sslcontext") else "http"
-        await self.app({**channel.scope, "scheme": scheme, SCOPE_KEY: channel}, _no_message, _no_message)
+        await self.app({**channel.make_scope(), "scheme": scheme, SCOPE_KEY: channel}, _no_message, _no_message)
 
     def _decline_upgrade(self, rest: Part) -> None:
         """Java's client and `curl --http2` offer h2c, and the parser then drops the body. Parse again without."""

@@ -13,14 +13,17 @@ def reply_headers(exchange: Exchange, own: Headers, size: int | None, closes: bo
     if size is not None:
         headers.append((b"content-length", b"%d" % size))
     if exchange.stage_seconds:
-        decode, queue, kernel = exchange.stage_seconds
-        timing = b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * queue, 1e3 * kernel)
-        headers.append((b"server-timing", timing))
+        headers.append((b"server-timing", server_timing(exchange.stage_seconds)))
     if exchange.service.settings.cors_origin:
         headers += cors_headers(exchange)
     if closes:
         headers.append((b"connection", b"close"))
     return headers
+
+
+def server_timing(stage_seconds: tuple[float, float, float]) -> bytes:
+    decode, queue, kernel = stage_seconds
+    return b"decode;dur=%.3f, queue;dur=%.3f, kernel;dur=%.3f" % (1e3 * decode, 1e3 * queue, 1e3 * kernel)
 
 
 async def stream_reply(

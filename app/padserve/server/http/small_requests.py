@@ -37,7 +37,7 @@ def enqueue(repository: Repository, channel: DirectChannel) -> bool:
     """For a request that has wholly arrived. False if it is not of this sort, in which case nothing has changed."""
     service, path, body = repository.service, channel.route.scope["path_params"], channel.body
     model, headers = repository.get(path["name"]), dict(channel.headers)
-    if type(model) is not GatewayModel or service.is_draining or b"content-encoding" in headers:
+    if type(model) is not GatewayModel or not service.may_skip_admission(headers):
         return False
     if not (head := read_head(body, headers.get(HEADER_LENGTH))):
         return False
@@ -45,8 +45,6 @@ def enqueue(repository: Repository, channel: DirectChannel) -> bool:
     version = path.get("version", "")
     known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, channel.headers))
     if not (known and (form := known.form)):
-        return False
-    if service.has_key and not service.is_its_key(headers.get(b"authorization", b"")):
         return False
     nbytes, inputs = _BYTES_OF_AN_ENTRY + len(body) + known.layout.listed_bytes, known.layout.arrays(body, size, lists)
     if inputs is None or not model.admit_small(version, form, inputs, nbytes):
@@ -77,8 +75,7 @@ class _SmallEntry(Entry):
     @classmethod
     def answer_at_once(cls, entries: Sequence[Entry], reply: BatchReply) -> None:
         first = next(entry for entry in entries if isinstance(entry, cls))
-        service, settings = first.repository.service, first.repository.service.settings
-        if settings.access_log or settings.compress_replies or settings.cors_origin or service.is_draining:
+        if not first.repository.service.has_plain_replies or first.repository.service.is_draining:
             return
         most_rows, stamp = _SMALL_ANSWER_BYTES / max(reply.row_bytes, 1), stamp_of(reply.answer(0).result())
         start, names = first.channel.start_of_reply(), set(reply.names)
@@ -118,7 +115,7 @@ class _SmallEntry(Entry):
     def open_ticket(self) -> Exchange:
         """From here on it is counted as any other request is."""
         if self.exchange is None:
-            self.exchange = exchange = Exchange(self.repository, self.channel.scope, self.channel, self.headers)
+            self.exchange = exchange = Exchange(self.repository, self.channel.make_scope(), self.channel, self.headers)
             exchange.opened, exchange.received, exchange.model = self.opened, len(self.channel.body), self.model
             self.channel.has_more = False
             self.model.admit(exchange, is_counted=True)
@@ -143,4 +140,4 @@ class _SmallEntry(Entry):
 
     def leave(self) -> None:
         self.model.queue.withdraw(self)
-        self.open_ticket().close(self.channel.route.label, CLIENT_GONE, 0, "POST", self.channel.scope["path"])
+        self.open_ticket().close(self.channel.route.label, CLIENT_GONE, 0, "POST", self.channel.route.scope["path"])
