@@ -137,7 +137,9 @@ def test_a_fault_that_will_pass_is_a_503_and_halves_nothing(gateway, upstream, a
 
 def test_halving_stops_once_the_model_fails_on_any_request(client, upstream):
     upstream.models["text"].run = answering(500, {"error": "out of memory"})
-    assert {type(answer) for answer in ask_text(client, [sentence(3)] * 32, "crowd")} == {UpstreamFailed}
+    answers = ask_text(client, [sentence(3)] * 32, "crowd")
+    assert {type(answer) for answer in answers} == {UpstreamFailed}
+    assert sum("out of memory" in answer.message for answer in answers) == 5, "those that failed alone"
     assert [len(batch.inputs["ids"]) for batch in upstream.batches] == [32, 16, 16, 1, 1, 1, 1, 1]
 
 

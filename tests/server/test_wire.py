@@ -161,7 +161,7 @@ def test_a_small_pad_of_a_known_kind_is_answered_and_counted_as_the_first_was(se
 
     before, cases = counts(), [pad_case(seed, size) for seed, size in enumerate((300, 400, 400, 400))]
     with Connection(server) as connection:
-        replies = [connection.ask(request(body, "X-Request-Id: mine")) for body, _ in cases]
+        replies = [connection.ask(request(body, "X-Request-Id: mine \t")) for body, _ in cases]
         assert connection.ask(request(cases[0][0].replace(b"paddings\x01", b"paddings\xa0"))).status == 422
     for reply, (_, expected) in zip(replies, cases, strict=True):
         assert msgpack.unpackb(reply.body)["tensor"]["data"] == expected.tobytes()

@@ -88,9 +88,10 @@ def supervise(config: uvicorn.Config) -> None:
                     workers[index] = _Worker(config, listener)
                 elif is_hangup:
                     worker.send(signal.SIGHUP)
-                else:
+            # A dying worker ends this wait at once, many times over, and that is no silence of the others.
+            if not wait([worker.process.sentinel for worker in workers], _CHECK_SECONDS):
+                for worker in workers:
                     worker.kill_if_hung()
-            wait([worker.process.sentinel for worker in workers], _CHECK_SECONDS)
     finally:
         for worker in workers:
             worker.send(signal.SIGTERM)

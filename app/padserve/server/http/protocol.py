@@ -156,7 +156,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._parsing:  # Otherwise it is a trailer.
-            self._headers.append((name.lower(), value))
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         parser = self._parser
