@@ -94,7 +94,7 @@ def other_inputs(width: int, height: int) -> Row:
 
 
 def main() -> None:
-    parser, cpu = argparse.ArgumentParser(description=__doc__), local_registry().cpu
+    parser, cpu = argparse.ArgumentParser(description=__doc__), local_registry().choose("cpu", 0, threads=1)
     parser.add_argument("--instruction-set", choices=instruction_sets(), default=cpu.device)
     cpu.device = parser.parse_args().instruction_set
     prepare_process()

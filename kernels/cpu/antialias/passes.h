@@ -129,12 +129,13 @@ KERNEL __attribute__((noinline)) void transpose(const pad_band *band, int64_t fi
     else transpose_columns(band, first, end, to, 4);
 }
 
-/* The next band's rows are asked for a little at a time, so that they arrive while this band is filtered. */
+/* The next band's rows are asked for a little at a time, so that they arrive while this band is filtered. Asking
+ * for the second-level cache alone makes a large picture half as slow again on Zen 5. */
 INLINE void read_ahead(const pad_band *band, int64_t offset) {
     for (int plane = 0; plane < (band->is_planar ? band->channels : 1); plane++)
 #pragma GCC unroll 16
         for (int row = 0; row < ROWS; row++)
-            __builtin_prefetch((const void *)((uintptr_t)band->rows[plane][row] + (uintptr_t)offset), 0, 2);
+            __builtin_prefetch((const void *)((uintptr_t)band->rows[plane][row] + (uintptr_t)offset));
 }
 
 /* Packing a group to bytes leaves four rows of one column in each lane, so nothing needs to be transposed back. */
