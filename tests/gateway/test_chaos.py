@@ -20,7 +20,7 @@ from tests.support import wire
 from tests.support.grpc_calls import GrpcServer, outputs_of, request_of
 from tests.support.grpc_upstream import GrpcUpstream
 from tests.support.server import Server, tensor_of, wait_until
-from tests.support.upstream import AnswerError, MockUpstream, pack, unpack
+from tests.support.upstream import AnswerError, MockUpstream, Model, pack, unpack
 
 BUDGET, CLIENTS, REQUESTS_EACH, TIMEOUT = 96 << 20, 36, 25, 1
 STATUSES = {"INVALID_ARGUMENT": 422, "UNAVAILABLE": 502, "INTERNAL": 502, "DEADLINE_EXCEEDED": 504}
@@ -199,8 +199,10 @@ def test_each_reply_is_its_clients_own_or_an_error_of_the_table(tmp_path):
     ):
         for mock in (first, second, sick):
             mock.batches, mock.models["text"].versions = deque(maxlen=0), {"1": first_version, "2": text}
-            mock.models[UNFILED] = mock.models["text"]
-        sick.models["text"].versions = dict.fromkeys("12", fail_fast)
+            # A wrong reply would pass through as it is, so this one meets only its server's restarts.
+            mock.models[UNFILED] = Model(None, versions={"1": first_version, "2": text})
+        for name in ("text", UNFILED):
+            sick.models[name].versions = dict.fromkeys("12", fail_fast)
         urls = [sick.url, first.url, second.url]
         definition = file("text", TEXT.format("trim = true"), upstream=f"timeout = {TIMEOUT}", wait=2, audit="")
         (tmp_path / "text.toml").write_text(definition.replace('"http://127.0.0.1:1"', str(urls)))
