@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from padserve.gateway.proof import Harm, Proof, Span, span_of
+from padserve.gateway.proof import Harm, Proof, Scale, Span, span_of
 
 
 def span(shortest, longest=None):
@@ -100,6 +100,45 @@ def test_a_model_that_only_ever_had_long_requests_is_tried_again_on_short_ones()
     assert proof.next_trial([span(20), span(700)], True) == (25,)
     proof.note_pass(span(20, 25), True)
     assert not proof.has_drifted
+
+
+def drifted_at_the_start(shortest, longest):
+    proof = Proof(200)
+    for _ in range(3):
+        proof.note_failure(span(shortest, longest), Harm.VALUES)
+    assert proof.has_drifted
+    return proof
+
+
+def test_requests_a_third_shorter_than_those_that_failed_are_tried():
+    assert drifted_at_the_start(66, 82).next_trial([span(44), span(60)], True) == (55,)
+
+
+def test_a_trial_that_pads_nothing_cannot_end_a_drift():
+    assert drifted_at_the_start(40, 50).next_trial([span(8), span(8)], True) == (10,)
+
+
+def test_a_lucky_pass_past_a_limit_does_not_make_a_drift_final():
+    proof = Proof(200)
+    proof.note_pass(span(600), True)
+    proof.note_failure(span(600), Harm.SHAPE)
+    assert not proof.has_drifted
+    for _ in range(2):
+        proof.note_failure(span(600, 700), Harm.SHAPE)
+    assert proof.next_trial([span(20), span(700)], True) == (25,)
+
+
+def test_two_trials_that_each_lengthen_one_axis_do_not_prove_both_together():
+    proof = Proof(200)
+    for longest in [(20, 20)] * 7 + [(70, 20), (20, 70)]:
+        proof.note_pass(Span((2, 2), longest), True)
+    assert proof.proven_lengths == (70, 20)
+
+
+def test_an_output_that_stops_growing_is_not_in_proportion():
+    proof = Proof(200)
+    proof.scales |= {Scale("y", 0, length, length) for length in (5, 60)} | {Scale("z", 0, 60, 30)}
+    assert [proof.miscut_by(Scale("y", 0, length, 64)) for length in (64, 65, 66)] == [None, None, ("y", 0, 60, 60)]
 
 
 def test_no_more_trials_run_at_once_than_are_needed():

@@ -66,6 +66,10 @@ def two_outputs(ids, mask=None):
     return sound(ids, mask) | {"leaky": ignores_mask(ids)["y"]}
 
 
+def first_tokens(ids, mask=None):
+    return {"y": ids[:, :24].astype("f4")}
+
+
 HARMED = {run.__name__: run for run in (huge_logit, detector, generate, mixes_rows, one_for_all, no_batches)}
 SEEDS = range(10)
 RUNS = {"sound": sound, "ignores_mask": ignores_mask, "mixes_rows": mixes_rows, "windowed": windowed(24)}
@@ -85,6 +89,8 @@ MODELS = {
     ),
     "windowed": Model(windowed(24)),
     "deaf": Model(ignores_mask),
+    "deafer": Model(ignores_mask),
+    "cut_off": Model(first_tokens),
     "empty": Model(nan_for_empty),
     "outputs": Model(two_outputs),
     "firsts": with_parameters(lambda ids: {"firsts": str(ids[:, 0].tolist())}),
@@ -95,6 +101,8 @@ FILES = {name: checked(name) for name in MODELS} | {
     "forgetful": checked("forgetful", UNMASKED),
     "trims": checked("trims", TRIMMED),
     "deaf": checked("deaf", TRIMMED),
+    "deafer": checked("deafer", TRIMMED),
+    "cut_off": checked("cut_off", MASKED + '[outputs.y]\nunpad = "ids"\n'),
     "audited": checked("audited", audit="every = 1"),
     "timed": checked("timed", batch='ignore_parameters = ["took"]'),
     "giants": checked("giants", batch="max_elements = 400"),
@@ -328,3 +336,17 @@ def test_no_reply_differs_from_the_direct_one(gateway, upstream, clients, seed):
     if first in ("sound", "windowed") and rule != "unmasked" and (first == "sound" or longest + 4 <= 24):
         assert status_of(gateway, name)["batching"] == "proven"
     clients.map(ask, list(enumerate(requests))[100:])
+
+
+def test_padding_a_trimmed_row_back_to_its_width_proves_nothing_of_trimming(pair, upstream, clients):
+    for length in [63, *range(4, 16)]:
+        clients.expect("deafer", ignores_mask, [row(length, width=64)])
+    assert status_of(pair[1], "deafer")["proven_length"] == 0
+
+
+def test_an_output_that_is_cut_off_at_a_limit_is_not_batched_just_past_it(pair, upstream, clients):
+    prove(pair[1], clients, "cut_off", first_tokens, shortest=3, longest=24)
+    for lengths in [(3, 26)] * 3 + [(20, 26)] * 3:  # Cut in proportion, 3 of 26 still keeps 3 of 24, but 20 keeps 19.
+        clients.expect("cut_off", first_tokens, list(map(row, lengths)))
+    status = status_of(pair[1], "cut_off")
+    assert (status["batching"], status["proven_length"] <= 24) == ("proven", True)

@@ -21,7 +21,7 @@ from padserve.gateway.proof import Harm, Lengths, Proof, Span, is_within, span_o
 from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.splitting import Piece
-from padserve.gateway.trial_rows import by_input, cropped_row, row_of_answer, shortest_row
+from padserve.gateway.trial_rows import by_input, cropped_row, row_of_answer, scales_of, shortest_row
 from padserve.gateway.trials import Outcome, Trials, outcome_of
 from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica, Replicas
@@ -32,7 +32,10 @@ log = logging.getLogger("padserve")
 _MOST_PROOFS = 1024
 _MOST_AUDITS = 8
 _MEMBERS_WHILE_PROVING, _MEMBERS_LATER = 3, 2
-"""The requests whose answers a trial compares. Before the proof is complete they go alone anyway."""
+"""The requests whose answers a trial compares. Before the proof is complete they go alone anyway.
+
+A trial of trimmed requests takes one more call, and so keeps to the lesser number.
+"""
 _COPIES = 3
 """Of a request and its answer in an audit: what is kept of them, the second call's, and room to encode that."""
 
@@ -150,7 +153,8 @@ class Checker:
         shortest = min(fitting, key=lambda entry: math.prod(entry.span.shortest))
         others = [entry for entry in fitting if entry is not shortest]
         others.sort(key=lambda entry: (proof.has_tried(entry.span), -math.prod(entry.span.longest)))
-        members = [shortest, *others][: min(_MEMBERS_LATER if proof.is_complete else _MEMBERS_WHILE_PROVING, room)]
+        most = _MEMBERS_LATER if proof.is_complete or kind.is_trimmed else _MEMBERS_WHILE_PROVING
+        members = [shortest, *others][: min(most, room)]
         bystander = None
         if len(members) == 1 and len(waiting) > 1 and room > 1:
             other = next(entry for entry in waiting if entry is not shortest)
@@ -202,17 +206,28 @@ class Checker:
         of_company = [await trials.alone(sample) for sample in company]
         try:
             outcomes = await trials.together([*samples, *company], least)
+            # Padding gives back what `trim` took, so a model that ignores its mask may only show that with none.
+            bare = await trials.together(samples[:1]) if trial.is_trimmed and tuple(padded) != span.shortest else []
         except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
             return self._fail(proof, span, error)
-        if {outcomes[0].version, *(answer.about.version for _, _, answer in answered)} != {proof.version}:
+        versions = {each.version for each in (*outcomes, *bare, *(answer.about for _, _, answer in answered))}
+        if versions != {proof.version}:
             return self.forget(trial.replica)
         of_members = [
             row_of_answer(self._rule, answer, row, outcome)
             for row, (_, _, answer), outcome in zip(rows, answered, outcomes, strict=False)
         ]
-        for alone, outcome in zip([*of_members, *of_company], outcomes, strict=True):
+        pairs = [*zip([*of_members, *of_company], outcomes, strict=True), *zip(of_members, bare, strict=False)]
+        for alone, outcome in pairs:
             if not self._judge(proof, span, await self._compare(ticket, alone, outcome)):
                 return
+        for _, _, answer in answered:
+            proof.scales.update(scales_of(self._rule, answer.about.formulas))
+        for scale in scales_of(self._rule, outcomes[0].formulas):
+            if miscut := proof.miscut_by(scale):
+                lengths = f"{miscut.output_length} for {miscut.input_length}, and {scale.output_length} for"
+                mismatch = f"its lengths are not in proportion: {lengths} {scale.input_length}"
+                return self._fail(proof, span, (scale.output, Difference(math.inf, math.inf, mismatch)))
         self._metrics.count("audits", "passed")
         proof.parameters = first.all_parameters
         proof.note_pass(span, in_company)

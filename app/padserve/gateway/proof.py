@@ -26,6 +26,15 @@ class Span(NamedTuple):
     """Where rows are trimmed, the lengths as they were sent follow, and then how much was cut."""
 
 
+class Scale(NamedTuple):
+    """What one reply showed of an output that is cut in proportion."""
+
+    output: str
+    axis: int
+    input_length: int
+    output_length: int
+
+
 class Harm(Enum):
     """What a failed comparison found."""
 
@@ -42,6 +51,8 @@ class Proof:
         """Of the model that the trials were run on."""
         self.parameters: Mapping[str, Any] = {}
         """Those of the replies in the trials."""
+        self.scales: set[Scale] = set()
+        """Those of the trials' answers alone."""
         self.trials_under_way = 0
         self.has_drifted = False
         self.too_long: list[Lengths] = []
@@ -50,7 +61,7 @@ class Proof:
         """How the proven lengths have grown. The last is in force."""
         self._passes = self._passes_in_company = self._failures = 0
         self._is_drift_final = False
-        """Until a trial has passed, all the requests so far may have been past a limit of the model's."""
+        """Until there has been a proof, all the requests so far may have been past a limit of the model's."""
         self._batches, self._audits_owed = 0, _FIRST_AUDITS
 
     @property
@@ -102,12 +113,20 @@ class Proof:
         if not self._failures:
             return longest
         # A wrong file fails with a little padding too, and a model that only has a limit on length does not.
-        shortest = min((span.longest for span in spans), key=math.prod)
+        axes = len(spans[0].shortest)
+
+        def size(lengths: Lengths) -> int:
+            return math.prod(lengths[: 2 * axes])  # A row that `trim` cuts less is no shorter for that.
+
+        shortest = min((span.longest for span in spans), key=size)
         cautious = tuple(map(min, _a_little_longer(shortest), longest))
-        if self.has_drifted:
-            is_much_shorter = all(2 * math.prod(cautious) <= math.prod(each) for each in self.too_long)
-            return cautious if is_much_shorter and 0 not in cautious else None
-        return cautious
+        if not self.has_drifted:
+            return cautious
+        # Only real padding, at lengths clearly shorter than any that failed, can show that there is no drift.
+        if cautious == shortest:
+            cautious = _a_little_longer(shortest)
+        is_shorter = all(size(_a_little_longer(cautious)) < size(each) for each in self.too_long)
+        return cautious if is_shorter else None
 
     def note_pass(self, span: Span, in_company: bool) -> None:
         """For a trial that padded rows of `span.shortest` to `span.longest`."""
@@ -116,12 +135,15 @@ class Proof:
         self._failures, self.has_drifted = 0, False
         self._passes += 1
         self._passes_in_company += in_company
-        self._is_drift_final = True
+        self._is_drift_final |= self._passes >= TRIALS_OF_A_PROOF
         shortest = [
             own // _DEEP_PADDING if own * _DEEP_PADDING <= padded else own
             for own, padded in zip(span.shortest, span.longest, strict=False)
         ]
         before = self._passed[-1] if self._passed else Span(tuple(shortest), span.longest)
+        padded, proven = span.longest[: len(shortest)], before.longest[: len(shortest)]
+        if not (is_within(padded, proven) or is_within(proven, padded)):
+            return  # Trials that ran at once each lengthened another axis, and none has shown both together.
         for axis, own in enumerate(shortest):  # What was shown at one padded length says nothing of a greater one.
             if span.longest[axis] == before.longest[axis]:
                 shortest[axis] = min(own, before.shortest[axis])
@@ -132,22 +154,33 @@ class Proof:
         self.too_long = [each for each in self.too_long if not is_within(each, longest)]
 
     def note_failure(self, span: Span, harm: Harm) -> None:
-        """For a trial or an audit. A failure at lengths that were never tried only sets a limit."""
+        """For a trial or an audit. A failure at lengths that are not proven only sets a limit."""
         if self._is_waived:
             self._audits_owed = max(self._audits_owed, 1)
             self._count_failure(is_certain=harm is not Harm.VALUES)
-        elif harm is Harm.ROWS or self.has_tried(span):
+        elif harm is Harm.ROWS or self.allows(span, in_company=False):
             self._is_drift_final = True
             self._count_failure(is_certain=harm is not Harm.VALUES)
             self._passed, self._passes, self._passes_in_company = [], 0, 0
         else:
-            if not self._passed:
-                was_cautious = self._failures > 0 or is_within(span.longest, _a_little_longer(span.shortest))
-                self._count_failure(is_certain=harm is Harm.SHAPE and was_cautious)
             self.too_long = [*(each for each in self.too_long if not is_within(span.longest, each)), span.longest]
             self._passed = [each for each in self._passed if not is_within(span.longest, each.longest)]
+            if not self._passed:
+                self._count_failure(is_certain=False)  # Past a model's limit, the shape may differ too.
             if not (self._passed and self.is_complete):
                 self._passes = self._passes_in_company = 0
+
+    def miscut_by(self, batch: Scale) -> Scale | None:
+        """An earlier answer alone that a batch of this scale would have cut to another length.
+
+        Where a model cuts its output off at a limit, rounding hides that from a trial's very short and very long rows.
+        """
+        for alone in self.scales:
+            if (alone.output, alone.axis) == (batch.output, batch.axis) and alone.input_length < batch.input_length:
+                kept = math.ceil(alone.input_length * batch.output_length / batch.input_length)
+                if kept != alone.output_length:
+                    return alone
+        return None
 
     def is_audit_due(self) -> bool:
         """Call this once for each batch that could be audited."""

@@ -1,13 +1,14 @@
 """The rows that go in a trial's batch, taken from clients' requests. No I/O."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
 from padserve.gateway.batch import Answer
-from padserve.gateway.proof import Lengths
+from padserve.gateway.proof import Lengths, Scale
 from padserve.gateway.request import RequestPlanner, Sample
 from padserve.gateway.rule import Rule
 from padserve.gateway.splitting import Rows, Splitter
+from padserve.gateway.tables import Formula
 from padserve.gateway.trials import Outcome
 
 
@@ -33,6 +34,16 @@ def cropped_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]]) -> Sa
             index[axis] = slice(limit)
         inputs[name] = inputs[name][tuple(index)]
     return sample._replace(inputs={name: array.copy() for name, array in inputs.items()})
+
+
+def scales_of(rule: Rule, formulas: Mapping[str, Sequence[Formula]]) -> list[Scale]:
+    """From a reply's formulas. An output whose file has a formula is held to that in every batch, and needs none."""
+    return [
+        Scale(name, axis, formula.stride, formula.factor)
+        for name, by_axis in formulas.items()
+        if not rule.cuts[name].formulas and rule.cuts[name].source in rule.ragged
+        for axis, formula in enumerate(by_axis)
+    ]
 
 
 def row_of_answer(rule: Rule, answer: Answer, row: Rows, padded: Outcome) -> Outcome:

@@ -16,6 +16,7 @@ from padserve.gateway.request import Sample as Sample
 from padserve.gateway.rule import Rule
 from padserve.gateway.sending import send
 from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
+from padserve.gateway.tables import Formula
 from padserve.gateway.upstreams.replicas import Replica
 from padserve.service.ticket import Ticket
 
@@ -31,6 +32,8 @@ class Outcome(NamedTuple):
     parameters: Mapping[str, Any]
     """The reply's, and its outputs'."""
     version: str = ""
+    formulas: Mapping[str, Sequence[Formula]] = {}
+    """As in `About`."""
 
     def differences_from(self, alone: "Outcome", ignored_parameters: Collection[str] = ()) -> dict[str, Difference]:
         """What `trim` cut off is 0 by design, so that is not held against it."""
@@ -99,7 +102,7 @@ async def outcome_of(ticket: Ticket, rule: Rule, inputs: Tensors, pieces: Sequen
     assembly, about = Assembly(rule, inputs, pieces), pieces[0].answer.about
     await ticket.hold(2 * assembly.nbytes, "the reply")
     outputs, is_kept = await ticket.copy(assembly.nbytes, partial(_join, rule, assembly))
-    return Outcome(outputs, is_kept, about.all_parameters, about.version)
+    return Outcome(outputs, is_kept, about.all_parameters, about.version, about.formulas)
 
 
 def _join(rule: Rule, assembly: Assembly) -> tuple[Tensors, Tensors]:
