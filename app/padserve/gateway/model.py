@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -131,8 +132,10 @@ class GatewayModel(Model):
                     raise
                 version = ""
             ticket.drop(ticket.held - held)
-            is_listed = any(version in replica.versions for replica in self.replicas)
-            own = (self._versions.known(version) or await self._agree(version)) if is_listed else agreement
+            own = agreement
+            if any(version in replica.versions for replica in self.replicas):
+                with suppress(NotFound):  # It may have been unloaded meanwhile.
+                    own = self._versions.known(version) or await self._agree(version)
         raise Overloaded("the upstream's model kept changing while the parts of this request were answered")
 
     async def verify(self, ticket: Ticket, call: InferCall, inputs: dict[str, Array]) -> dict[str, Any]:
