@@ -6,6 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from padserve import InvalidRequest, UpstreamFailed
+from padserve.backends.cpu import CpuBackend
+from padserve.gateway.agreement import Agreement
+from padserve.gateway.batch import Batch
+from padserve.gateway.request import RequestPlanner, Sample
+from padserve.repository.files import parse_toml
 from tests.gateway.models import assert_same, at_once, echo, file, sentence
 from tests.gateway.wrong_files import encoder
 from tests.support.upstream import MockUpstream, Model
@@ -181,3 +186,13 @@ def test_a_formula_that_is_not_true_of_the_batch_names_the_file_and_the_key(clie
         UpstreamFailed, match=rf"{model}\.toml: by outputs\.y\.stride, a length of 16000 gives {frames}"
     ):
         client.infer(model, {"x": np.ones((1, 16_000))})
+
+
+def test_a_batch_is_joined_rightly_after_a_client_has_left_it():
+    agreement = Agreement(parse_toml("m", file("echo", IDS + NUMBERS + 'positions = "at"').encode()))
+    own = {"ids": sentence(2), "f": np.float32([0.5]), "at": np.array([[7, 8]])}
+    requests = [RequestPlanner(agreement, 1 << 20).request(Sample(inputs)) for inputs in (own, {"ids": sentence(4)})]
+    batch = Batch(agreement, requests)
+    requests[0].inputs = {}
+    joined = batch.join(CpuBackend(), [memoryview(bytearray(size)) for size in batch.input_bytes.values()])
+    assert (joined["f"].tolist(), joined["at"].tolist()) == ([0.25, 1], [[7, 8, 0, 0], [0, 1, 2, 3]])

@@ -119,6 +119,18 @@ class Batch:
         sent = [each for name, each in self._inputs.items() if name not in self._rule.made_inputs]
         self.elements = sum([math.prod(each.shape) for each in sent])
         """In all inputs but those that the gateway makes."""
+        # `join` may run later, when a client has left and its request is empty, so all that it needs is taken here.
+        self._counted: dict[str, tuple[str, Array]] = {}
+        """For each input of positions, its mask and the rows that sent none of their own."""
+        self._scaled: dict[str, tuple[Array, int]] = {}
+        """For each input of fractions, the length that each row's is a fraction of, and the padded length."""
+        for name, table in reversed(self._rule.ragged.items()):  # Of inputs that share a made one, the first decides.
+            if table.positions:
+                is_made = self._for_each_row([table.positions not in request.inputs for request in requests])
+                self._counted[table.positions] = table.mask or table.positions, is_made
+            if table.fractions:
+                self._scaled[table.fractions] = self._lengths_of_fractions(name, table)
+        self._requests = ()
 
     def _joint_call(self) -> InferCall:
         """It asks for every output that a request wants."""
@@ -143,18 +155,17 @@ class Batch:
                 np.concatenate(items, out=joined[name])
             else:
                 backend.run_batch(plan, items, buffer)
-        done: set[str] = set()  # Of inputs that share a made one, the first decides it.
-        for name, table in self._rule.ragged.items():
-            if table.positions and table.positions not in done:
-                self._count_positions(table.positions, joined[table.positions], joined[table.mask or table.positions])
-            if table.fractions and table.fractions not in done:
-                self._scale_fractions(joined[table.fractions], name, table)
-            done.update(filter(None, (table.positions, table.fractions)))
+        for name, (mask, is_made) in self._counted.items():  # They were made as a mask is.
+            is_content = joined[mask][is_made] != 0
+            joined[name][is_made] = np.where(is_content, is_content.cumsum(axis=1) - 1, 0)
+        for name, (lengths, size) in self._scaled.items():
+            fractions = joined[name].reshape(self.rows)
+            fractions[:] = fractions.astype(np.float64) * lengths / max(size, 1)
         return joined
 
     def forget_requests(self) -> None:
         """Once it is joined. A request whose client leaves can then be freed while the upstream has the batch."""
-        self._inputs, self._requests = {}, ()
+        self._inputs = {}
 
     def cut(self, reply: InferResult) -> BatchReply:
         """Raises `UpstreamFailed` if the reply cannot be this batch's."""
@@ -233,21 +244,14 @@ class Batch:
         """From a value for each request."""
         return np.repeat([*values, values[0]], np.diff([*self._bounds, self.rows]))
 
-    def _count_positions(self, name: str, positions: Array, mask: Array) -> None:
-        """They were made as a mask is. A client's own stay."""
-        is_made = self._for_each_row([name not in request.inputs for request in self._requests])
-        is_content = mask[is_made] != 0
-        positions[is_made] = np.where(is_content, is_content.cumsum(axis=1) - 1, 0)
-
-    def _scale_fractions(self, fractions: Array, name: str, table: InputTable) -> None:
+    def _lengths_of_fractions(self, name: str, table: InputTable) -> tuple[Array, int]:
         """A client's own are fractions of the length that it sent. Made ones are 1, of what `trim` left."""
         [(size, before, after)] = self.borders[name]
         lengths = [
             kept if table.fractions in request.plan.made else request.client_length(name, table)
             for request, kept in zip(self._requests, (size - before - after).tolist(), strict=True)
         ]
-        each = fractions.reshape(self.rows)
-        each[:] = each.astype(np.float64) * self._for_each_row(lengths) / max(size, 1)
+        return self._for_each_row(lengths), size
 
     def _kept(
         self,
