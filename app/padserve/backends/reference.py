@@ -127,7 +127,8 @@ def _split(rows: int, row_elements: int) -> list[slice]:
 
 
 def _to_byte(sums: Array) -> Array:
-    return np.clip(sums + (1 << FILTER_BITS - 1) >> FILTER_BITS, 0, LEVELS - 1)
+    rounded: Array = sums + (1 << FILTER_BITS - 1) >> FILTER_BITS
+    return rounded.clip(0, LEVELS - 1)
 
 
 def _planes_of(plan: LetterboxPlan, arrays: tuple[Array, ...]) -> list[_Plane]:
