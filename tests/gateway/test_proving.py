@@ -90,6 +90,7 @@ MODELS = {
     "windowed": Model(windowed(24)),
     "deaf": Model(ignores_mask),
     "deafer": Model(ignores_mask),
+    "bucketed": Model(windowed(24)),
     "cut_off": Model(first_tokens),
     "empty": Model(nan_for_empty),
     "outputs": Model(two_outputs),
@@ -101,6 +102,7 @@ FILES = {name: checked(name) for name in MODELS} | {
     "forgetful": checked("forgetful", UNMASKED),
     "trims": checked("trims", TRIMMED),
     "deaf": checked("deaf", TRIMMED),
+    "bucketed": checked("bucketed", MASKED + "fit = { buckets = [16, 64] }\n"),
     "deafer": checked("deafer", TRIMMED),
     "cut_off": checked("cut_off", MASKED + '[outputs.y]\nunpad = "ids"\n'),
     "audited": checked("audited", audit="every = 1"),
@@ -350,3 +352,12 @@ def test_an_output_that_is_cut_off_at_a_limit_is_not_batched_just_past_it(pair, 
         clients.expect("cut_off", first_tokens, list(map(row, lengths)))
     status = status_of(pair[1], "cut_off")
     assert (status["batching"], status["proven_length"] <= 24) == ("proven", True)
+
+
+def test_a_bucket_within_the_window_is_proven_though_the_next_is_past_it(pair, upstream, clients):
+    for _ in range(3):
+        clients.map(lambda length: clients.ask("bucketed", row(length)), [5, 9, 60])
+    wait_until(lambda: pair[1].metric("padserve_inflight_bytes") == 0)
+    assert pair[1].metric('padserve_gateway_audits_total{model="bucketed",result="failed"}') <= 2
+    prove(pair[1], clients, "bucketed", shortest=3, longest=16)
+    assert status_of(pair[1], "bucketed")["proven_length"] == 16

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -150,6 +150,9 @@ class Checker:
         fitting = [entry for entry in waiting if is_within(entry.span.longest, lengths)]
         if not fitting or (in_company and room == 1 and not (kind.is_trimmed and proof.proven_lengths is None)):
             return None
+        padded = self._padded(fitting[0].inputs, lengths)
+        if not is_within(padded, lengths):  # The next bucket may be the very length that has failed.
+            lengths = span_of(map(_span_of_entry, fitting)).longest
         shortest = min(fitting, key=lambda entry: math.prod(entry.span.shortest))
         others = [entry for entry in fitting if entry is not shortest]
         others.sort(key=lambda entry: (proof.has_tried(entry.span), -math.prod(entry.span.longest)))
@@ -197,7 +200,7 @@ class Checker:
         if not (in_company or trial.is_trimmed):
             return
         least = by_input(self._rule, samples[0].inputs, trial.lengths)
-        padded = [n for name, each in least.items() for n in self._rule.ragged[name].padded_lengths(each)]
+        padded = self._padded(samples[0].inputs, trial.lengths)
         span = span_of(entry.span for entry, _, _ in answered)
         span = Span(span.shortest, (*padded, *span.longest[len(padded) :]))
         proof.version = proof.version or first.version
@@ -207,7 +210,7 @@ class Checker:
         try:
             outcomes = await trials.together([*samples, *company], least)
             # Padding gives back what `trim` took, so a model that ignores its mask may only show that with none.
-            bare = await trials.together(samples[:1]) if trial.is_trimmed and tuple(padded) != span.shortest else []
+            bare = await trials.together(samples[:1]) if trial.is_trimmed and padded != span.shortest else []
         except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
             return self._fail(proof, span, error)
         versions = {each.version for each in (*outcomes, *bare, *(answer.about for _, _, answer in answered))}
@@ -231,6 +234,11 @@ class Checker:
         self._metrics.count("audits", "passed")
         proof.parameters = first.all_parameters
         proof.note_pass(span, in_company)
+
+    def _padded(self, names: Collection[str], lengths: Lengths) -> Lengths:
+        """What `fit` makes of these lengths, in a request with these inputs."""
+        own = by_input(self._rule, names, lengths)
+        return tuple(n for name, each in own.items() for n in self._rule.ragged[name].padded_lengths(each))
 
     def consider_audit(self, entries: Sequence[Entry], batch: Batch, answer: Answer) -> None:
         """Now and then, sends a batch's shortest request once more, alone. `answer` is that one's."""
