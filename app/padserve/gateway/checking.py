@@ -213,7 +213,7 @@ class Checker:
             bare = await trials.together(samples[:1]) if trial.is_trimmed and padded != span.shortest else []
         except (ShapeError, RefusalError, TooLarge, UpstreamTimeout) as error:
             return self._fail(proof, span, error)
-        versions = {each.version for each in (*outcomes, *bare, *(answer.about for _, _, answer in answered))}
+        versions = {each.version for each in outcomes + bare} | {answer.about.version for _, _, answer in answered}
         if versions != {proof.version}:
             return self.forget(trial.replica)
         of_members = [
