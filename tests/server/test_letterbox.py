@@ -212,7 +212,7 @@ def test_the_command(server, tmp_path, is_remote):
     assert not (tmp_path / "x.png").exists()
 
 
-@pytest.mark.parametrize("count", [10, 100, 300])
+@pytest.mark.parametrize("count", [10, 150, 300])
 def test_the_headers_of_many_regions_stay_small(server, count):
     query = {"size": 8, "regions": ",".join(["1.25,1.5,7.125,8.75"] * count)}
     reply = server.http.post("/v1/letterbox", params=query, content=file_of(pixels(9, 9, 3)))

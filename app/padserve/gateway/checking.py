@@ -26,7 +26,7 @@ from padserve.gateway.trials import Outcome, Trials, outcome_of
 from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica, Replicas
 from padserve.service.service import Service
-from padserve.service.ticket import Ticket, describe_fault
+from padserve.service.ticket import Ticket, describe_fault, forget_frames
 
 log = logging.getLogger("padserve")
 _MOST_PROOFS = 1024
@@ -298,6 +298,7 @@ class Checker:
 
     def _fail(self, proof: Proof, span: Span, cause: PadError | tuple[str, Difference]) -> None:
         if isinstance(cause, PadError):
+            forget_frames(cause)
             harm = Harm.ROWS if isinstance(cause, RowsError) else Harm.SHAPE if isinstance(cause, ShapeError) else None
         else:
             harm = Harm.SHAPE if cause[1].mismatch else None

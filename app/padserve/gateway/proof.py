@@ -166,7 +166,9 @@ class Proof:
             self.too_long = [*(each for each in self.too_long if not is_within(span.longest, each)), span.longest]
             self._passed = [each for each in self._passed if not is_within(span.longest, each.longest)]
             if not self._passed:
-                self._count_failure(is_certain=False)  # Past a model's limit, the shape may differ too.
+                # Past a model's limit the shape may differ too, so one such failure is enough only with little padding.
+                is_slight = span.shortest != span.longest and is_within(span.longest, _a_little_longer(span.shortest))
+                self._count_failure(is_certain=harm is Harm.SHAPE and is_slight)
             if not (self._passed and self.is_complete):
                 self._passes = self._passes_in_company = 0
 

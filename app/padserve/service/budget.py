@@ -8,7 +8,7 @@ for an upload that is charged as it arrives. Four rules keep the budget fair:
 - A claim must leave room free in proportion to its goal, so that however many large requests there are, and however
   slow, a smaller one fits.
 - Large claims are served in order, so that they do not starve. Those that hold something go ahead of new arrivals.
-- A model's requests are let in only while they hold less than stays free, so that no model takes it all.
+- One model's requests may hold at most half of what the others leave, so that no model takes it all.
 """
 
 import asyncio

@@ -25,7 +25,7 @@ from padserve.gateway.upstreams.base import (
     says_not_ready,
     sending_a_step,
 )
-from padserve.service.ticket import Ticket
+from padserve.service.ticket import Ticket, forget_frames
 
 log = logging.getLogger("padserve")
 _CHECK_PAUSE_SECONDS = 1.0
@@ -93,10 +93,12 @@ class Replica:
                 break
             except (UndeliveredError, BusyError, ModelError) as caught:
                 error: PadError = caught.fresh()
-            except BrokenError:
+                forget_frames(caught)
+            except BrokenError as caught:
                 if not others or not await replica.is_stopping():
                     raise
                 error = UndeliveredError("the upstream is stopping")
+                forget_frames(caught)
             if isinstance(error, ModelError):
                 if model_error:
                     raise error.fresh()
