@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from padserve.errors import InvalidRequest, NotFound, UpstreamTimeout
 from padserve.gateway.upstreams.base import BrokenError, BusyError, UndeliveredError, sending_a_step
 from padserve.gateway.upstreams.replicas import Replica, of_sequence, serving
+from padserve.service.ticket import forget_frames
 
 _T = TypeVar("_T")
 _SUSPECT_SECONDS = 2.0
@@ -56,14 +57,12 @@ class Destination(NamedTuple):
             try:
                 with replica.in_use():
                     return await send(Attempt(replica, timeout, has_fallback=following.is_usable))
-            except (UndeliveredError, BusyError):
-                continue
-            except BrokenError:
-                if not await replica.is_stopping():
+            except (UndeliveredError, BusyError, BrokenError, UpstreamTimeout) as error:
+                if isinstance(error, BrokenError) and not await replica.is_stopping():
                     raise
-            except UpstreamTimeout:
-                if not is_hurried:
+                if isinstance(error, UpstreamTimeout) and not is_hurried:
                     raise
+                forget_frames(error)
         with sending_a_step() if sequence_id else nullcontext(), replicas[-1].in_use():
             return await send(Attempt(replicas[-1], self.timeout, has_fallback=False))
 
