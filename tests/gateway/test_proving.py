@@ -70,6 +70,17 @@ def first_tokens(ids, mask=None):
     return {"y": ids[:, :24].astype("f4")}
 
 
+def samples(ids, mask=None):
+    return {"y": sound(ids, mask)["y"] * next(_calls)}
+
+
+def mixes_few_rows(ids, mask=None):
+    if len(ids) > 16:
+        raise AnswerError(400, {"error": "too many rows"})
+    return mixes_rows(ids, mask)
+
+
+SPLIT = {f"split_{run.__name__}": Model(run) for run in (sound, mixes_rows, samples, mixes_few_rows)}
 HARMED = {run.__name__: run for run in (huge_logit, detector, generate, mixes_rows, one_for_all, no_batches)}
 SEEDS = range(10)
 RUNS = {"sound": sound, "ignores_mask": ignores_mask, "mixes_rows": mixes_rows, "windowed": windowed(24)}
@@ -83,6 +94,7 @@ MODELS = {
         for name in ("sound", "lone", "forgetful", "growing", "trims", "away", "tenants", "nonce", "giants")
     },
     **{name: Model(None, versions={"1": sound}) for name in ("upgraded", *(f"drawn{seed}" for seed in SEEDS))},
+    **SPLIT,
     "audited": Model(sound),
     "picky": Model(
         lambda ids, mask: sound(ids, mask) if ids.min() >= 0 else {"z": ids}, outputs={"y": ("FP32", [-1, 1])}
@@ -107,6 +119,7 @@ FILES = {name: checked(name) for name in MODELS} | {
     "cut_off": checked("cut_off", MASKED + '[outputs.y]\nunpad = "ids"\n'),
     "audited": checked("audited", audit="every = 1"),
     "timed": checked("timed", batch='ignore_parameters = ["took"]'),
+    "split_trimmed": checked("split_mixes_rows", TRIMMED),
     "giants": checked("giants", batch="max_elements = 400"),
     "ignored": checked("nonce", batch='ignore_headers = ["X-Nonce"]'),
     **{f"drawn{seed}": checked(f"drawn{seed}", RULES[DRAWN[seed][1]]) for seed in SEEDS},
@@ -203,6 +216,24 @@ def test_new_lengths_take_a_few_trials_in_all(gateway, clients):
 def test_requests_too_long_to_share_a_batch_hold_up_no_proof(gateway, clients):
     clients.expect("giants", sound, [row(300) if index % 3 == 0 else x for index, x in enumerate(ragged(96))])
     assert 0 < gauge(gateway, "giants", "proven_length") <= 40
+
+
+@pytest.mark.parametrize(("name", "width"), [("split_mixes_rows", 0), ("split_trimmed", 64)])
+def test_a_large_request_goes_whole_to_a_model_that_mixes_rows(clients, name, width):
+    for rows in (17, 40, 100):
+        clients.expect(name, mixes_rows, [row(50, width=width, rows=rows)])
+
+
+@pytest.mark.parametrize("name", ["split_sound", "split_samples"])
+def test_it_stays_split_where_that_changes_nothing(upstream, clients, name):
+    assert clients.ask(name, row(5, rows=40))[0]["y"].shape == (40, 1)
+    assert max(shapes(upstream)) == (16, 5)
+
+
+def test_it_is_answered_in_parts_by_an_upstream_that_refuses_it_whole(clients):
+    ids = row(5, rows=32)["ids"]
+    expected = np.vstack([mixes_rows(half)["y"] for half in np.split(ids, 2)])
+    np.testing.assert_allclose(clients.ask("split_mixes_few_rows", {"ids": ids})[0]["y"], expected, rtol=1e-5)
 
 
 def test_another_version_is_proven_anew(gateway, upstream, clients):

@@ -81,6 +81,10 @@ class Agreement:
                     return True
         return False
 
+    def may_send_whole(self, rows: int) -> bool:
+        """Whether the upstream may take a request of more rows than a batch has."""
+        return not self.limits.sizes and rows <= (self.metadata.max_batch_size or rows)
+
     def has_column_of(self, name: str) -> bool:
         return name in self.inputs and len(self.inputs[name].shape) == 2
 

@@ -3,16 +3,21 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from padserve.errors import InvalidRequest, PadError, TooLarge
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import Answer
+from padserve.gateway.difference import failing
 from padserve.gateway.entry import Entry, Form, Kind
 from padserve.gateway.proof import Span, span_of
 from padserve.gateway.queue import Queue
 from padserve.gateway.request import Request, RequestPlanner, Sample, count_rows
 from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
+from padserve.gateway.trial_rows import row_of_answer
+from padserve.gateway.trials import Outcome
+from padserve.gateway.upstreams.base import RefusalError
 from padserve.service.ticket import Ticket
 
 _BYTES_OF_A_PART = 2048
@@ -58,7 +63,12 @@ async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sam
     else:
         await ticket.hold(_SPLITTING_BYTES_PER_ROW * count_rows(sample.inputs) + len(ticket.body) // 4)
     splitter = await ticket.compute(len(ticket.body) // 8 if trims else 0, partial(Splitter, planner, sample, trims))
-    pieces = await _Parts(ticket, queue, agreement, splitter, may_share).answer()
+    parts = _Parts(ticket, queue, agreement, splitter, may_share)
+    pieces = await parts.answer()
+    if len(pieces) > 1 and agreement.may_send_whole(splitter.count) and await parts.has_changed(pieces[0]):
+        with suppress(RefusalError):  # The answer in parts is then the only one that the upstream has.
+            whole = _Part(agreement, planner.request(sample), None, slice(None), ticket)
+            return await _ask_whole(ticket, queue, whole)
     ticket.claim.may_overdraw = True
     if len(pieces) == 1 and pieces[0].borders.keys().isdisjoint(agreement.rule.trimmed):
         return pieces[0].answer
@@ -93,6 +103,7 @@ class _Parts:
         self._splitter, self._may_share = splitter, may_share
         self._is_still_proven: Callable[[], bool] = lambda: True
         self._waiting: deque[_Part] = deque()
+        self._last: _Part
 
     async def answer(self) -> list[Piece]:
         """Only a few batches' worth of rows are in the queue at a time, so that other requests take turns with them."""
@@ -118,12 +129,33 @@ class _Parts:
             for entry in self._waiting:
                 self._queue.withdraw(entry)
 
+    async def has_changed(self, first: Piece) -> bool:
+        """Whether splitting has changed the answer. Without a proof, the first row is asked by itself to find out."""
+        is_proven = self._queue.checker.allows_anywhere(self._last.kind, self._last.span, in_company=True)
+        if is_proven or not isinstance(first.rows, slice):  # Rows sorted by length have no answer as they were sent.
+            return False
+        alone = await self._ask_first_row()
+        if await self._agree(alone, row_of_answer(self._agreement.rule, first.answer, slice(0, 1), alone)):
+            return False
+        return await self._agree(alone, await self._ask_first_row())  # A model that samples differs by itself too.
+
+    async def _ask_first_row(self) -> Outcome:
+        row = _Part(self._agreement, self._splitter.untrimmed(slice(0, 1)), None, slice(0, 1), self._ticket)
+        answer = await _ask_whole(self._ticket, self._queue, row)
+        return Outcome(answer.outputs, {}, answer.about.all_parameters)
+
+    async def _agree(self, alone: Outcome, other: Outcome) -> bool:
+        rule, nbytes = self._agreement.rule, sum(array.nbytes for array in alone.outputs.values())
+        compare = partial(other.differences_from, alone, rule.batch.ignore_parameters or ())
+        return not failing(await self._ticket.compute(nbytes // 8, compare), rule.audit.tolerance)
+
     async def _collect(self, pieces: list[Piece]) -> int:
         """Waits for the oldest part, and returns how many rows it has."""
         entry = self._waiting[0]
         if isinstance(answer := await entry.future, PadError):
             raise answer.fresh()
-        self._queue.withdraw(self._waiting.popleft())
+        self._last = self._waiting.popleft()
+        self._queue.withdraw(entry)
         pieces.append(Piece(entry.own_rows, entry.borders, answer))
         if answer.about.version != pieces[0].answer.about.version:
             raise ChangedError(answer.about.version)
