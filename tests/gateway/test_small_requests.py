@@ -96,6 +96,24 @@ def test_a_batch_of_them_is_cut_and_counted(gateway, upstream):
     assert (gateway.metric("padserve_gateway_waiting_requests"), gateway.metric("padserve_inflight_bytes")) == (0, 0)
 
 
+def test_those_in_one_batch_get_the_outputs_and_encodings_that_each_asked_for(gateway):
+    def wishes(**encodings):
+        return [{"name": name, "parameters": {"binary_data": binary}} for name, binary in encodings.items()]
+
+    asked = [wishes(total=True, hidden=True), wishes(hidden=True, total=True), wishes(total=False, hidden=True)]
+    connections = [wire.Connection(gateway) for _ in asked]
+    for _ in range(2):
+        for connection, outputs in zip(connections, asked, strict=True):
+            connection.send(message("three", {"ids": sentence(11)}, outputs=outputs))
+        for connection, outputs in zip(connections, asked, strict=True):
+            arrays, reply = read(connection.read())
+            assert_same(arrays, text_alone(sentence(11)))
+            given = {each["name"]: "data" not in each for each in reply["outputs"]}
+            assert wishes(**given) == outputs
+    for connection in connections:
+        connection.close()
+
+
 def test_pipelined_and_split_ones_are_answered_in_order(connection):
     sent = [sentence(4, seed=seed) for seed in range(5)]
     connection.send(b"".join(message("text", {"ids": ids}) for ids in sent[:4]))

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import tomllib
-from functools import partial
 from types import SimpleNamespace
 
 import grpc
@@ -192,9 +191,11 @@ def test_a_slow_server_ends_it(probe, monkeypatch):
 
 
 def test_ctrl_c_gives_no_traceback(hanging):
-    command = [sys.executable, "-m", "padserve", "probe", hanging[0].url, "m"]
-    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A job in the background ignores it.
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+    # A job in the background ignores SIGINT. `preexec_fn` would fork this process, which can hang with gRPC loaded.
+    restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    program = f"{restore}; import runpy; runpy.run_module('padserve', run_name='__main__')"
+    command = [sys.executable, "-c", program, "probe", hanging[0].url, "m"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert hanging[1].wait(60)
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=20)[1]

@@ -1,5 +1,6 @@
 """An Open Inference request without its id and its elements. Ragged traffic has only as many such heads as lengths."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -43,8 +44,8 @@ class _Request(Struct, Generic[_Inputs], forbid_unknown_fields=True, omit_defaul
 _decode_with_lists = msgspec.json.Decoder(_Request[list[_Input]]).decode
 _decode_binary = msgspec.json.Decoder(_Request[Raw]).decode
 _encode = msgspec.json.Encoder().encode
-_INTEGER_LISTS = {1: msgspec.json.Decoder(list[int]).decode, 2: msgspec.json.Decoder(list[list[int]]).decode}
-"""By depth. They refuse all but whole numbers, so what they give needs no further check than NumPy's of its range."""
+_read_integers = msgspec.json.Decoder(list[int]).decode
+_read_rows_of_integers = msgspec.json.Decoder(list[list[int]]).decode
 
 Head = tuple[bytes, str | None, int, list[Raw]]
 """A key, the `id`, the length of the JSON, and the lists of those inputs that have their data there.
@@ -109,15 +110,18 @@ class Layout(NamedTuple):
             try:
                 for (name, tensor, nesting), text in zip(self.lists, lists, strict=True):
                     arrays[name] = _read_list(text, tensor, nesting)
-            except (PadError, ValueError, OverflowError):
+            except (PadError, ValueError, OverflowError, struct.error):
                 return None
         return arrays
 
 
 def _read_list(text: Raw, tensor: Descriptor, nesting: tuple[int, ...]) -> Array:
     dtype = tensor.element.numpy
-    if dtype.kind in "iu" and len(nesting) in _INTEGER_LISTS:
-        array = np.array(_INTEGER_LISTS[len(nesting)](text), dtype)
+    if dtype.kind in "iu" and len(nesting) == 1:
+        # `struct` refuses a wrong count and a number out of range, and takes half of NumPy's time.
+        return np.ndarray(tensor.shape, dtype, struct.pack(f"{nesting[0]}{dtype.char}", *_read_integers(text)))
+    if dtype.kind in "iu" and len(nesting) == 2:
+        array = np.array(_read_rows_of_integers(text), dtype)
         if array.shape == nesting:
             return array.reshape(tensor.shape)
     elif (view := memoryview(text))[0] == ord("[") and (numbers := JsonNumbers(view)).shape == nesting:

@@ -79,7 +79,11 @@ class GatewayModel(Model):
         plan = request.plan
         if agreement.conversions(inputs) or not plan.content or plan.rows > agreement.limits.most_rows_of(plan.extents):
             return None
-        return Form.of(agreement, request, Kind.of(agreement, plan, call))
+        # Requests that differ in length alone share these two objects, so a batch compares them by identity.
+        kind, known = Kind.of(agreement, plan, call), self._service.known
+        key = self, kind, call.is_binary_default, *call.wanted.items()
+        kind, request.call = known.get(key) or known.remember(key, (kind, call))
+        return Form.of(agreement, request, kind)
 
     def admit_small(self, version: str, form: Form, inputs: dict[str, Array], nbytes: int) -> bool:
         """In place of `admit` and `infer`, for a request that its door adds to the queue, at a flat charge."""

@@ -94,12 +94,16 @@ def _join_envelope(parts: list[Part]) -> bytes:
     )
 
 
+@np.errstate(invalid="ignore")  # A signalling NaN would warn.
+def _as_doubles(array: Array) -> Array:
+    return array.astype(np.float64, order="C")
+
+
 def write_numbers(array: Array) -> bytes:
     """A flat JSON list, or one of pairs for an array of rank 2. A float is written with its exact value."""
     if array.dtype.kind in "iub":
         return orjson.dumps(array.copy(), option=orjson.OPT_SERIALIZE_NUMPY)  # The copy is aligned and in C order.
-    with np.errstate(invalid="ignore"):  # A signalling NaN would warn.
-        doubles = array.astype(np.float64, order="C")
+    doubles = _as_doubles(array)
     text = orjson.dumps(doubles, option=orjson.OPT_SERIALIZE_NUMPY)
     has_null = b"n" in text  # orjson writes that for NaN and the infinities.
     return to_json(doubles.tolist(), inf_nan_mode="strings") if has_null else text

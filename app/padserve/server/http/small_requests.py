@@ -6,12 +6,13 @@ one loop. Anything out of the ordinary is handed to the route's usual code.
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 
-from padserve.core.dtypes import Array
 from padserve.errors import PadError
 from padserve.formats.heads import read_head
+from padserve.formats.infer_bodies import Frame
 from padserve.formats.open_inference import HEADER_LENGTH, check_outputs
 from padserve.gateway.batch import Answer, BatchReply
 from padserve.gateway.entry import Entry
@@ -28,6 +29,8 @@ from padserve.service.ticket import read_request_id, read_traceparent
 _BYTES_OF_AN_ENTRY = 2048
 """What a waiting request is charged beside its tensors."""
 _SMALL_ANSWER_BYTES = 1 << 14
+_REPLIES_IN_A_BURST = 32
+"""Made before any is written. Writes in close succession cost less, since a proxy is woken once for several."""
 _END_OF_HEAD = b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n"
 _BINARY_HEAD = b"content-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n" + _END_OF_HEAD
 _JSON_HEAD = b"content-type: application/json\r\n" + _END_OF_HEAD
@@ -77,31 +80,39 @@ class _SmallEntry(Entry):
         first = next(entry for entry in entries if isinstance(entry, cls))
         if not first.repository.service.has_plain_replies or first.repository.service.is_draining:
             return
-        most_rows, stamp = _SMALL_ANSWER_BYTES / max(reply.row_bytes, 1), stamp_of(reply.answer(0).result())
-        start, names = first.channel.start_of_reply(), set(reply.names)
+        replies, sent = first._replies(entries, reply), 0
         answered: list[_SmallEntry] = []
-        sent = 0
         try:
-            for place, (entry, arrays, shapes) in enumerate(zip(entries, reply.arrays, reply.shapes, strict=True)):
-                if type(entry) is not cls or not entry.is_waiting or entry.rows > most_rows or entry.exchange:
-                    continue
-                if entry.known.frame_key != (stamp, shapes):
-                    if not entry.call.wanted.keys() <= names:
-                        continue
-                    frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
-                sent += entry._write(start, arrays)
-                answered.append(entry)
+            while burst := list(islice(replies, _REPLIES_IN_A_BURST)):
+                for entry, message, size in burst:
+                    entry.is_waiting = False
+                    entry.channel.write_whole(message)
+                    answered.append(entry)
+                    sent += size
         finally:
             first._count(answered, sent)
 
-    def _write(self, start: bytes, arrays: Sequence[Array]) -> int:
-        """Returns the length of the body."""
-        parts, text_bytes = self.known.frame.fill(arrays, self.inference_id)
-        size, request_id = sum(map(len, parts)), read_request_id(self.headers.get(b"x-request-id"))
-        head = _JSON_HEAD % (request_id, size) if text_bytes is None else _BINARY_HEAD % (text_bytes, request_id, size)
-        self.is_waiting = False
-        self.channel.write_whole(b"".join([start, head, *parts]))
-        return size
+    def _replies(self, entries: Sequence[Entry], reply: BatchReply) -> Iterator[tuple["_SmallEntry", bytes, int]]:
+        """Each of a batch's entries that can be answered at once, with its HTTP message and the length of the body."""
+        most_rows, stamp = _SMALL_ANSWER_BYTES / max(reply.row_bytes, 1), stamp_of(reply.answer(0).result())
+        start, names = self.channel.start_of_reply(), set(reply.names)
+        frames: dict[Hashable, Frame] = {}
+        for place, (entry, arrays, shapes) in enumerate(zip(entries, reply.arrays, reply.shapes, strict=True)):
+            if type(entry) is not _SmallEntry or not entry.is_waiting or entry.rows > most_rows or entry.exchange:
+                continue
+            if (frame := frames.get((entry.call, shapes))) is None:
+                if not entry.call.wanted.keys() <= names:
+                    continue
+                if entry.known.frame_key != (stamp, shapes):
+                    frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
+                frame = frames[entry.call, shapes] = entry.known.frame
+            parts, text_bytes = frame.fill(arrays, entry.inference_id)
+            size, request_id = sum(map(len, parts)), read_request_id(entry.headers.get(b"x-request-id"))
+            if text_bytes is None:
+                head = _JSON_HEAD % (request_id, size)
+            else:
+                head = _BINARY_HEAD % (text_bytes, request_id, size)
+            yield entry, b"".join([start, head, *parts]), size
 
     def _count(self, answered: Sequence["_SmallEntry"], sent: int) -> None:
         """For a batch's entries together, which are all of this one's model."""
