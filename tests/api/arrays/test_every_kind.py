@@ -161,6 +161,14 @@ def test_letterboxes(kind):
             assert kind.calls.letterbox(there, **FOR_A_MODEL)[1] == placed != []
 
 
+def test_a_letterboxs_mask(kind):
+    pictures = [noise(4, 8, 3), noise(8, 2, 3)]
+    _, _, mask = kind.calls.letterbox(list(map(kind.put, pictures)), 8, antialias=True, return_mask=True)
+    expected = np.zeros((2, 8, 8), bool)
+    expected[0, 2:6] = expected[1, :, 3:5] = True
+    check(kind, mask, expected)
+
+
 def test_camera_frames_and_regions(kind):
     frames, planar = noise(3, 18, 20), noise(2, 3, 9, 14)
     y, uv, u, v = frames[0, :12], frames[0, 12:], noise(6, 10), noise(6, 10, seed=1)
