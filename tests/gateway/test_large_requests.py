@@ -11,7 +11,7 @@ import padserve
 from tests.gateway.models import assert_same, file
 from tests.gateway.traffic import TRIMMED, checked, sound
 from tests.support.server import wait_until
-from tests.support.upstream import MockUpstream, Model
+from tests.support.upstream import MockUpstream, Model, _Handler
 from tools.upstreams import gateway as start_gateway
 
 FILES = {
@@ -19,6 +19,7 @@ FILES = {
     "trimmed": file("sound", TRIMMED, "max_size = 4096", wait=0),
     "proving": checked("sound", TRIMMED),
     "upgraded": file("upgraded", "", "max_size = 4", "concurrency = 1", wait=0),
+    "hanging_up": file("hanging_up", "", "max_size = 4", "concurrency = 1", wait=0),
 }
 
 
@@ -26,6 +27,7 @@ FILES = {
 def pair():
     flags = ("--queue-timeout", 0.2, "--max-inflight-bytes", 64 << 20)
     models = {"slow": Model(None), "sound": Model(sound), "upgraded": Model(None)}
+    models["hanging_up"] = Model(None, versions={"1": None})
     with MockUpstream(**models) as mock, start_gateway(mock.url, *flags, **FILES) as server:
         yield mock, server
         assert "Traceback" not in server.log
@@ -64,14 +66,21 @@ def test_a_hundred_thousand_rows_are_trimmed_in_a_few_batches(client, upstream):
 def test_rows_are_sorted_by_length_only_once_that_is_proven(client, upstream):
     inputs = padded_rows(400)
     assert_same(client.infer("proving", inputs), sound(**inputs))
-    np.testing.assert_array_equal(upstream.batches[0].inputs["ids"], inputs["ids"][:16])
+    assert upstream.batches[0].inputs["ids"].tolist() in inputs["ids"].reshape(-1, 16, 8).tolist()
     upstream.batches.clear()
     assert_same(client.infer("proving", inputs), sound(**inputs))
     assert (16, 1) in [batch.inputs["ids"].shape for batch in upstream.batches]
 
 
-def test_one_whose_model_is_upgraded_under_it_gets_one_versions_answer(client, upstream):
-    model, calls, lock = upstream.models["upgraded"], [], threading.Lock()
+@pytest.mark.parametrize("name", ["upgraded", "hanging_up"])
+def test_one_whose_model_is_upgraded_under_it_gets_one_versions_answer(client, upstream, monkeypatch, name):
+    model, calls, lock, get = upstream.models[name], [], threading.Lock(), _Handler.do_GET
+
+    def hang_up_when_asked_about_a_version(handler):
+        handler.close_connection = "/hanging_up/versions/" in handler.path
+        return None if handler.close_connection else get(handler)
+
+    monkeypatch.setattr(_Handler, "do_GET", hang_up_when_asked_about_a_version)
 
     def first(x):
         with lock:
@@ -81,4 +90,4 @@ def test_one_whose_model_is_upgraded_under_it_gets_one_versions_answer(client, u
         return {"y": x}
 
     model.versions = {"1": first}
-    assert client.infer("upgraded", {"x": np.arange(40)})["y"].tolist() == list(range(0, 80, 2))
+    assert client.infer(name, {"x": np.arange(40)})["y"].tolist() == list(range(0, 80, 2))

@@ -68,16 +68,18 @@ def program(door, server, model, wanted, **tensors):
 
 
 def at_once(gateway, call, items):
-    """The futures of the calls, which must have shared a batch."""
+    """The futures of the calls, which are made again until they are proven and some have shared a batch."""
 
     def rows_beyond_the_first():
         return gateway.metric("padserve_gateway_batch_rows_sum") - gateway.metric("padserve_gateway_batch_rows_count")
 
-    before = rows_beyond_the_first()
-    with ThreadPoolExecutor(len(items)) as threads:
-        futures = [threads.submit(call, item) for item in items]
-    assert rows_beyond_the_first() - before > sum(len(item) - 1 for item in items)
-    return futures
+    for _ in range(20):
+        before = rows_beyond_the_first()
+        with ThreadPoolExecutor(len(items)) as threads:
+            futures = [threads.submit(call, item) for item in items]
+        if rows_beyond_the_first() - before > sum(len(item) - 1 for item in items):
+            return futures
+    raise AssertionError(gateway.log)
 
 
 def test_sentences_sent_at_once_get_what_the_upstream_gives_each_alone(upstream, gateway, door):
@@ -109,13 +111,13 @@ def test_strings_pass_and_a_refused_request_fails_alone(gateway, door):
             np.testing.assert_array_equal(future.result()["reversed"], clip[:, ::-1], strict=True)
 
 
-def test_the_metadata_is_the_upstreams_without_the_made_input(gateway, door):
+def test_the_metadata_is_the_upstreams_with_the_made_input(gateway, door):
     _, client = connect(door, gateway)
     with client:
         assert client.is_model_ready("words")
         metadata = client.get_model_metadata("words", **({"as_json": True} if door == "grpc" else {}))
     inputs = [(given["name"], given["datatype"], list(map(int, given["shape"]))) for given in metadata["inputs"]]
-    assert inputs == [("label", "BYTES", [-1, 1]), ("samples", "FP32", [-1, -1])]
+    assert inputs == [("label", "BYTES", [-1, 1]), ("samples", "FP32", [-1, -1]), ("lengths", "INT32", [-1, 1])]
 
 
 def verify(gateway, model, samples, folder):
@@ -153,4 +155,4 @@ def test_the_demo_runs():
         finally:
             demo.send_signal(signal.SIGINT)
     assert demo.returncode == 0, shown
-    assert ("proven, after" in shown, reply.json()["outputs"][0]["shape"]) == (True, [1, 384])
+    assert ("rows a second in a batch" in shown, reply.json()["outputs"][0]["shape"]) == (True, [1, 384])

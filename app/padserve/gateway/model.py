@@ -138,7 +138,7 @@ class GatewayModel(Model):
             ticket.drop(ticket.held - held)
             own = agreement
             if any(version in replica.versions for replica in self.replicas):
-                with suppress(NotFound):  # It may have been unloaded meanwhile.
+                with suppress(PadError):  # It may have been unloaded meanwhile, or its last replica be stopping.
                     own = self._versions.known(version) or await self._agree(version)
         raise Overloaded("the upstream's model kept changing while the parts of this request were answered")
 
