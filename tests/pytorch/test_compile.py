@@ -97,9 +97,10 @@ def test_the_paddings_of_a_compiled_pad_remember_their_lengths():
             pt.unpad(padded.repeat(2), paddings)
 
 
-def test_an_exported_program_may_return_paddings():
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_may_return_paddings(strict):
     class Padder(torch.nn.Module):
         def forward(self, x):
             return pt.pad(x, fit={"multiple": 8}, return_paddings=True)
 
-    assert torch.export.export(Padder(), (torch.ones(5),)).module()(torch.ones(5))[1] == [[0, 3]]
+    assert torch.export.export(Padder(), (torch.ones(5),), strict=strict).module()(torch.ones(5))[1] == [[0, 3]]

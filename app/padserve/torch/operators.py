@@ -35,9 +35,18 @@ def pad_in_graph(tensor: Tensor, keywords: Mapping[str, Any], return_paddings: b
     result = torch.ops.padserve.pad(tensor, text, amounts)
     flat = torch.ops.padserve.paddings(tensor, text, amounts) if return_paddings else []
     pairs = [[flat[index], flat[index + 1]] for index in range(0, len(flat), 2)]
-    if not return_paddings or torch.compiler.is_exporting():  # An exported program can return only plain lists.
+    if not return_paddings or _is_exporting():  # An exported program can return only plain lists.
         return result, pairs
     return result, Paddings.of(pairs, tuple(result.shape))
+
+
+def _is_exporting() -> bool:
+    """PyTorch 2.11's compiler takes `is_exporting()` for true in any graph, so it is told to really call this."""
+    return torch.compiler.is_exporting()
+
+
+# As `assume_constant_result` does, which would import the whole compiler at once.
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _spell(value: Any, amounts: list[int], is_amount: bool) -> str:
