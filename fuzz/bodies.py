@@ -27,6 +27,7 @@ from fuzz.coverage import instrumented
 with instrumented("padserve"):
     from padserve.backends.cpu import CpuBackend
     from padserve.backends.reference import ReferenceBackend
+    from padserve.core.cache import BoundedCache
     from padserve.core.memory import as_bytes
     from padserve.core.pipeline import plan_layers
     from padserve.errors import PadError
@@ -35,6 +36,7 @@ with instrumented("padserve"):
     from padserve.formats.codecs.base import Codec
     from padserve.formats.codecs.json import JSON
     from padserve.formats.codecs.msgpack import MSGPACK
+    from padserve.formats.heads import Layout, read_head
     from padserve.formats.npy import NpyPayload
     from padserve.formats.open_inference import split_body
     from padserve.formats.payloads import BytesPayload
@@ -42,6 +44,7 @@ with instrumented("padserve"):
     from padserve.formats.schemas.requests import PadRequest
 
 _MOST_BYTES = 1 << 16
+_layouts: BoundedCache[tuple[bytes, int], Layout | None] = BoundedCache(4096)
 json_data.PIECE_BYTES = 48  # so that short inputs are cut into pieces too
 
 
@@ -86,12 +89,23 @@ def fuzz_npy(file: bytes) -> None:
 
 
 def fuzz_inference(data: bytes) -> None:
+    """What is read by the layout of an earlier request with the same head must be what a full reading gives."""
     length, _, body = data.partition(b"\n")
-    request, offset = split_body(memoryview(body), length or None)
-    request.call(["output"])
-    for name, tensor in request.tensors(memoryview(body)[offset:], offset, ["data", "pads"]).items():
-        found = tensor.resolve(name)
-        tensor.data.load(found)
+    key, _, head_size, lists = read_head(body, length or None) or (b"", None, 0, [])
+    layout = _layouts.get((key, len(body) - head_size))
+    by_layout = layout and layout.arrays(body, head_size, lists)
+    try:
+        request, offset = split_body(memoryview(body), length or None)
+        request.call(["output"], {})
+        tensors = request.tensors(memoryview(body)[offset:], offset, ["data", "pads"])
+        arrays = {name: tensor.array(name) for name, tensor in tensors.items()}
+    except PadError:
+        assert not by_layout
+        raise
+    for name, array in (by_layout or {}).items():
+        assert (array.shape, array.tobytes()) == (arrays[name].shape, arrays[name].tobytes())
+    if key:
+        _layouts.remember((key, len(body) - offset), Layout.of(tensors, arrays, offset))
 
 
 def fuzz_compression(data: bytes) -> None:
@@ -119,6 +133,9 @@ def _requests(data: Any) -> list[dict[str, Any]]:
 _INFER = b'{"inputs":[{"name":"data","datatype":"INT8","shape":[2],"parameters":{"binary_data_size":2}},' + (
     b'{"name":"pads","datatype":"INT64","shape":[2],"data":[1,1]}],"outputs":[{"name":"output"}]}'
 )
+_LISTED = b'\n{"id":"a","inputs":[{"name":"data","datatype":"FP32","shape":[1,2],"data":[[1.5,2]]},' + (
+    b'{"name":"pads","datatype":"UINT8","shape":[2],"data":[1,200]}]}'
+)
 _PACKERS = (gzip.compress, zlib.compress, compression.zstd.compress)
 TARGETS: dict[str, tuple[Callable[[bytes], None], list[bytes]]] = {
     "msgpack": (partial(fuzz_codec, MSGPACK, msgpack.unpackb), [*map(msgpack.packb, _requests(b"abcdef"))]),
@@ -134,7 +151,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], None], list[bytes]]] = {
         ],
     ),
     "npy": (fuzz_npy, [_saved(np.ones((2, 3), ">i2", "F")), _saved(np.zeros((0, 2), bool))]),
-    "inference": (fuzz_inference, [b"%d\n%bab" % (len(_INFER), _INFER)]),
+    "inference": (fuzz_inference, [b"%d\n%bab" % (len(_INFER), _INFER), _LISTED]),
     "compression": (fuzz_compression, [bytes([index]) + pack(b"ab" * 99) for index, pack in enumerate(_PACKERS)]),
 }
 

@@ -155,6 +155,14 @@ def test_a_list_is_checked_every_time(gateway, datatype, data):
     assert post(data).status_code == 422
 
 
+def test_broken_text_is_refused_every_time(gateway):
+    def post(first):
+        tensor = b'{"name": "%b", "name": "x", "datatype": "INT64", "shape": [1], "data": [1]}' % first
+        return gateway.http.post("/v2/models/echo/infer", content=b'{"inputs": [%b]}' % tensor).status_code
+
+    assert [post(first) for first in (b"\xb3", b"y", b"\xb3")] == [400, 200, 400]
+
+
 def test_the_key_the_log_and_the_drain_hold_for_it(tmp_path):
     gate, key = threading.Event(), "Authorization: Bearer secret"
     gate.set()

@@ -61,8 +61,8 @@ def read_head(body: Part, header_length: bytes | None) -> Head | None:
         size = len(body) if header_length is None else int(header_length) if header_length.isdigit() else 0
         if size > _LONGEST_TEXT or size > len(body):
             return None
-        text = bytes(body[:size])
-        if header_length is None or b'"data":' in text:
+        text = str(body[:size], "utf-8")  # msgspec would not check the values that it passes over.
+        if header_length is None or '"data":' in text:
             request: _Request[Any] = _decode_with_lists(text)
             for tensor in request.inputs:
                 if tensor.data is not _ABSENT:
