@@ -29,6 +29,24 @@ def test_a_lone_request_waits_for_company_and_no_longer():
     assert (scheduler.take(1.002), scheduler.due) == ([lone], None)
 
 
+@pytest.mark.parametrize(
+    ("count", "max_size", "max_wait", "now", "could"),
+    [
+        (7, 32, 0.002, 0.009, True),
+        (7, 32, 0.002, 0.011, False),
+        (8, 32, 0.002, 0, False),
+        (4, 4, 0.002, 0, False),
+        (1, 32, 0, 0, False),
+        (0, 32, 0.002, 0, False),
+    ],
+)
+def test_only_a_small_batch_could_gather_longer(count, max_size, max_wait, now, could):
+    scheduler = scheduler_of(max_size, max_wait, 1)
+    for _ in range(count):
+        scheduler.add(Request(5), 0)
+    assert scheduler.could_gather(now) == could
+
+
 def test_a_full_batch_goes_at_once():
     assert len(with_requests(scheduler_of(4, 10, 2), Request(5, rows=3), Request(5)).take(0)) == 2
 

@@ -163,6 +163,17 @@ def test_broken_text_is_refused_every_time(gateway):
     assert [post(first) for first in (b"\xb3", b"y", b"\xb3")] == [400, 200, 400]
 
 
+def test_a_busy_server_lets_a_small_batch_gather_and_then_sends_it(tmp_path):
+    never_idle = "import time; time.thread_time = time.perf_counter; from padserve.cli import main; main()"
+    with MockUpstream(**mock_models()) as mock:
+        write_models(tmp_path, mock.url, echo=file("echo", wait=1))
+        with Server("--models", tmp_path, command=["-c", never_idle, "serve"]) as server:
+            with wire.Connection(server) as connection:
+                for _ in range(5):
+                    assert connection.ask(message("echo", {"x": sentence(3)})).status == 200
+            assert server.metric("padserve_gateway_wait_seconds_sum") >= 5 * 0.009
+
+
 def test_the_key_the_log_and_the_drain_hold_for_it(tmp_path):
     gate, key = threading.Event(), "Authorization: Bearer secret"
     gate.set()

@@ -19,6 +19,8 @@ from padserve.gateway.versions import Versions
 from padserve.service.budget import Share
 from padserve.service.service import Service
 
+_BUSY_SHARE, _GATHERING_SECONDS = 0.7, 0.001
+
 
 class Queue:
     def __init__(
@@ -36,6 +38,7 @@ class Queue:
         """One for each version that requests wait for, since not every replica need have it."""
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.Handle | None = None
+        self._sampled = time.perf_counter(), time.thread_time()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
@@ -100,6 +103,11 @@ class Queue:
 
     def _dispatch(self, timer_due: float = 0) -> None:
         """The loop's timers count whole milliseconds, so this may be called a little before `timer_due`."""
+        if self._is_behind() and all(each.could_gather(time.perf_counter()) for each in self._schedulers.values()):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(_GATHERING_SECONDS, self._dispatch)
+            return
         while True:
             now = max(timer_due, time.perf_counter())
             ready = [(scheduler, replica) for due, scheduler, replica in self._next_batches() if due <= now]
@@ -109,6 +117,15 @@ class Queue:
             scheduler.memory_elements = self._courier.memory_elements
             scheduler.take(now, partial(self._begin, scheduler, replica))
         self._set_timer()
+
+    def _is_behind(self) -> bool:
+        """Whether the event loop has hardly been idle since the last dispatch, while requests wait.
+
+        More of them then lie unread, as gRPC's do. Small batches would take the time that reading those needs.
+        """
+        (then, cpu_then), self._sampled = self._sampled, (time.perf_counter(), time.thread_time())
+        now, cpu_now = self._sampled
+        return len(self) > 0 and cpu_now - cpu_then > _BUSY_SHARE * (now - then)
 
     def _begin(
         self,
