@@ -81,6 +81,17 @@ def test_a_crowd_of_large_messages_stays_within_the_bound(door, opening):
     assert opening != "at once" or "OK" in outcomes
 
 
+def test_the_headers_go_before_a_second_message_is_read(door, upstream):
+    """A refusal of that message would be lost if it met them, and the client would wait for ever."""
+    upstream.stream = lambda requests: [REPLY for _ in requests]  # It replies only once the stream has ended.
+    sent = queue.Queue()
+    replies = door.stub.ModelStreamInfer(iter(sent.get, None), timeout=10)
+    sent.put(SMALL)
+    replies.initial_metadata()
+    sent.put(None)
+    assert list(replies) == [REPLY]
+
+
 def test_an_idle_stream_outlives_the_stall_timeout_and_a_reload(door):
     sent = queue.Queue()
     replies = door.stub.ModelStreamInfer(iter(sent.get, None), timeout=20)

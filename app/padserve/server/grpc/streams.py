@@ -74,7 +74,7 @@ class _Relay:
         self._call = call
         self._streams: dict[Hashable, _UpstreamStream] = {}
         self._writing, self._is_ending = asyncio.Lock(), asyncio.Event()
-        self._has_sent_headers = False
+        self._sending_headers, self._has_sent_headers = asyncio.Lock(), False
         self.has_steps = False
         """Whether it has sent on a step of a sequence."""
 
@@ -96,6 +96,7 @@ class _Relay:
                     last_size = len(ticket.body)
                     call.received += last_size
                     await self._send_one(ticket)
+                await self._send_headers()
         self._is_ending.set()
 
     async def _send_one(self, ticket: Ticket) -> None:
@@ -184,13 +185,22 @@ class _Relay:
             own.restart_clock()
         self._call.trailers = own_trailers(await own.stream.trailing_metadata())
 
+    async def _send_headers(self) -> None:
+        """By themselves, and before the next read, which may be refused.
+
+        gRPC loses a status that is sent while the headers are on their way, as they are with a reply that is stuck.
+        """
+        async with self._sending_headers:
+            if not self._has_sent_headers:
+                self._has_sent_headers = True
+                with suppress(grpc.aio.BaseError):  # The client has left, as the next read or write shows.
+                    await self._call.context.send_initial_metadata(())
+
     async def _write(self, reply: bytes) -> None:
         seconds = self._call.service.settings.stall_timeout
         try:
             async with self._writing, asyncio.timeout(seconds):
-                if not self._has_sent_headers:  # If they went with a reply that is stuck, no status could follow.
-                    self._has_sent_headers = True
-                    await self._call.context.send_initial_metadata(())
+                await self._send_headers()
                 await self._call.context.write(reply)
         except grpc.aio.BaseError:
             raise NoMessageError from None
