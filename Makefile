@@ -26,7 +26,7 @@ test-torch: $(VENV)/.group-test $(VENV)/.group-torch
 	$(BIN)/pytest tests/pytorch tests/backends/cuda $(ARGS)
 
 test-installs: $(VENV)/.group-test
-	$(BIN)/pytest -m installs tests/test_installs.py
+	$(BIN)/pytest -m installs tests/test_installs.py $(ARGS)
 
 test-image: $(VENV)/.group-test
 	$(BIN)/pytest -m image tests/deploy/test_image.py

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import grpc
 import msgpack
@@ -141,10 +140,10 @@ def test_a_reply_that_nobody_reads_stays_in_its_requests_claim(tmp_path):
         with Server("--models", tmp_path) as server, wire.Connection(server) as idler:
             body = msgpack.packb({"inputs": {"x": tensor_of(np.ones((1, 1)))}})
             idler.send(wire.request(body, path="/v1/infer/large"))
-            wait_until(lambda: round(server.metric("padserve_inflight_bytes") / MIB) == 20 and mock.batches)
-            with suppress(AssertionError):
-                wait_until(lambda: server.metric("padserve_inflight_bytes") < MIB, 0.3)
-            assert round(server.metric("padserve_inflight_bytes") / MIB) == 20
+            assert idler.read_head()[0] == 200
+            wait_until(lambda: round(server.metric("padserve_inflight_bytes") / MIB) == 20)
+            with pytest.raises(AssertionError, match="gave up waiting"):
+                wait_until(lambda: round(server.metric("padserve_inflight_bytes") / MIB) != 20, 0.3)
 
 
 def test_at_the_end_of_a_drain_what_is_left_gets_a_503(hung, tmp_path):

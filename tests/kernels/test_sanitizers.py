@@ -14,7 +14,7 @@ from tests.support.pillow import pillow_cases
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sanitized")
-    compiler, flags = need_program("gcc"), ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    compiler, flags = need_program("gcc"), ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags.append("--param=asan-instrumentation-with-call-threshold=0")  # The same checks, built in half the time.
     probe = [compiler, *flags, "-xc", "-", "-o", folder / "probe"]
     if subprocess.run(probe, input=b"int main(void) { return 0; }", check=False).returncode:

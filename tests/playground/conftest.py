@@ -1,6 +1,7 @@
 """A headless browser, and pages that may neither log an error nor leave the server."""
 
 import re
+import shutil
 from contextlib import ExitStack
 from functools import cache
 
@@ -37,13 +38,14 @@ expect.set_options(timeout=_PATIENCE_MS)
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: while Playwright runs, it holds the thread's event loop, which other tests need."""
-    executable = need_program("firefox-esr" if IS_FIREFOX else "chromium")
     with sync_playwright() as playwright:
         if IS_FIREFOX:
+            executable = need_program("firefox-esr")
             yield playwright.firefox.launch(
                 executable_path=executable, channel="moz-firefox", firefox_user_prefs=_PREFS
             )
         else:
+            executable = shutil.which("chromium-headless-shell") or need_program("chromium")  # It takes half the CPU.
             yield playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
 
 
