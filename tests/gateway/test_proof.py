@@ -56,6 +56,14 @@ def test_a_greater_length_is_proven_only_for_rows_as_short_as_its_trial_had():
     assert (proof.proven_lengths, proof.has_drifted) == ((40,), False)
 
 
+def test_that_holds_on_the_axes_that_did_not_grow_too():
+    proof = Proof(200)
+    for _ in range(8):
+        proof.note_pass(Span((4, 4), (40, 40)), in_company=True)
+    proof.note_pass(Span((4, 40), (60, 40)), in_company=True)
+    assert [proof.allows(Span((60, other), (60, 40)), True) for other in (40, 4)] == [True, False]
+
+
 @pytest.mark.parametrize("harm", [Harm.VALUES, Harm.SHAPE])
 def test_failing_past_the_proven_length_only_sets_a_limit(harm):
     proof = proven()

@@ -70,6 +70,31 @@ def first_tokens(ids, mask=None):
     return {"y": ids[:, :24].astype("f4")}
 
 
+def last_token(ids, mask):
+    return {"y": np.array([[own[kept > 0][-1]] for own, kept in zip(ids, mask, strict=True)], "f4")}
+
+
+def joins(limit):
+    """It puts a question before the text, and keeps the first tokens. So a padded question pushes a long text out."""
+
+    def run(ids, question, mask=None, question_mask=None):
+        masks = [np.ones_like(x) if own is None else own for x, own in ((question, question_mask), (ids, mask))]
+        return last_token(np.hstack([question, ids])[:, :limit], np.hstack(masks)[:, :limit])
+
+    return run
+
+
+def flattens(ids, mask=None):
+    """The same fault with two axes of one input."""
+    return last_token(*[x.reshape(len(x), -1)[:, :150] for x in (ids, np.ones_like(ids) if mask is None else mask)])
+
+
+def adds_types(ids, types, mask=None):
+    if ids.shape != types.shape:
+        raise AnswerError(400, {"error": "the lengths differ"})
+    return sound(ids + types, mask)
+
+
 def samples(ids, mask=None):
     return {"y": sound(ids, mask)["y"] * next(_calls)}
 
@@ -85,6 +110,7 @@ HARMED = {run.__name__: run for run in (huge_logit, detector, generate, mixes_ro
 SEEDS = range(10)
 RUNS = {"sound": sound, "ignores_mask": ignores_mask, "mixes_rows": mixes_rows, "windowed": windowed(24)}
 RULES = {"masked": MASKED, "unmasked": UNMASKED, "trimmed": TRIMMED}
+WITH_A_QUESTION = MASKED + '[inputs.question]\naxes = 1\nmask = "question_mask"\n'
 DRAWN = [("sound", "masked"), ("sound", "trimmed"), *random.Random(0).sample([*itertools.product(RUNS, RULES)], 8)]
 _calls = itertools.count()
 MODELS = {
@@ -100,6 +126,10 @@ MODELS = {
         lambda ids, mask: sound(ids, mask) if ids.min() >= 0 else {"z": ids}, outputs={"y": ("FP32", [-1, 1])}
     ),
     "windowed": Model(windowed(24)),
+    "joins": Model(joins(100)),
+    "joins_all": Model(joins(None)),
+    "flattens": Model(flattens),
+    "adds_types": Model(adds_types),
     "deaf": Model(ignores_mask),
     "deafer": Model(ignores_mask),
     "bucketed": Model(windowed(24)),
@@ -113,6 +143,10 @@ MODELS = {
 FILES = {name: checked(name) for name in MODELS} | {
     "forgetful": checked("forgetful", UNMASKED),
     "trims": checked("trims", TRIMMED),
+    "joins": checked("joins", WITH_A_QUESTION),
+    "joins_all": checked("joins_all", WITH_A_QUESTION),
+    "flattens": checked("flattens", MASKED.replace("axes = 1", "axes = [1, 2]")),
+    "adds_types": checked("adds_types", MASKED + "[inputs.types]\naxes = 1\n"),
     "deaf": checked("deaf", TRIMMED),
     "bucketed": checked("bucketed", MASKED + "fit = { buckets = [16, 64] }\n"),
     "deafer": checked("deafer", TRIMMED),
@@ -200,6 +234,41 @@ def test_a_window_limits_the_batches_and_is_no_drift(gateway, upstream, clients)
     assert is_batched(upstream, clients, "windowed", windowed(24), longest=16)
     assert 16 <= gauge(gateway, "windowed", "proven_length") <= 24
     assert "drift: padding changes the answers under windowed.toml" not in gateway.log
+
+
+def questioned(count, seed=0, longest=60):
+    questions = ragged(count, longest=longest, seed=seed + 100)
+    return [x | {"question": y["ids"]} for x, y in zip(ragged(count, 3, longest, seed), questions, strict=True)]
+
+
+def test_padding_one_input_pushes_no_other_past_a_limit(clients):
+    """Each input has been tried at its greatest length, but never both in one request."""
+    for seed in range(3):
+        clients.expect("joins", joins(100), questioned(24, seed, longest=20))
+    short, long = row(5)["ids"], row(58)["ids"]
+    for first, second in (short, long), (long, short):
+        clients.expect("joins", joins(100), [{"question": first, "ids": second}, *questioned(7, longest=20)] * 3)
+    clients.expect("joins", joins(100), questioned(160))
+
+
+def test_nor_does_padding_one_axis(clients):
+    def grid(height, width):
+        return {"ids": row(height * width)["ids"].reshape(1, height, width)}
+
+    small = [grid(height, width) for height in (2, 3) for width in (2, 3, 4, 5)]
+    for requests in small * 8, [grid(15, 2), *small] * 3, [grid(2, 15), *small] * 3, [grid(2, 15), grid(15, 2)] * 16:
+        clients.expect("flattens", flattens, requests)
+
+
+def test_a_sound_model_of_two_inputs_is_batched(upstream, clients):
+    clients.expect("joins_all", joins(None), questioned(160))
+    assert max(rows for rows, _ in shapes(upstream)) > 3
+
+
+def test_inputs_that_are_always_as_long_as_each_other_are_tried_so(upstream, clients):
+    clients.expect("adds_types", adds_types, [x | {"types": x["ids"] % 2} for x in ragged(160)])
+    assert max(rows for rows, _ in shapes(upstream)) > 3
+    assert all(batch.inputs["ids"].shape == batch.inputs["types"].shape for batch in upstream.batches)
 
 
 def test_new_lengths_take_a_few_trials_in_all(gateway, clients):

@@ -5,7 +5,6 @@ import logging
 import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,8 +20,8 @@ from padserve.gateway.proof import Harm, Lengths, Proof, Span, is_within, span_o
 from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.splitting import Piece
-from padserve.gateway.trial_rows import by_input, cropped_row, row_of_answer, scales_of, shortest_row
-from padserve.gateway.trials import Outcome, Trials, outcome_of
+from padserve.gateway.trial_rows import by_input, cropped_row, lopsided_rows, row_of_answer, scales_of, shortest_row
+from padserve.gateway.trials import Trials, outcome_of
 from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica, Replicas
 from padserve.service.service import Service
@@ -207,7 +206,12 @@ class Checker:
         trials = Trials(ticket, trial.replica, agreement)
         # If the upstream refuses a bystander on its own, this raises, and the trial shows nothing.
         of_company = [await trials.alone(sample) for sample in company]
+        lopsided = []
+        if not proof.has_tried(span):
+            trimmed = [each._replace(inputs=trials.parts_of(each)[0].sample.inputs) for each in samples]
+            lopsided = lopsided_rows(self._rule, trimmed, least)
         try:
+            of_lopsided = await trials.alone_and_padded(lopsided, least)
             outcomes = await trials.together([*samples, *company], least)
             # Padding gives back what `trim` took, so a model that ignores its mask may only show that with none.
             bare = await trials.together(samples[:1]) if trial.is_trimmed and padded != span.shortest else []
@@ -221,8 +225,8 @@ class Checker:
             for row, (_, _, answer), outcome in zip(rows, answered, outcomes, strict=False)
         ]
         pairs = [*zip([*of_members, *of_company], outcomes, strict=True), *zip(of_members, bare, strict=False)]
-        for alone, outcome in pairs:
-            if not self._judge(proof, span, await self._compare(ticket, alone, outcome)):
+        for alone, outcome in pairs + of_lopsided:
+            if not self._judge(proof, span, await outcome.compare_with(alone, ticket, self._rule)):
                 return
         for _, _, answer in answered:
             proof.scales.update(scales_of(self._rule, answer.about.formulas))
@@ -270,7 +274,7 @@ class Checker:
             alone, padded = await trials.alone(sample), await outcome_of(ticket, self._rule, sample.inputs, [piece])
             padded = padded._replace(outputs={n: x for n, x in padded.outputs.items() if n in alone.outputs})
             padded = padded._replace(is_kept={n: x for n, x in padded.is_kept.items() if n in alone.outputs})
-            differences = await self._compare(ticket, alone, padded)
+            differences = await padded.compare_with(alone, ticket, self._rule)
         except ShapeError as error:
             return self._fail(proof, span, error)
         except Exception as caught:
@@ -285,10 +289,6 @@ class Checker:
         for task in self._audits:
             task.cancel()
         await asyncio.gather(*self._audits, return_exceptions=True)
-
-    async def _compare(self, ticket: Ticket, alone: Outcome, padded: Outcome) -> dict[str, Difference]:
-        nbytes = sum(map(held_bytes, alone.outputs.values()))
-        return await ticket.compute(nbytes // 8, partial(padded.differences_from, alone, self._ignored))
 
     def _judge(self, proof: Proof, span: Span, differences: dict[str, Difference]) -> bool:
         """Whether they are all within the tolerance. If not, the proof hears of it."""

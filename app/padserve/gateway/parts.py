@@ -145,9 +145,8 @@ class _Parts:
         return Outcome(answer.outputs, {}, answer.about.all_parameters)
 
     async def _agree(self, alone: Outcome, other: Outcome) -> bool:
-        rule, nbytes = self._agreement.rule, sum(array.nbytes for array in alone.outputs.values())
-        compare = partial(other.differences_from, alone, rule.batch.ignore_parameters or ())
-        return not failing(await self._ticket.compute(nbytes // 8, compare), rule.audit.tolerance)
+        rule = self._agreement.rule
+        return not failing(await other.compare_with(alone, self._ticket, rule), rule.audit.tolerance)
 
     async def _collect(self, pieces: list[Piece]) -> int:
         """Waits for the oldest part, and returns how many rows it has."""

@@ -144,11 +144,11 @@ class Proof:
         padded, proven = span.longest[: len(shortest)], before.longest[: len(shortest)]
         if not (is_within(padded, proven) or is_within(proven, padded)):
             return  # Trials that ran at once each lengthened another axis, and none has shown both together.
-        for axis, own in enumerate(shortest):  # What was shown at one padded length says nothing of a greater one.
-            if span.longest[axis] == before.longest[axis]:
-                shortest[axis] = min(own, before.shortest[axis])
-            elif span.longest[axis] < before.longest[axis]:
-                shortest[axis] = before.shortest[axis]
+        # What was shown at some padded lengths says nothing of greater ones, on whichever axis those are greater.
+        if padded == proven:
+            shortest = list(map(min, shortest, before.shortest))
+        elif is_within(padded, proven):
+            shortest = list(before.shortest)
         longest = longest_of([before.longest, span.longest])
         self._passed = [*(each for each in self._passed if each.longest != longest), Span(tuple(shortest), longest)]
         self.too_long = [each for each in self.too_long if not is_within(each, longest)]

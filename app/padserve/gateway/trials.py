@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from padserve.core.dtypes import Array
+from padserve.errors import InvalidRequest
+from padserve.formats.arrays import held_bytes
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.batch import Batch, LeastLengths
 from padserve.gateway.difference import Difference, compare, compare_parameters
@@ -17,6 +19,7 @@ from padserve.gateway.rule import Rule
 from padserve.gateway.sending import send
 from padserve.gateway.splitting import Assembly, Piece, Rows, Splitter
 from padserve.gateway.tables import Formula
+from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica
 from padserve.service.ticket import Ticket
 
@@ -45,6 +48,12 @@ class Outcome(NamedTuple):
         of_parameters = compare_parameters(alone.parameters, self.parameters, ignored_parameters)
         return compare(expected, self.outputs) | of_parameters
 
+    async def compare_with(self, alone: "Outcome", ticket: Ticket, rule: Rule) -> dict[str, Difference]:
+        """The same, off the event loop if the outputs are large."""
+        nbytes = sum(map(held_bytes, alone.outputs.values()))
+        work = partial(self.differences_from, alone, rule.batch.ignore_parameters or ())
+        return await ticket.compute(nbytes // 8, work)
+
 
 class Trials:
     """They take no client's turn, and are counted in no metric of the model. Each may raise what `send` does."""
@@ -66,6 +75,18 @@ class Trials:
     async def together(self, samples: Sequence[Sample], least: LeastLengths | None = None) -> list[Outcome]:
         """The gateway's answers from one batch of them all. They must be of one kind, and fit a batch."""
         return await self._ask(self.agreement, samples, least, trims=True)
+
+    async def alone_and_padded(self, rows: Sequence[Sample], least: LeastLengths) -> list[tuple[Outcome, Outcome]]:
+        """For rows that the gateway made up. One that is refused on its own shows nothing, and is left out."""
+        pairs = []
+        for row in rows:
+            try:
+                alone = await self.alone(row)
+            except (InvalidRequest, RefusalError):
+                continue
+            [padded] = await self.together([row], least)
+            pairs.append((alone, padded))
+        return pairs
 
     def parts_of(self, sample: Sample) -> list[Request]:
         """Raises `InvalidRequest` for a sample that the gateway would refuse."""
