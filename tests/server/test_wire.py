@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.needs import ROOT
-from tests.support.server import Server, padded_array, wait_until
+from tests.support.server import Server, padded_array, tensor_of, wait_until
 from tests.support.wire import Connection, chunked, head, pad_case, request
 
 
@@ -174,3 +174,57 @@ def test_a_thousand_pipelined_small_pads(server):
     with Connection(server) as connection:
         connection.send(request(body) * 1000)
         assert {msgpack.unpackb(connection.read().body)["tensor"]["data"] for _ in range(1000)} == {b"\0\7\0"}
+
+
+@pytest.fixture
+def repeated(server):
+    """A connection, and a request whose head the server no longer parses."""
+    body, expected = pad_case(6, 100)
+    with Connection(server) as connection:
+        for _ in range(3):
+            check(connection.ask(request(body)), expected)
+        yield connection, request(body), expected
+
+
+def test_a_known_head_serves_other_bodies_whole_in_pieces_or_in_a_run(repeated):
+    connection = repeated[0]
+    for seed, (count, cut) in enumerate([(1, 0), (1, 1), (1, 150), (2, 0), (2, 30), (1, 0)]):
+        body, expected = pad_case(seed, 100)
+        data = request(body) * count
+        connection.send(data[: len(data) - cut])
+        time.sleep(0.02)
+        connection.send(data[len(data) - cut :])
+        for _ in range(count):
+            check(connection.read(), expected)
+
+
+def test_a_known_request_inside_an_unfinished_head_is_no_request(repeated):
+    connection, known, expected = repeated
+    check(connection.ask(known + b"POST /v1/pad HTTP/1.1\r\n"), expected)
+    assert connection.ask(known).status == 400
+
+
+def test_nor_is_one_inside_a_body(repeated):
+    connection, known, _ = repeated
+    path = f"/v1/pad/raw?dtype=uint8&shape={len(known)}&paddings=1,0"
+    connection.send(head(path, len(known), content_type="application/octet-stream"))
+    time.sleep(0.05)
+    assert connection.ask(known).body == b"\0" + known
+
+
+def test_a_known_request_does_not_overtake_a_slower_one(repeated):
+    connection, known, expected = repeated
+    connection.send(request(msgpack.packb({"tensor": tensor_of(np.ones((1, 1), "u1")), "paddings": 3000})))
+    time.sleep(0.002)
+    connection.send(known)
+    assert padded_array(connection.read().body).shape == (6001, 6001)
+    check(connection.read(), expected)
+
+
+@pytest.mark.parametrize(
+    "framed", [lambda body: head() + chunked(body, 64), lambda body: b"\r\n\r\n" + request(body) + b"\r\n"]
+)
+def test_a_repeated_request_with_more_than_a_head_and_a_body_is_parsed_each_time(server, framed):
+    with Connection(server) as connection:
+        for body, expected in (pad_case(seed, 100) for seed in range(5)):
+            check(connection.ask(framed(body)), expected)

@@ -223,5 +223,5 @@ def longest_of(lengths: Iterable[Lengths]) -> Lengths:
 
 def span_of(spans: Iterable[Span]) -> Span:
     """That of all their rows together."""
-    shortest, longest = zip(*spans, strict=True)
+    shortest, longest = zip(*set(spans), strict=True)
     return Span(tuple(map(min, zip(*shortest, strict=True))), longest_of(longest))

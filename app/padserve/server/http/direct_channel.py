@@ -9,13 +9,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from http.client import responses
-from typing import Any, NamedTuple
+from typing import Any
 
 from starlette.types import Scope
 
 from padserve.formats.payloads import Part, slices
 from padserve.server.http.channel import Channel, ClientGoneError, Headers
-from padserve.server.http.endpoint import Endpoint
+from padserve.server.http.request_heads import RequestHead
 
 STATUS_LINES = {code: f"HTTP/1.1 {code} {responses.get(code, '')}\r\n".encode() for code in range(100, 1000)}
 _JOIN_BYTES = 1 << 15
@@ -23,17 +23,6 @@ _JOIN_BYTES = 1 << 15
 _WRITE_BYTES = 2 << 20
 """Replies go out in slices of this size, because TLS copies all that it is handed."""
 _CLOSE = (b"connection", b"close")
-
-
-class Route(NamedTuple):
-    """What follows from a request's line."""
-
-    scope: Scope
-    """ASGI's, without the headers."""
-    endpoint: Endpoint | None
-    """For a POST that needs no router."""
-    label: str
-    """The endpoint's path."""
 
 
 class Socket(ABC):
@@ -82,18 +71,18 @@ class DirectChannel(Channel):
     on_hang_up: Callable[[], None] | None = None
     """For a request that has no task to cancel."""
 
-    def __init__(self, socket: Socket, route: Route, headers: Headers, keeps_alive: bool) -> None:
-        self._socket, self.route, self.headers, self.keeps_alive = socket, route, headers, keeps_alive
-        self.is_arriving, self.is_finished = True, False
-        self.body = bytearray()
+    def __init__(self, socket: Socket, head: RequestHead, body: bytearray, is_arriving: bool) -> None:
+        self._socket, self.head, self.keeps_alive = socket, head, head.keeps_alive
+        self.is_arriving, self.is_finished = is_arriving, False
+        self.body = body
         """What the parser has given of it, and the app has not taken."""
 
     def make_scope(self) -> Scope:
-        return {**self.route.scope, "headers": self.headers}
+        return {**self.head.route.scope, "headers": self.head.headers}
 
     def expects_a_body_within(self, nbytes: int) -> bool:
         """Whether the client has said that it is that short, and is sending it without being asked."""
-        headers = dict(self.headers)
+        headers = self.head.by_name
         return b"expect" not in headers and int(headers.get(b"content-length", nbytes + 1)) <= nbytes
 
     def hang_up(self) -> None:
@@ -127,7 +116,7 @@ class DirectChannel(Channel):
         transport, done = self._socket.transport, self._take_parsed(buffer)
         if self.is_arriving and not (self._has_sent_continue or self.has_begun_reply or transport.is_closing()):
             self._has_sent_continue = True
-            if dict(self.headers).get(b"expect", b"").lower() == b"100-continue":
+            if self.head.by_name.get(b"expect", b"").lower() == b"100-continue":
                 transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         deadline = asyncio.get_running_loop().time() + seconds
         while done < len(buffer) and self.is_arriving:
@@ -188,13 +177,13 @@ class DirectChannel(Channel):
         socket = self._socket
         if size > _JOIN_BYTES or not socket.is_writable.is_set() or socket.transport.is_closing():
             return False
-        socket.transport.write(b"".join([self._head(status, headers), *parts]))
+        socket.transport.write(b"".join([self._reply_head(status, headers), *parts]))
         self._complete()
         return True
 
     async def write(self, status: int, headers: Headers, parts: Sequence[Part], stall_timeout: float) -> None:
         transport = self._socket.transport
-        pieces: list[Part] = [self._head(status, headers)]
+        pieces: list[Part] = [self._reply_head(status, headers)]
         await self._flush(stall_timeout)
         for piece in slices(parts, _WRITE_BYTES):
             pieces.append(piece)
@@ -210,12 +199,11 @@ class DirectChannel(Channel):
     async def begin_stream(self, status: int, headers: Headers, stall_timeout: float) -> None:
         self.has_begun_reply = True
         if b"content-length" not in dict(headers):
-            self._is_chunked = (
-                self.route.scope["http_version"] != "1.0"
-            )  # An older client reads until the connection ends.
+            # An older client reads until the connection ends.
+            self._is_chunked = self.head.route.scope["http_version"] != "1.0"
             headers = [*headers, (b"transfer-encoding", b"chunked") if self._is_chunked else _CLOSE]
         await self._flush(stall_timeout)
-        self._socket.transport.write(self._head(status, headers))
+        self._socket.transport.write(self._reply_head(status, headers))
 
     async def write_more(self, piece: bytes, stall_timeout: float) -> None:
         transport = self._socket.transport
@@ -231,7 +219,7 @@ class DirectChannel(Channel):
     async def abort(self) -> None:
         self._socket.transport.abort()
 
-    def _head(self, status: int, headers: Headers) -> bytes:
+    def _reply_head(self, status: int, headers: Headers) -> bytes:
         """The headers are not checked for line breaks here, since the app puts no unchecked text in them."""
         self.has_begun_reply = True
         if _CLOSE in headers:

@@ -19,9 +19,10 @@ from starlette.types import Message
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.formats.payloads import Part
 from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
-from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Route, Socket
+from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Socket
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
+from padserve.server.http.request_heads import KnownHeads, RequestHead, Route, text_of_head
 from padserve.server.http.small_pads import pad_at_once
 from padserve.server.http.small_requests import enqueue
 from padserve.service.metrics import UNMATCHED
@@ -36,9 +37,10 @@ KEEP_ALIVE_SECONDS = 75
 _WATCH_SECONDS = 1.0
 _BODY_WAIT_SECONDS = 0.005
 """Some clients send even a small body after its head. A request waits this long for it before it needs a task."""
-_scratch = memoryview(bytearray(1 << 15))
+_scratch = bytearray(1 << 15)
 """Shared by all connections, since the parser is done with it before the next read."""
 _SMALL_BODY_BYTES = len(_scratch) // 2
+_known_heads = KnownHeads()
 
 _WITHOUT_A_TASK = {
     "/v1/pad": pad_at_once,
@@ -70,6 +72,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         self._small_body_bytes = min(2 * _SMALL_BODY_BYTES, self.app.service.settings.max_body_bytes)
         self._url = b""
         self._headers: Headers = []
+        self._is_in_request = False
+        """Whether the parser has begun a request, and not reached its end."""
         self._parsing: DirectChannel | None = None
         """The request whose body the parser is in."""
         self._active: DirectChannel | None = None
@@ -114,14 +118,22 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     def resume_writing(self) -> None:
         self.is_writable.set()
 
-    def get_buffer(self, sizehint: int) -> memoryview:
+    def get_buffer(self, sizehint: int) -> bytearray | memoryview:
         return _scratch if self.target is None else self.target
 
     def buffer_updated(self, nbytes: int) -> None:
-        if self.target is None:
-            self._feed(_scratch[:nbytes])
-        elif nbytes < len(self.target):
-            self.target = self.target[nbytes:]
+        if self.target is not None:
+            self._fill_target(self.target, nbytes)
+        elif self._is_in_request or self._active or self._waiting or self.transport.is_closing():
+            self._feed(memoryview(_scratch)[:nbytes])
+        elif head := _known_heads.get((text := text_of_head(_scratch, nbytes), nbytes)):
+            self._start(DirectChannel(self, head, _scratch[len(text) : nbytes], False))
+        else:
+            self._feed(memoryview(_scratch)[:nbytes], text)
+
+    def _fill_target(self, target: memoryview, nbytes: int) -> None:
+        if nbytes < len(target):
+            self.target = target[nbytes:]
         elif self.target_ends_body:  # Its bytes came past the parser, which still waits for them.
             self.target = None
             self.on_message_complete()
@@ -131,7 +143,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self.pause_reading()
             self.wake_reader()
 
-    def _feed(self, data: Part) -> None:
+    def _feed(self, data: Part, head_text: bytes = b"") -> None:
+        """`head_text` is for data that comes between requests."""
         self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -144,12 +157,19 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return self._refuse(
                 TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes")
             )
+        if head_text and len(self._waiting) == 1 and not self._is_in_request:
+            channel = self._waiting[0]
+            if channel.head.route.label in _WITHOUT_A_TASK:
+                _known_heads.learn(head_text, len(data), channel.head, channel.body)
         if self._waiting and not self._active:
             self._start_next(may_wait=True)
         if len(self._waiting) > (0 if self._active else 1) or (
             self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES
         ):
             self.pause_reading()  # The rest stays in the socket until it has been admitted.
+
+    def on_message_begin(self) -> None:
+        self._is_in_request = True
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -164,7 +184,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return
         version = parser.get_http_version()
         route = _find_route(parser.get_method(), self._url, version)
-        self._parsing = DirectChannel(self, route, self._headers, version != "1.0" and parser.should_keep_alive())
+        head = RequestHead(route, self._headers, dict(self._headers), version != "1.0" and parser.should_keep_alive())
+        self._parsing = DirectChannel(self, head, bytearray(), True)
         self._url, self._headers, self._head_bytes = b"", [], 0
         self._waiting.append(self._parsing)
 
@@ -176,6 +197,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
                 self.wake_reader()
 
     def on_message_complete(self) -> None:
+        self._is_in_request = False
         if channel := self._parsing:
             channel.is_arriving, self._parsing = False, None
             if self.reader:
@@ -211,18 +233,23 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         if self._body_timer:
             self._body_timer.cancel()
             self._body_timer = None
-        self._active = self._waiting.popleft()
+        self._waiting.popleft()
         if self.is_read_paused and not (self._waiting or channel.is_arriving):
             self.resume_reading()
+        self._start(channel)
+
+    def _start(self, channel: DirectChannel) -> None:
+        self._active = channel
         self._idle.pop(self, None)
-        endpoint, repository = channel.route.endpoint, self.app.repository
-        if endpoint is None:
-            channel.task = self.start_task(self._route(channel))
-            return
+        route, repository = channel.head.route, self.app.repository
         is_small = not channel.is_arriving and len(channel.body) <= self._small_body_bytes
         is_plain = is_small and channel.keeps_alive and self.is_writable.is_set()
-        if not (is_plain and (take := _WITHOUT_A_TASK.get(endpoint.path)) and take(repository, channel)):
-            channel.task = self.start_task(dispatch(repository, endpoint, channel.make_scope(), channel))
+        if is_plain and (take := _WITHOUT_A_TASK.get(route.label)) and take(repository, channel):
+            return
+        if route.endpoint:
+            channel.task = self.start_task(dispatch(repository, route.endpoint, channel.make_scope(), channel))
+        else:
+            channel.task = self.start_task(self._route(channel))
 
     async def _run(self, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -279,7 +306,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     def _refuse(self, error: PadError) -> None:
         """For bytes that the app cannot be given as a request."""
         if not self.transport.is_closing() and not (self._active and self._active.has_begun_reply):
-            headers = self._parsing.headers if self._parsing else self._headers
+            headers = self._parsing.head.headers if self._parsing else self._headers
             ticket = Ticket(self.app.service, dict(headers).get(b"x-request-id"))
             reply = refusal(ticket.refuse(error))
             body = b"".join(reply.parts)

@@ -5,7 +5,7 @@ one loop. Anything out of the ordinary is handed to the route's usual code.
 """
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -38,22 +38,23 @@ _JSON_HEAD = b"content-type: application/json\r\n" + _END_OF_HEAD
 
 def enqueue(repository: Repository, channel: DirectChannel) -> bool:
     """For a request that has wholly arrived. False if it is not of this sort, in which case nothing has changed."""
-    service, path, body = repository.service, channel.route.scope["path_params"], channel.body
-    model, headers = repository.get(path["name"]), dict(channel.headers)
+    service, head, body = repository.service, channel.head, channel.body
+    path, headers = head.route.scope["path_params"], head.by_name
+    model = repository.get(path["name"])
     if type(model) is not GatewayModel or not service.may_skip_admission(headers):
         return False
-    if not (head := read_head(body, headers.get(HEADER_LENGTH))):
+    if not (json_head := read_head(body, headers.get(HEADER_LENGTH))):
         return False
-    key, inference_id, size, lists = head
+    key, inference_id, size, lists = json_head
     version = path.get("version", "")
-    known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, channel.headers))
+    known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, head.headers))
     if not (known and (form := known.form)):
         return False
     nbytes, inputs = _BYTES_OF_AN_ENTRY + len(body) + known.layout.listed_bytes, known.layout.arrays(body, size, lists)
     if inputs is None or not model.admit_small(version, form, inputs, nbytes):
         return False
     entry = _SmallEntry(form, inputs | form.plan.made if form.plan.made else inputs)
-    entry.repository, entry.model, entry.channel, entry.headers = repository, model, channel, headers
+    entry.repository, entry.model, entry.channel = repository, model, channel
     entry.known, entry.inference_id, entry.nbytes, entry.exchange = known, inference_id, nbytes, None
     if b"traceparent" in headers:
         entry.traceparent = read_traceparent(headers[b"traceparent"])
@@ -67,7 +68,6 @@ class _SmallEntry(Entry):
     repository: Repository
     model: GatewayModel
     channel: DirectChannel
-    headers: dict[bytes, bytes]
     known: KnownCall
     inference_id: str | None
     nbytes: int
@@ -80,17 +80,24 @@ class _SmallEntry(Entry):
         first = next(entry for entry in entries if isinstance(entry, cls))
         if not first.repository.service.has_plain_replies or first.repository.service.is_draining:
             return
-        replies, sent = first._replies(entries, reply), 0
-        answered: list[_SmallEntry] = []
+        replies, routes = first._replies(entries, reply), defaultdict[str, int](int)
+        received = sent = charged = 0
+        openings: list[float] = []
         try:
             while burst := list(islice(replies, _REPLIES_IN_A_BURST)):
                 for entry, message, size in burst:
-                    entry.is_waiting = False
-                    entry.channel.write_whole(message)
-                    answered.append(entry)
+                    entry.is_waiting, channel = False, entry.channel
+                    channel.write_whole(message)
+                    routes[channel.head.route.label] += 1
+                    received += len(channel.body)
                     sent += size
+                    charged += entry.nbytes
+                    openings.append(entry.opened)
         finally:
-            first._count(answered, sent)
+            now = time.perf_counter()
+            seconds = sorted([now - opened for opened in openings])
+            first.repository.service.metrics.count_answered(routes, received, sent, seconds)
+            first.model.release_small(len(seconds), charged, seconds)
 
     def _replies(self, entries: Sequence[Entry], reply: BatchReply) -> Iterator[tuple["_SmallEntry", bytes, int]]:
         """Each of a batch's entries that can be answered at once, with its HTTP message and the length of the body."""
@@ -107,26 +114,18 @@ class _SmallEntry(Entry):
                     frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
                 frame = frames[entry.call, shapes] = entry.known.frame
             parts, text_bytes = frame.fill(arrays, entry.inference_id)
-            size, request_id = sum(map(len, parts)), read_request_id(entry.headers.get(b"x-request-id"))
+            size, request_id = sum(map(len, parts)), read_request_id(entry.channel.head.by_name.get(b"x-request-id"))
             if text_bytes is None:
                 head = _JSON_HEAD % (request_id, size)
             else:
                 head = _BINARY_HEAD % (text_bytes, request_id, size)
             yield entry, b"".join([start, head, *parts]), size
 
-    def _count(self, answered: Sequence["_SmallEntry"], sent: int) -> None:
-        """For a batch's entries together, which are all of this one's model."""
-        now = time.perf_counter()
-        seconds = sorted([now - entry.opened for entry in answered])
-        routes = Counter([entry.channel.route.label for entry in answered])
-        received = sum([len(entry.channel.body) for entry in answered])
-        self.repository.service.metrics.count_answered(routes, received, sent, seconds)
-        self.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
-
     def open_ticket(self) -> Exchange:
         """From here on it is counted as any other request is."""
         if self.exchange is None:
-            self.exchange = exchange = Exchange(self.repository, self.channel.make_scope(), self.channel, self.headers)
+            scope, headers = self.channel.make_scope(), self.channel.head.by_name
+            self.exchange = exchange = Exchange(self.repository, scope, self.channel, headers)
             exchange.opened, exchange.received, exchange.model = self.opened, len(self.channel.body), self.model
             self.channel.has_more = False
             self.model.admit(exchange, is_counted=True)
@@ -139,7 +138,7 @@ class _SmallEntry(Entry):
     def take_answer(self, answer: Answer | PadError) -> None:
         exchange = self.open_ticket()
         self.channel.continue_in_task(
-            respond(exchange, self.channel.route.label, partial(self._reply, exchange, answer))
+            respond(exchange, self.channel.head.route.label, partial(self._reply, exchange, answer))
         )
 
     async def _reply(self, exchange: Exchange, answer: Answer | PadError) -> Reply:
@@ -151,4 +150,6 @@ class _SmallEntry(Entry):
 
     def leave(self) -> None:
         self.model.queue.withdraw(self)
-        self.open_ticket().close(self.channel.route.label, CLIENT_GONE, 0, "POST", self.channel.route.scope["path"])
+        self.open_ticket().close(
+            self.channel.head.route.label, CLIENT_GONE, 0, "POST", self.channel.head.route.scope["path"]
+        )
