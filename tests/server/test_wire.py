@@ -188,7 +188,7 @@ def repeated(server):
 
 def test_a_known_head_serves_other_bodies_whole_in_pieces_or_in_a_run(repeated):
     connection = repeated[0]
-    for seed, (count, cut) in enumerate([(1, 0), (1, 1), (1, 150), (2, 0), (2, 30), (1, 0)]):
+    for seed, (count, cut) in enumerate([(1, 0), (1, 1), (1, 1), (1, 150), (2, 0), (2, 30), (1, 0)]):
         body, expected = pad_case(seed, 100)
         data = request(body) * count
         connection.send(data[: len(data) - cut])
