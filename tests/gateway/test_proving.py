@@ -52,6 +52,11 @@ def with_parameters(parameters_of):
     return Model(run)
 
 
+def unasked(ids, mask=None):
+    """It gives all its outputs, whichever a request names."""
+    raise AnswerError(200, *pack(two_outputs(ids, mask) | {"total": ids.sum(keepdims=True)}, "outputs"))
+
+
 def no_batches(ids, mask=None):
     if len(ids) > 1:
         raise AnswerError(400, {"error": f"only one row, not {ids[0, 0]}"})
@@ -136,6 +141,7 @@ MODELS = {
     "cut_off": Model(first_tokens),
     "empty": Model(nan_for_empty),
     "outputs": Model(two_outputs),
+    "unasked": Model(unasked),
     "firsts": with_parameters(lambda ids: {"firsts": str(ids[:, 0].tolist())}),
     "flags": with_parameters(lambda ids: {"flagged": 666} if (ids == 666_666).any() else {}),
     "timed": with_parameters(lambda ids: {"took": next(_calls), "unit": "ms"}),
@@ -368,6 +374,11 @@ def test_a_proof_of_one_output_is_none_of_another_and_a_drift_is_its_kinds_alone
     upstream.batches.clear()
     clients.expect("outputs", sound, ragged(64), outputs=[{"name": "y"}])
     assert (gauge(gateway, "outputs", "drift"), max(shapes(upstream))[0] > 3) == (1, True)
+
+
+def test_outputs_that_nobody_asked_for_end_no_batching(gateway, upstream, clients):
+    clients.expect("unasked", sound, ragged(160), outputs=[{"name": "y"}])
+    assert (gauge(gateway, "unasked", "drift"), max(shapes(upstream))[0] > 3) == (0, True)
 
 
 def test_parameters_that_depend_on_the_rows_reach_no_other_client(gateway, clients):

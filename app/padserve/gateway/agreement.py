@@ -121,6 +121,10 @@ class Agreement:
         for name in (*self.outputs, *self.rule.outputs):
             if name not in reply.outputs and (name in call.wanted or not call.wanted):
                 raise ShapeError(f"the upstream's reply has no output {name}")
+        if call.wanted and call.wanted.keys() < reply.outputs.keys():  # Some servers give all, whichever are named.
+            outputs = {name: array for name, array in reply.outputs.items() if name in call.wanted}
+            parameters = {name: own for name, own in reply.output_parameters.items() if name in call.wanted}
+            reply = reply._replace(outputs=outputs, output_parameters=parameters)
         for name, array in reply.outputs.items():
             listed = None if name in call.output_parameters else self.outputs.get(name)
             if listed and not _is_as_listed(array, listed):
