@@ -260,6 +260,7 @@ MASKED = {"input_ids": "attention_mask"}
         (lambda row: row | {"labels": [1]}, {"pad_value": 1, "mask": MASKED}, "pad_value", "'labels'"),
         (dict, {"fit": {"input_ids": LEFT}}, "fit", r"\{'attention_mask': \{\}\}"),
         (dict, {"fit": {"input_ids": {"align": " Centre"}, "attention_mask": None}}, "fit", "line up"),
+        (dict, {"fit": {"input_ids": {"max_shape": 2, "crop": "End"}}}, "fit", "line up"),
         (lambda row: ({"x": row["input_ids"]}, [1]), {"fit": {0: {"x": LEFT}}}, "fit", "leaves out 1"),
         (
             lambda row: [np.array(row["input_ids"]), np.array(row["input_ids"], float)],
@@ -284,6 +285,7 @@ def test_a_mistake_is_refused_whatever_the_lengths(collate, lengths, form, keywo
         ({"pad_value": {"input_ids": 1}}, [8, 1], [1, 0]),
         ({"pad_value": 1, "mask": MASKED}, [8, 1], [1, 0]),
         ({"fit": LEFT}, [0, 8], [0, 1]),
+        ({"fit": {"input_ids": {"max_shape": 2, "crop": True}}}, [8, 0], [1, 0]),
         ({"fit": {"input_ids": LEFT}, "mask": MASKED}, [0, 8], [0, 1]),
         ({"fit": {"input_ids": LEFT, "attention_mask": {}}}, [0, 8], [1, 0]),
         ({"fit": {"input_ids": {"shape": 3, "align": "start"}}}, [8, 0, 0], [1, 0]),
@@ -299,6 +301,20 @@ def test_a_batch_whose_lists_of_text_happen_to_be_empty_is_not_refused():
         [1],
         [9],
     ]
+
+
+@pytest.mark.parametrize(("shape", "own", "axes"), [((1, 2), (2,), [0]), ((2, 2), (2, 1), None), ((2, 1), (2,), -1)])
+def test_the_items_own_mask_is_as_long_as_its_key_on_every_axis(collate, shape, own, axes):
+    full = (3, 2) if axes == [0] else (2, 3)
+    rows = [{"x": np.ones(full), "m": np.ones(full if axes is None else 3)}, {"x": np.ones(shape), "m": np.ones(own)}]
+    with pytest.raises(padserve.InvalidRequest, match="item 1's own 'm'"):
+        collate(rows, mask={"x": "m"}, axes=axes)
+
+
+def test_it_follows_a_fit_whose_axes_are_in_any_order(collate):
+    keywords = {"mask": {"x": "m"}, "axes": [-1, 0], "fit": {"shape": [4, 3]}}
+    made = collate([{"x": np.ones((1, 5, 2))}], **keywords)["m"]
+    assert collate([{"x": np.ones((1, 5, 2)), "m": [[1, 1]]}], **keywords)["m"].tolist() == made.tolist()
 
 
 def test_a_value_for_the_items_own_mask_is_obeyed(collate):
@@ -346,6 +362,8 @@ def test_concat_joins_keys_along_axis_0(collate):
     ("items", "keywords", "words"),
     [
         (PATCHES, {"concat": ["pixels"]}, "names the key 'pixels', but the items have"),
+        ([(np.ones(1), np.ones(1))], {"concat": True}, "names keys or places"),
+        (PATCHES, {"concat": [["ids"]]}, "names keys or places"),
         (PATCHES, {"concat": ["n"]}, "needs an axis 0"),
         (PATCHES, {"concat": ["text"]}, "holds text"),
         (PATCHES, {"concat": {"ids": ["x"]}}, "holds no samples"),
@@ -360,10 +378,16 @@ def test_refusals_of_concat(collate, items, keywords, words):
         collate(items, **keywords)
 
 
+def test_concat_false_is_no_place(collate):
+    assert collate([(np.ones(1), 0), (np.ones(2), 1)], concat=False)[0].tolist() == [[1, 0], [1, 1]]
+
+
 def test_the_paddings_of_a_batch_remember_its_lengths(collate):
     batch, paddings = collate([[1, 2, 3], [4]], return_paddings=True)
     with pytest.raises(padserve.InvalidRequest, match="axes"):
         padserve.unpad(np.zeros((2, 21, 3)), pickle.loads(pickle.dumps(paddings)))
+    with pytest.raises(padserve.InvalidRequest, match="axes"):
+        padserve.unpad(np.zeros(21), paddings[1].copy())
     assert padserve.unpad(batch[1], paddings[1]).tolist() == [4]
 
 

@@ -261,3 +261,10 @@ def test_refusals(call, field):
     with pytest.raises(padserve.InvalidRequest) as caught:
         call()
     assert caught.value.field == field
+
+
+def test_a_direction_in_the_place_of_clip_is_refused():
+    _, placed = padserve.letterbox(np.zeros((9, 16, 3), np.uint8), 8)
+    for call in (lambda: placed.points([1, 2], "canvas"), lambda: placed.boxes([1, 2, 3, 4], "xyxy", "canvas")):
+        with pytest.raises(padserve.InvalidRequest, match='to="canvas"'):
+            call()

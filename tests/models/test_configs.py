@@ -53,6 +53,7 @@ def test_resnet_is_pillows_resize_a_crop_and_a_normalization():
         (of("CLIP", size=336, crop_size=336), {"size": [336, 336], "short_side": 336, "background": 255}),
         (of("ConvNext"), {"size": [384, 384], "resize": "stretch"}),
         (of("Detr", size=480, max_size=640), {"short_side": 480, "long_side": 640, "multiple": 1, **PADDED}),
+        (of("Detr", size=32, default_to_square=True), {"short_side": 32, "multiple": 1, **PADDED}),
         (of("RTDetr"), {"size": [640, 640], "mean": [0] * 3, "std": [1] * 3}),
         (of("Sam"), {"size": [1024, 1024], "long_side": 1024, **PADDED}),
         (of("ViT", do_rescale=False, image_mean=127.5, image_std=51), {"mean": 0.5, "std": 0.2}),

@@ -1,6 +1,6 @@
 """A batch of samples, which are mappings or tuples, as one collate for each key. A tuple's keys are its places."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, filterfalse
 from numbers import Number
@@ -13,6 +13,7 @@ from padserve.api.arrays import adapter_of
 from padserve.api.arrays.base import AdapterOf
 from padserve.api.arrays.reading import is_array, is_empty_list
 from padserve.api.keywords import given, take
+from padserve.core.batch import Collation
 from padserve.core.dtypes import find_dtype
 from padserve.core.fit import Fit
 from padserve.core.layer import VALUE_FIELDS
@@ -97,8 +98,15 @@ class SampleBatch:
             raise InvalidRequest(
                 f"{name!r} is the mask of {key!r} and follows its fit, so give the fit for that", "fit"
             )
-        rank = np.ndim(next(filterfalse(is_empty_list, self._columns[name]), []))
-        self._padded[name] = placed | {"axes": list(range(rank))} | take(own, "dtype", *VALUE_FIELDS)
+        axes, rank = self._axes_of(key), _rank_of(self._columns[name])
+        # A mask has those axes in ascending order, and the fit's lengths are in the order that they were given.
+        own_axes = [sorted(axes).index(axis) for axis in axes] if len(axes) == rank else list(range(rank))
+        self._padded[name] = placed | {"axes": own_axes} | take(own, "dtype", *VALUE_FIELDS)
+
+    def _axes_of(self, key: Any) -> Sequence[int]:
+        rank, given_axes = _rank_of(self._columns[key]), take(self._padded[key].copy(), "axes")
+        with self._naming(key):
+            return Collation.parse(given_axes).chosen_axes(rank) if given_axes else range(rank)
 
     def collate_each(self, collate: Callable[[Sequence[Any], _Fields], _T]) -> list[_T]:
         results = []
@@ -144,10 +152,15 @@ class SampleBatch:
                 f"for under that name has {list(shape)}",
                 "mask",
             )
+        axes, is_flat = sorted(self._axes_of(key)), _rank_of(self._columns[key]) == 1
         for index, (own, value) in enumerate(zip(self._columns[name], self._columns[key], strict=True)):
-            if len(shape) > 1 and len(own) != len(value) and len(own) not in np.shape(value):
+            if is_flat or is_empty_list(value) or is_empty_list(own):
+                is_as_long = len(own) == len(value)  # NumPy would read a whole list to tell its shape.
+            else:
+                is_as_long = list(np.shape(own)) == [np.shape(value)[axis] for axis in axes]
+            if not is_as_long:
                 raise InvalidRequest(
-                    f"item {index}'s own {name!r} has length {len(own)}, but is the mask of {key!r}, "
+                    f"item {index}'s own {name!r} has shape {list(np.shape(own))}, but is the mask of {key!r}, "
                     f"which has shape {list(np.shape(value))}",
                     "mask",
                 )
@@ -198,7 +211,7 @@ class SampleBatch:
 
     def _refuse_misaligned_keys(self) -> None:
         arrays = list(self._arrays())
-        moved = [key for key, fields in arrays if _alignment(fields.get("fit")) != "start"]
+        moved = [key for key, fields in arrays if _moves_content(fields.get("fit"))]
         unnamed = [key for key, fields in arrays if "fit" not in fields]
         if moved and unnamed:
             raise InvalidRequest(
@@ -210,11 +223,15 @@ class SampleBatch:
 
     def _read_concat(self, concat: Any) -> dict[Any, Any]:
         """True for a key that is concatenated, and for a nested sample its own `concat`."""
+        if concat is False:
+            return {}
         if isinstance(concat, Mapping):
             named = dict(concat)
         else:
-            is_one = isinstance(concat, str) or not isinstance(concat, Iterable)
-            named = dict.fromkeys([concat] if is_one else concat, True)
+            keys = [concat] if isinstance(concat, str) or not isinstance(concat, Iterable) else list(concat)
+            if any(isinstance(key, bool) or not isinstance(key, Hashable) for key in keys):
+                raise InvalidRequest('concat names keys or places, as ["pixel_values"] or [0]', "concat")
+            named = dict.fromkeys(keys, True)
         self._check_keys("concat", named)
         return {key: inner for key, inner in named.items() if inner is not None and inner is not False}
 
@@ -346,7 +363,14 @@ def _is_zero(value: Any) -> bool:
     return all(map(_is_zero, value)) if is_list(value) else bool(value == 0)
 
 
-def _alignment(fit: Any) -> str:
+def _rank_of(column: Sequence[Any]) -> int:
+    return np.ndim(next(filterfalse(is_empty_list, column), []))
+
+
+def _moves_content(fit: Any) -> bool:
     """A fit that is wrong in any other way is refused when its key is collated."""
-    align = fit.get("align") if isinstance(fit, Mapping) else getattr(fit, "align", None)
-    return str(align or "start").strip().lower()
+    given_sides = [
+        fit.get(name) if isinstance(fit, Mapping) else getattr(fit, name, None) for name in ("align", "crop")
+    ]
+    align, crop = (str(side or "start").strip().lower() for side in given_sides)
+    return align != "start" or crop not in ("start", "true")

@@ -26,6 +26,9 @@ class Paddings(list[list[int]]):
             paddings.lengths = lengths
         return each_item
 
+    def copy(self) -> "Paddings":
+        return self.of(self, self.lengths, self.is_of_canvas)
+
     def __getitem__(self, index: Any) -> Any:
         """A slice, such as `paddings[-2:]`, remembers too."""
         if isinstance(index, slice):

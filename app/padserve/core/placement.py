@@ -142,7 +142,7 @@ class Placement:
         """The last axis is x, y or x0, y0, x1, y1. The result is clipped to the picture."""
         try:
             given = np.asarray(points)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise InvalidRequest(f"points is not an array: {error}", "points") from None
         is_shaped = given.shape[-1:] in ((2,), (4,)) or given.shape == (0,)
         if not is_shaped or given.dtype == bool or not np.can_cast(given.dtype, float):
@@ -155,6 +155,8 @@ class Placement:
         return mapped.astype(np.float32) if given.dtype == np.float32 else mapped
 
     def _map(self, coordinates: Any, axis: int, clip: bool, to: str, normalized: str | None) -> Any:
+        if clip not in (True, False):
+            raise InvalidRequest('clip must be true or false; a direction is given by name, as to="canvas"', "clip")
         before, scale, start = self._paddings[axis][0], self.scale[axis], self.region[1 - axis]
         origin, unit = self._fractions_of(normalized, axis) if normalized else (0, 1)
         if to == "source" or _choose(to, Destination, "to") == "source":

@@ -127,7 +127,7 @@ def _resizing(name: str, config: Mapping[str, Any]) -> tuple[Fields, list[int] |
     """The fields that scale, and the crop that ConvNeXt makes as a part of its resizing."""
     size = config["size"]
     if not isinstance(size, dict):
-        if is_list(size) or config.get("default_to_square", True):
+        if is_list(size) or (name != "Detr" and config.get("default_to_square", True)):
             return {"scaled": _read(config, "size", _read_sides)}, None
         cap = config["max_size"] if name == "Detr" else None
         size = {"shortest_edge": size, "longest_edge": cap}
