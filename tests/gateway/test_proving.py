@@ -94,6 +94,18 @@ def flattens(ids, mask=None):
     return last_token(*[x.reshape(len(x), -1)[:, :150] for x in (ids, np.ones_like(ids) if mask is None else mask)])
 
 
+def attends(ids, question, mask, question_mask):
+    """Over a question that is all masked, as a softmax would, it takes in the padding."""
+    weights = np.where(question_mask.any(1, keepdims=True), question_mask, 1)
+    return {"y": sound(ids, mask)["y"] * (1 + (weights * (question == 0)).any(1, keepdims=True)).astype("f4")}
+
+
+def told_its_size(ids, size):
+    rows, columns = np.indices(ids.shape[1:])
+    mask = (rows < size[:, :1, None]) & (columns < size[:, 1:, None])
+    return sound(ids.reshape(len(ids), -1), mask.reshape(len(ids), -1))
+
+
 def adds_types(ids, types, mask=None):
     if ids.shape != types.shape:
         raise AnswerError(400, {"error": "the lengths differ"})
@@ -132,7 +144,11 @@ MODELS = {
     ),
     "windowed": Model(windowed(24)),
     "joins": Model(joins(100)),
+    "joins_twins": Model(joins(100)),
     "joins_all": Model(joins(None)),
+    "joins_trimmed": Model(joins(40)),
+    "attends": Model(attends),
+    "told_its_size": Model(told_its_size),
     "flattens": Model(flattens),
     "adds_types": Model(adds_types),
     "deaf": Model(ignores_mask),
@@ -150,7 +166,11 @@ FILES = {name: checked(name) for name in MODELS} | {
     "forgetful": checked("forgetful", UNMASKED),
     "trims": checked("trims", TRIMMED),
     "joins": checked("joins", WITH_A_QUESTION),
+    "joins_twins": checked("joins_twins", WITH_A_QUESTION),
     "joins_all": checked("joins_all", WITH_A_QUESTION),
+    "joins_trimmed": checked("joins_trimmed", WITH_A_QUESTION + "trim = true\n"),
+    "attends": checked("attends", WITH_A_QUESTION),
+    "told_its_size": checked("told_its_size", "[inputs.ids]\naxes = [1, 2]\n"),
     "flattens": checked("flattens", MASKED.replace("axes = 1", "axes = [1, 2]")),
     "adds_types": checked("adds_types", MASKED + "[inputs.types]\naxes = 1\n"),
     "deaf": checked("deaf", TRIMMED),
@@ -257,13 +277,51 @@ def test_padding_one_input_pushes_no_other_past_a_limit(clients):
     clients.expect("joins", joins(100), questioned(160))
 
 
-def test_nor_does_padding_one_axis(clients):
-    def grid(height, width):
-        return {"ids": row(height * width)["ids"].reshape(1, height, width)}
+def test_nor_does_trimming_one_let_more_of_the_other_in(clients):
+    """Both are padded by their clients, so all requests have the same shapes."""
 
+    def request(question_length, text_length):
+        question = row(question_length, width=16)
+        return row(text_length, width=32) | {"question": question["ids"], "question_mask": question["mask"]}
+
+    for longest in (20, 28):
+        clients.expect("joins_trimmed", joins(40), [request(4 + n % 3, longest - n % 8) for n in range(64)])
+
+
+def test_inputs_with_a_mask_each_are_tried_apart_though_they_were_as_long_as_each_other(clients):
+    clients.expect("joins_twins", joins(100), [x | {"question": x["ids"]} for x in ragged(96, longest=50)])
+    twins = [x | {"question": x["ids"]} for x in [row(60), *ragged(7, longest=30)]]
+    for requests in twins * 3, questioned(96):
+        clients.expect("joins_twins", joins(100), requests)
+
+
+def grid(height, width):
+    return {"ids": row(height * width)["ids"].reshape(1, height, width)}
+
+
+def test_nor_does_padding_one_axis(clients):
     small = [grid(height, width) for height in (2, 3) for width in (2, 3, 4, 5)]
     for requests in small * 8, [grid(15, 2), *small] * 3, [grid(2, 15), *small] * 3, [grid(2, 15), grid(15, 2)] * 16:
         clients.expect("flattens", flattens, requests)
+
+
+def test_a_request_with_one_empty_input_goes_alone_and_ends_no_batching(gateway, upstream, clients):
+    def alone(ids, question):
+        return attends(ids, question, np.ones_like(ids), np.ones_like(question))
+
+    requests = questioned(200, longest=12)
+    for request in requests[::10]:
+        request["question"] = request["question"][:, :0]
+    clients.expect("attends", alone, requests)
+    assert (gauge(gateway, "attends", "drift"), max(shapes(upstream))[0] > 3) == (0, True)
+    assert gateway.metric('padserve_gateway_audits_total{model="attends",result="failed"}') == 0
+
+
+def test_a_trial_cuts_no_row_whose_size_is_in_another_input(gateway, clients):
+    sizes = np.random.default_rng(0).integers(3, 20, (120, 1, 2))
+    clients.expect("told_its_size", told_its_size, [grid(*size[0]) | {"size": size} for size in sizes])
+    assert status_of(gateway, "told_its_size")["batching"] == "proven"
+    assert gateway.metric('padserve_gateway_audits_total{model="told_its_size",result="failed"}') == 0
 
 
 def test_a_sound_model_of_two_inputs_is_batched(upstream, clients):

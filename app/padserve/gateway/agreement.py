@@ -81,6 +81,10 @@ class Agreement:
                     return True
         return False
 
+    def has_empty_input(self, inputs: Mapping[str, Array]) -> bool:
+        """The same for a ragged input with no elements, which a batch would give a mask of zeros."""
+        return self.rule.audit.needs_proof and any(not x.size for name, x in inputs.items() if name in self.rule.ragged)
+
     def may_send_whole(self, rows: int) -> bool:
         """Whether the upstream may take a request of more rows than a batch has."""
         return not self.limits.sizes and rows <= (self.metadata.max_batch_size or rows)

@@ -20,7 +20,7 @@ from padserve.gateway.proof import Harm, Lengths, Proof, Span, is_within, span_o
 from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.splitting import Piece
-from padserve.gateway.trial_rows import by_input, cropped_row, lopsided_rows, row_of_answer, scales_of, shortest_row
+from padserve.gateway.trial_rows import by_input, lopsided_rows, row_of_answer, scales_of, shortest_row, shrunk_row
 from padserve.gateway.trials import Trials, outcome_of
 from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica, Replicas
@@ -160,7 +160,7 @@ class Checker:
         bystander = None
         if len(members) == 1 and len(waiting) > 1 and room > 1:
             other = next(entry for entry in waiting if entry is not shortest)
-            bystander = cropped_row(self._rule, other.sample, by_input(self._rule, other.inputs, lengths))
+            bystander = shrunk_row(self._rule, other.sample, by_input(self._rule, other.inputs, lengths))
         proof.trials_under_way += 1
         return Trial(proof, replica, lengths, members, bystander, kind.is_trimmed)
 
@@ -209,9 +209,9 @@ class Checker:
         lopsided = []
         if not proof.has_tried(span):
             trimmed = [each._replace(inputs=trials.parts_of(each)[0].sample.inputs) for each in samples]
-            lopsided = lopsided_rows(self._rule, trimmed, least)
+            lopsided = lopsided_rows(self._rule, samples, trimmed, least)
         try:
-            of_lopsided = await trials.alone_and_padded(lopsided, least)
+            of_lopsided = await trials.alone_and_padded(lopsided, [least, None] if trial.is_trimmed else [least])
             outcomes = await trials.together([*samples, *company], least)
             # Padding gives back what `trim` took, so a model that ignores its mask may only show that with none.
             bare = await trials.together(samples[:1]) if trial.is_trimmed and padded != span.shortest else []

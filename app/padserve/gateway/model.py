@@ -77,7 +77,8 @@ class GatewayModel(Model):
             return None
         request = self._planner(agreement).request(Sample(inputs, call))
         plan = request.plan
-        if agreement.conversions(inputs) or not plan.content or plan.rows > agreement.limits.most_rows_of(plan.extents):
+        is_split = plan.rows > agreement.limits.most_rows_of(plan.extents)
+        if is_split or agreement.conversions(inputs) or agreement.has_empty_input(inputs):
             return None
         # Requests that differ in length alone share these two objects, so a batch compares them by identity.
         kind, known = Kind.of(agreement, plan, call), self._service.known

@@ -53,12 +53,13 @@ class ChangedError(Exception):
 async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sample) -> Answer:
     """The ticket then holds the outputs."""
     agreement, call = planner.agreement, sample.call
-    may_share = call.can_be_batched and not agreement.has_empty_row(sample.inputs)
+    is_empty = agreement.has_empty_row(sample.inputs) or agreement.has_empty_input(sample.inputs)
+    may_share = call.can_be_batched and not is_empty
     trims = may_share and any(table.mask in sample.inputs for table in agreement.rule.trimmed.values())
     if not trims:
         request = planner.request(sample)
         if not call.can_be_batched or request.plan.rows <= agreement.limits.most_rows_of(request.plan.extents):
-            kind = _kind_of(agreement, request) if may_share else None
+            kind = Kind.of(agreement, request.plan, call) if may_share else None
             return await _ask_whole(ticket, queue, _Part(agreement, request, kind, slice(None), ticket))
     else:
         await ticket.hold(_SPLITTING_BYTES_PER_ROW * count_rows(sample.inputs) + len(ticket.body) // 4)
@@ -89,12 +90,6 @@ async def _ask_whole(ticket: Ticket, queue: Queue, entry: _Part) -> Answer:
         queue.withdraw(entry)
     ticket.claim.may_overdraw = True  # Batches may have filled the budget with rows, which only replies set free.
     return answer
-
-
-def _kind_of(agreement: Agreement, request: Request) -> Kind | None:
-    """None for a request with no content, whose answer would be as arbitrary in a trial as that to an empty mask."""
-    is_empty = agreement.rule.audit.needs_proof and agreement.rule.ragged and not request.plan.content
-    return None if is_empty else Kind.of(agreement, request.plan, request.call)
 
 
 class _Parts:
@@ -194,7 +189,7 @@ class _Parts:
         return span_of(_trimmed_span(whole, self._splitter.trimmed(row)) for row in self._splitter.extremes(rows))
 
     def _part(self, rows: Rows, request: Request, kind: Kind | None = None) -> _Part:
-        kind = (kind or _kind_of(self._agreement, request)) if self._may_share else None
+        kind = (kind or Kind.of(self._agreement, request.plan, request.call)) if self._may_share else None
         return _Part(self._agreement, request, kind, rows, self._ticket)
 
 

@@ -1,17 +1,17 @@
 """The rows that go in a trial's batch, taken from clients' requests. No I/O."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 
+from padserve.core.dtypes import Array
 from padserve.gateway.batch import Answer
 from padserve.gateway.proof import Lengths, Scale
 from padserve.gateway.request import RequestPlanner, Sample
 from padserve.gateway.rule import Rule
 from padserve.gateway.splitting import Rows, Splitter
-from padserve.gateway.tables import Formula
+from padserve.gateway.tables import MADE_KEYS, Formula
 from padserve.gateway.trials import Outcome
 
 
@@ -28,34 +28,54 @@ def shortest_row(planner: RequestPlanner, sample: Sample) -> tuple[Rows, Sample]
     return row, sample._replace(inputs={name: array[row] for name, array in sample.inputs.items()})
 
 
-def cropped_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]]) -> Sample:
-    """The first row, cut to at most these lengths."""
+def shrunk_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]]) -> Sample:
+    """The first row, shrunk to at most these lengths."""
     own = _lengths_of(rule, sample)
     return _resized_row(rule, sample, {name: list(map(min, own[name], limits)) for name, limits in lengths.items()})
 
 
-def lopsided_rows(rule: Rule, rows: Sequence[Sample], lengths: dict[str, list[int]]) -> list[Sample]:
-    """For each ragged axis, a row that is as short there as any of these, and has the full lengths on the other axes.
+def lopsided_rows(
+    rule: Rule, rows: Sequence[Sample], trimmed: Sequence[Sample], lengths: dict[str, list[int]]
+) -> list[Sample]:
+    """Each row once for each ragged axis: as it was sent there, and stretched to these lengths on the other axes.
 
     Where a model joins two axes and keeps the start, padding one pushes out the end of the other, if that is long.
+    Nothing is cut or mixed, since another input may hold a row's size, or indexes into it.
     """
-    own = [_lengths_of(rule, row) for row in rows]
-    # Inputs that have always been as long as each other may have to be, so they count as one.
-    groups: dict[tuple[int, int, Lengths], list[str]] = {}
+    own, lopsided = [_lengths_of(rule, content) for content in trimmed], []
+    if len(axes := _independent_axes(rule, own, lengths)) < 2:
+        return []
+    for place, names in axes:
+        for row, content, own_lengths in zip(rows, trimmed, own, strict=True):
+            wanted = {name: list(map(max, own_lengths[name], full)) for name, full in lengths.items()}
+            for name in names:
+                wanted[name][place] = own_lengths[name][place]
+            longer = _resized_row(rule, content, wanted)
+            longer.inputs.update(_as_sent(rule, row, [name for name in names if wanted[name] == own_lengths[name]]))
+            lopsided.append(longer)
+    return lopsided
+
+
+def _independent_axes(
+    rule: Rule, own: Sequence[dict[str, list[int]]], lengths: dict[str, list[int]]
+) -> list[tuple[int, list[str]]]:
+    """Each one's place among its inputs' `axes`, and those inputs.
+
+    Where masks do not tell which inputs belong together, those that are equally long in every row may have to be.
+    """
+    masks = {name: rule.ragged[rule.leader_of(name)].mask for name in lengths}
+    groups: dict[tuple[int, Hashable], list[str]] = {}
     for name, full_lengths in lengths.items():
         for place, full in enumerate(full_lengths):
-            groups.setdefault((place, full, tuple(each[name][place] for each in own)), []).append(name)
-    lopsided = []
-    sizes = [math.prod(length for lengths_of_input in each.values() for length in lengths_of_input) for each in own]
-    for (place, full, seen), names in groups.items():
-        if len(groups) > 1 and min(seen) < full:
-            wanted = {name: list(full_lengths) for name, full_lengths in lengths.items()}
-            for name in names:
-                wanted[name][place] = min(seen)
-            # The longest on the other axes is repeated least, so the loss of its end shows best.
-            longest = max(range(len(rows)), key=lambda index: sizes[index] / max(seen[index], 1) ** len(names))
-            lopsided.append(_resized_row(rule, rows[longest], wanted))
-    return lopsided
+            together = masks[name] if all(masks.values()) else (full, *[each[name][place] for each in own])
+            groups.setdefault((place, together), []).append(name)
+    return [(place, names) for (place, _), names in groups.items()]
+
+
+def _as_sent(rule: Rule, row: Sample, names: Sequence[str]) -> dict[str, Array]:
+    """These inputs, with the masks and the like that the client sent for them."""
+    made = [getattr(rule.ragged[name], key) for name in names for key in MADE_KEYS]
+    return {name: array for name, array in row.inputs.items() if name in names or name in made}
 
 
 def _lengths_of(rule: Rule, sample: Sample) -> dict[str, list[int]]:
@@ -64,13 +84,20 @@ def _lengths_of(rule: Rule, sample: Sample) -> dict[str, list[int]]:
 
 
 def _resized_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]]) -> Sample:
-    """The first row, cut or repeated to these lengths. The gateway makes its mask and the like anew."""
+    """The first row's content, shrunk or stretched to these lengths. The gateway makes its mask and the like anew."""
     inputs = {name: array[:1].copy() for name, array in sample.inputs.items() if name not in rule.made_inputs}
     for name, own_lengths in lengths.items():
-        for axis, length in zip(rule.ragged[name].changed_axes, own_lengths, strict=True):
-            if inputs[name].shape[axis]:
-                inputs[name] = inputs[name].take(np.arange(length), axis, mode="wrap")
+        axes, mask = rule.ragged[name].changed_axes, sample.inputs.get(rule.ragged[name].mask or "")
+        for axis, length in zip(axes, own_lengths, strict=True):
+            is_content = mask[0] if mask is not None and len(axes) == 1 else np.ones(inputs[name].shape[axis])
+            inputs[name] = inputs[name].take(_stretched(np.flatnonzero(is_content), length), axis)
     return sample._replace(inputs=inputs)
+
+
+def _stretched(places: Array, length: int) -> Array:
+    """The first and the last are not repeated, so that a model which loses either end shows it."""
+    all_but_last = np.ceil(np.linspace(0, len(places) - 2, max(length - 1, 0))).astype(int)
+    return np.append(places[all_but_last], places[-1])
 
 
 def scales_of(rule: Rule, formulas: Mapping[str, Sequence[Formula]]) -> list[Scale]:

@@ -76,7 +76,9 @@ class Trials:
         """The gateway's answers from one batch of them all. They must be of one kind, and fit a batch."""
         return await self._ask(self.agreement, samples, least, trims=True)
 
-    async def alone_and_padded(self, rows: Sequence[Sample], least: LeastLengths) -> list[tuple[Outcome, Outcome]]:
+    async def alone_and_padded(
+        self, rows: Sequence[Sample], paddings: Sequence[LeastLengths | None]
+    ) -> list[tuple[Outcome, Outcome]]:
         """For rows that the gateway made up. One that is refused on its own shows nothing, and is left out."""
         pairs = []
         for row in rows:
@@ -84,8 +86,9 @@ class Trials:
                 alone = await self.alone(row)
             except (InvalidRequest, RefusalError):
                 continue
-            [padded] = await self.together([row], least)
-            pairs.append((alone, padded))
+            for least in paddings:
+                [padded] = await self.together([row], least)
+                pairs.append((alone, padded))
         return pairs
 
     def parts_of(self, sample: Sample) -> list[Request]:
