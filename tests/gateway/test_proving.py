@@ -122,7 +122,22 @@ def mixes_few_rows(ids, mask=None):
     return mixes_rows(ids, mask)
 
 
-SPLIT = {f"split_{run.__name__}": Model(run) for run in (sound, mixes_rows, samples, mixes_few_rows)}
+def looks_back(ids, mask=None):
+    """A row depends on the earlier ones alone, so the first is always as it would be by itself."""
+    return {"y": sound(ids, mask)["y"].cumsum(axis=0)}
+
+
+def as_wide_as_its_last_row(ids, mask=None):
+    return {"y": np.ones((len(ids), 1 + (ids[-1, 0] < 0)), "f4")}
+
+
+def sees_an_outlier(ids, mask=None):
+    """As dynamic quantization does, though it spares most requests."""
+    return {"y": sound(ids, mask)["y"] * np.float32(1 + (len(ids) > 1 and (ids[:, 0] < 0).any()))}
+
+
+_SPLIT_RUNS = (sound, mixes_rows, samples, mixes_few_rows, looks_back, as_wide_as_its_last_row, sees_an_outlier)
+SPLIT = {f"split_{run.__name__}": Model(run) for run in _SPLIT_RUNS}
 HARMED = {run.__name__: run for run in (huge_logit, detector, generate, mixes_rows, one_for_all, no_batches)}
 SEEDS = range(10)
 RUNS = {"sound": sound, "ignores_mask": ignores_mask, "mixes_rows": mixes_rows, "windowed": windowed(24)}
@@ -355,6 +370,38 @@ def test_requests_too_long_to_share_a_batch_hold_up_no_proof(gateway, clients):
 def test_a_large_request_goes_whole_to_a_model_that_mixes_rows(clients, name, width):
     for rows in (17, 40, 100):
         clients.expect(name, mixes_rows, [row(50, width=width, rows=rows)])
+
+
+def ending_below_zero(rows):
+    ids = row(5, rows=rows)["ids"]
+    ids[-1, 0] = -1
+    return {"ids": ids}
+
+
+@pytest.mark.parametrize("run", [looks_back, as_wide_as_its_last_row])
+def test_so_it_does_where_only_later_rows_or_parts_show_it(clients, run):
+    clients.expect(f"split_{run.__name__}", run, [ending_below_zero(40)])
+
+
+def test_after_a_drift_more_parts_are_checked(gateway, clients):
+    name = "split_sees_an_outlier"
+    clients.expect(name, sees_an_outlier, [{"ids": -x["ids"]} for x in ragged(64)])
+    assert status_of(gateway, name)["batching"] == "drift"
+    clients.expect(name, sees_an_outlier, [ending_below_zero(40)])
+
+
+def test_one_replicas_proof_vouches_for_no_other():
+    with (
+        MockUpstream(m=Model(sound)) as first,
+        MockUpstream(m=Model(mixes_rows)) as second,
+        start_gateway([first.url, second.url], m=checked("m")) as server,
+    ):
+        clients, requests = Clients(server), [row(length, rows=100) for length in range(20, 30)]
+        clients.expect("m", sound, ragged(300))
+        answers = [clients.ask("m", request)[0]["y"] for request in requests]
+        clients.close()
+    for request, answer in zip(requests, answers, strict=True):
+        assert any(np.allclose(answer, run(**request)["y"]) for run in (sound, mixes_rows))
 
 
 @pytest.mark.parametrize("name", ["split_sound", "split_samples"])

@@ -71,7 +71,10 @@ def test_every_door_comes_to_one_rest_replica_and_a_lost_step_is_final(folder):
             reply = server.http.post(f"/v2/models/{model}/infer", content=body, headers=headers)
             return int.from_bytes(reply.content[-8:], "little") if reply.is_success else reply.status_code
 
-        homes = {each: outputs_of(server.stub.ModelInfer(step_of("filed", each)))["by"].item() for each in [1, 4, 'é"']}
+        homes = {
+            each: outputs_of(server.stub.ModelInfer(step_of("filed", each)))["by"].item()
+            for each in [1, 4, -7, -8, 'é"']
+        }
         assert set(homes.values()) == {0, 1}
         for model, binary in (("filed", True), ("m", True), ("m", False)):
             assert {each: over_rest(model, each, binary) for each in homes} == homes

@@ -129,3 +129,35 @@ def test_a_stream_that_nobody_reads_ends(door, upstream, cancels):
         with pytest.raises(grpc.RpcError) as ended:
             list(replies)
         assert cancels or ended.value.details() == "the client did not read a reply within 2 s"
+
+
+class Versioned(GrpcUpstream):
+    """As in Triton, a stream's errors are replies."""
+
+    def __init__(self, version, is_sick=False):
+        self.version, self.is_sick = version, is_sick
+        super().__init__()
+
+    def ModelReady(self, request, context):
+        return service_pb2.ModelReadyResponse(ready=request.version in ("", self.version))
+
+    def ModelStreamInfer(self, requests, context):
+        for request in requests:
+            is_refused = self.is_sick or request.model_version not in ("", self.version)
+            yield service_pb2.ModelStreamInferResponse(error_message="no") if is_refused else REPLY
+
+
+def errors_of(server, *messages):
+    return sorted(reply.error_message for reply in server.stub.ModelStreamInfer(iter(messages), timeout=20))
+
+
+def test_a_message_goes_where_its_version_is_and_new_streams_avoid_a_replica_that_fails():
+    with (
+        Versioned("1") as first,
+        Versioned("2") as second,
+        GrpcServer("--upstream", first.url, "--upstream", second.url) as server,
+    ):
+        by_version = [request_of("m", {"x": np.ones(1)}, model_version=version) for version in "2121"]
+        assert errors_of(server, *by_version) == [""] * 4
+        first.is_sick = True
+        assert [errors_of(server, SMALL) for _ in range(20)].count([""]) >= 15

@@ -85,6 +85,15 @@ class Checker:
         proofs = [self._proofs_on(replica).get(kind) for replica in self._replicas]
         return not self._table.needs_proof or any(proof and proof.allows(span, in_company) for proof in proofs)
 
+    def has_proven(self, entry: Entry, about: About) -> bool:
+        """Whether company is known to keep the answer to such an entry, on the replica that gave this reply."""
+        proof = self._proofs_on(self._answering(about)).get(entry.kind)
+        return not self._table.needs_proof or bool(proof and proof.allows(entry.span, in_company=True))
+
+    def has_drifted(self, entry: Entry, about: About) -> bool:
+        proof = self._proofs_on(self._answering(about)).get(entry.kind)
+        return bool(proof and proof.has_drifted)
+
     def allows_all(self, replica: Replica, waiting: Sequence[Entry]) -> bool:
         """Whether the waiting entries of one kind may share a batch in any way, as is usual once a model is proven."""
         if not self._table.needs_proof:

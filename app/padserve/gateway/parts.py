@@ -1,6 +1,7 @@
 """A request that waits for its answer as a future, in as many entries of the queue as it needs."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +25,8 @@ _BYTES_OF_A_PART = 2048
 """About what Python takes for each part of a request that is split."""
 _SPLITTING_BYTES_PER_ROW = 64
 """For the tables by which rows are sorted, where they are trimmed."""
+_PARTS_CHECKED_AFTER_A_DRIFT = 16
+"""Otherwise it is one from each replica that has no proof. The drift may be due to padding, which splitting is not."""
 _WORK_OF_A_PART = 512
 """Placing a part's answer takes as long as decoding this many bytes."""
 
@@ -66,7 +69,7 @@ async def ask(ticket: Ticket, queue: Queue, planner: RequestPlanner, sample: Sam
     splitter = await ticket.compute(len(ticket.body) // 8 if trims else 0, partial(Splitter, planner, sample, trims))
     parts = _Parts(ticket, queue, agreement, splitter, may_share)
     pieces = await parts.answer()
-    if len(pieces) > 1 and agreement.may_send_whole(splitter.count) and await parts.has_changed(pieces[0]):
+    if len(pieces) > 1 and agreement.may_send_whole(splitter.count) and await parts.has_changed(pieces):
         with suppress(RefusalError):  # The answer in parts is then the only one that the upstream has.
             whole = _Part(agreement, planner.request(sample), None, slice(None), ticket)
             return await _ask_whole(ticket, queue, whole)
@@ -124,19 +127,40 @@ class _Parts:
             for entry in self._waiting:
                 self._queue.withdraw(entry)
 
-    async def has_changed(self, first: Piece) -> bool:
-        """Whether splitting has changed the answer. Without a proof, the first row is asked by itself to find out."""
-        is_proven = self._queue.checker.allows_anywhere(self._last.kind, self._last.span, in_company=True)
-        if is_proven or not isinstance(first.rows, slice):  # Rows sorted by length have no answer as they were sent.
+    async def has_changed(self, pieces: list[Piece]) -> bool:
+        """Whether splitting may have changed the answer, on any replica that answered a part."""
+        if not isinstance(pieces[0].rows, slice):  # Rows sorted by length have no answer as they were sent.
             return False
-        alone = await self._ask_first_row()
-        if await self._agree(alone, row_of_answer(self._agreement.rule, first.answer, slice(0, 1), alone)):
-            return False
-        return await self._agree(alone, await self._ask_first_row())  # A model that samples differs by itself too.
+        checker, cut = self._queue.checker, self._agreement.rule.outputs
+        shapes = [{name: x.shape[1:] for name, x in each.answer.outputs.items() if name not in cut} for each in pieces]
+        if any(each != shapes[0] for each in shapes):
+            return True
+        unproven = [piece for piece in pieces if not checker.has_proven(self._last, piece.answer.about)]
+        if any(checker.has_drifted(self._last, piece.answer.about) for piece in unproven):
+            suspects = unproven[:: -math.ceil(len(unproven) / _PARTS_CHECKED_AFTER_A_DRIFT)]
+        else:
+            suspects = list({piece.answer.about.url: piece for piece in reversed(unproven)}.values())
+        for piece in suspects:
+            if await self._differs_alone(piece):
+                return True
+        return False
 
-    async def _ask_first_row(self) -> Outcome:
-        row = _Part(self._agreement, self._splitter.untrimmed(slice(0, 1)), None, slice(0, 1), self._ticket)
-        answer = await _ask_whole(self._ticket, self._queue, row)
+    async def _differs_alone(self, piece: Piece) -> bool:
+        """A part's first and last rows are asked by themselves to find out."""
+        assert isinstance(piece.rows, slice)
+        rows = range(self._splitter.count)[piece.rows]
+        for place in sorted({0, len(rows) - 1}):
+            alone = await self._ask_row(rows[place])
+            in_part = row_of_answer(self._agreement.rule, piece.answer, slice(place, place + 1), alone)
+            if not await self._agree(alone, in_part):
+                return await self._agree(alone, await self._ask_row(rows[place]))  # Else the model samples.
+        return False
+
+    async def _ask_row(self, index: int) -> Outcome:
+        rows = slice(index, index + 1)
+        answer = await _ask_whole(
+            self._ticket, self._queue, _Part(self._agreement, self._splitter.untrimmed(rows), None, rows, self._ticket)
+        )
         return Outcome(answer.outputs, {}, answer.about.all_parameters)
 
     async def _agree(self, alone: Outcome, other: Outcome) -> bool:

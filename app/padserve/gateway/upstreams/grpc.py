@@ -51,6 +51,16 @@ class GrpcUpstream(Upstream):
         except (grpc.RpcError, MalformedBody):
             return False
 
+    async def serves(self, model: str, version: str) -> bool:
+        """For a model that passes through. A server that does not say is taken to."""
+        try:
+            reply = await self._call("ModelReady", messages.write("Model", name=model, version=version))
+            return bool(messages.read("Answer", reply).is_so)
+        except grpc.RpcError as error:
+            return bool(error.code() == _Code.UNIMPLEMENTED)
+        except MalformedBody:
+            return True
+
     async def versions(self) -> Sequence[str]:
         try:
             return list(messages.read("ModelMetadata", await self._ask("ModelMetadata", "")).versions)

@@ -164,6 +164,10 @@ class Replica:
     def note_success(self) -> None:
         self.failures, self._ejection_seconds = 0, 0.0
 
+    def note_doubt(self) -> None:
+        """For an error that may be the request's fault. Others are preferred for a while, but it is not ejected."""
+        self.failed_at = time.monotonic()
+
     def note_failure(self) -> None:
         """It is ejected only while another does better. Back in service, its next failure ejects it for longer."""
         self.failures += 1

@@ -21,6 +21,8 @@ from padserve.server.grpc.statuses import UnimplementedError
 from padserve.service.ticket import Ticket
 
 _ERROR_MESSAGE = 1
+_START_OF_AN_ERROR = bytes([_ERROR_MESSAGE << 3 | 2])
+"""Protobuf writes fields in the order of their numbers, and leaves out an empty one."""
 
 
 async def stream_infer(call: Call) -> None:
@@ -73,6 +75,8 @@ class _Relay:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._streams: dict[Hashable, _UpstreamStream] = {}
+        self._homes: dict[tuple[str, str], Replica] = {}
+        """Where a version of a model with no file was found. Any error reply ends the trust in these."""
         self._writing, self._is_ending = asyncio.Lock(), asyncio.Event()
         self._sending_headers, self._has_sent_headers = asyncio.Lock(), False
         self.has_steps = False
@@ -124,12 +128,24 @@ class _Relay:
     async def _stream_to(self, to: Destination, sequence_id: object) -> _UpstreamStream:
         """Messages stay on a stream that is open, which keeps them in order."""
         replicas = to.candidates(sequence_id)
+        if to.version and len(replicas) > 1 and not replicas[0].upstream.model:
+            replicas = [await self._home_of(to, replicas)]
         for replica in [*(each for each in replicas if each.has(to.version)), replicas[0]]:
             if stream := self._streams.get(_server_of(replica)):
                 return stream
         opened: asyncio.Future[_UpstreamStream] = asyncio.get_running_loop().create_future()
         self._tasks.create_task(self._open(replicas, to.timeout, opened))
         return await opened
+
+    async def _home_of(self, to: Destination, replicas: list[Replica]) -> Replica:
+        """No check lists the versions of a model with no file, and a stream's message cannot be sent on to another."""
+        if home := self._homes.get((to.model, to.version)):
+            return home
+        for replica in replicas:
+            if await cast(GrpcUpstream, replica.upstream).serves(to.model, to.version):
+                self._homes[to.model, to.version] = replica
+                return replica
+        return replicas[0]
 
     async def _open(self, replicas: list[Replica], patience: float, opened: asyncio.Future[_UpstreamStream]) -> None:
         """With the first replica that can be reached."""
@@ -173,7 +189,11 @@ class _Relay:
         upstream, budget = cast(GrpcUpstream, own.replica.upstream), self._call.service.budget
         while (reply := await own.stream.read()) is not grpc.aio.EOF:
             own.note_reply()
-            own.replica.note_success()
+            if reply.startswith(_START_OF_AN_ERROR):
+                own.replica.note_doubt()
+                self._homes.clear()
+            else:
+                own.replica.note_success()
             upstream.heap.note_message(len(reply))
             with Ticket(self._call.service) as ticket:
                 ticket.claim.count_in(self._call.repository.share_of(""))

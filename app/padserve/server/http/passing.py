@@ -32,7 +32,7 @@ _COPIES_OF_A_PIECE = 4
 """A piece that is being sent has a copy, and the next ones wait in the buffers of the connection that they come on."""
 _IDLE_BYTES = 1 << 16
 """What a request holds while no piece is on its way: two connections, and what may gather in their buffers."""
-_SEQUENCE_ID = re.compile(rb'"sequence_id"\s*:\s*([0-9]{1,20}|"(?:[^"\\]|\\.){0,1024}")')
+_SEQUENCE_ID = re.compile(rb'"sequence_id"\s*:\s*(-?[0-9]{1,20}|"(?:[^"\\]|\\.){0,1024}")')
 
 
 async def pass_through(exchange: Exchange, to: Destination, route: str, sequence_id: object = None) -> Reply:
