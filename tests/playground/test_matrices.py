@@ -137,12 +137,19 @@ def test_pasted_numbers_stay_as_they_are_or_a_note_says_what_was_rounded(page):
         (str(2**64 - 1), "uint64", f"[{2**64 - 1}]"),
         ("0.123456789012 nan", "float64", "[0.123456789012] [NaN]"),
         ("0.1 2", "float32", "[0.1] [2]"),
+        ("array([[ True, False]])", "bool", "[true] [false]"),
     ]:
         enter(page, matrix=matrix, **amounts())
         assert (cells(page), page.locator("#summary").inner_text().split()[-1]) == ([shown], dtype)
         expect(page.locator("#rounded")).to_be_hidden()
     enter(page, matrix="1 16777217", dtype="float32", left=-1, top=2)
     expect(page.locator("#rounded")).to_have_text("float32 rounds 16777217 to 16777216.")
+
+
+def test_the_type_suits_the_border_too_and_one_that_is_not_on_offer_is_named(page):
+    enter(page, matrix="array([[1, 2]], dtype=complex64)", mode="constant", value=16777217, **amounts(left=1))
+    assert cells(page) == ["16777217 [1] [2]"]
+    expect(page.locator("#reading")).to_contain_text("complex64 is not on offer")
 
 
 def test_a_first_row_of_dashes_is_not_dropped_in_silence(page):

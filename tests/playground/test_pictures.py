@@ -113,6 +113,20 @@ def test_a_letterbox_shows_each_channels_real_range_and_takes_all_as_rgb(page, t
     expect(ranges.last).to_have_text("R holds-1 to 1")
 
 
+def test_a_range_does_not_hide_nan(page, tmp_path):
+    Image.new("RGB", (2, 2), (7, 7, 7)).save(tmp_path / "grey.png")
+    drop(page, tmp_path / "grey.png")
+    enter(page, picture_dtype="float32", mode="constant", value="nan", **amounts(left=1))
+    expect(page.locator("#ranges div").first).to_have_text("R holds7 to 7, and NaN")
+
+
+def test_on_a_small_phone_the_ranges_leave_room_for_the_picture(page):
+    page.set_viewport_size({"width": 320, "height": 568})
+    enter(page, source="picture", sizing="letterbox", letterbox_dtype="float32")
+    expect(page.locator("#ranges div")).to_have_count(3)
+    assert page.locator("#result canvas").bounding_box()["height"] > 90
+
+
 def test_a_letterbox_antialiases_and_scales_by_its_short_side(page, tmp_path):
     path = noise_file(tmp_path / "noise.png", 40, 60)
     drop(page, path)

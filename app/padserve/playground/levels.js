@@ -17,18 +17,19 @@ function levelReader({ letterbox: { dtype, mean = 0, std = 1 }, quantization = {
 /** Where the channel's numbers begin in the output, and how far apart they lie. */
 const channelPlace = (layout, channel, pixels) => (layout === "chw" ? [channel * pixels, 1] : [channel, 3]);
 
-/** For each channel in the output's order: its name, and its least and greatest stored number. */
+/** For each channel in the output's order: its name, its least and greatest stored number, and whether it has NaN. */
 export function channelRanges({ data }, { layout, reverse_channels: isBgr } = {}) {
   const pixels = data.length / 3;
   return CHANNELS.map((channel) => {
     const [start, step] = channelPlace(layout, channel, pixels);
-    let [least, most] = [Infinity, -Infinity];
+    let [least, most, hasNan] = [Infinity, -Infinity, false];
     for (let pixel = 0; pixel < pixels; pixel++) {
       const value = data[start + pixel * step];
       if (value < least) least = value;
       if (value > most) most = value;
+      hasNan ||= Number.isNaN(value);
     }
-    return [(isBgr ? "BGR" : "RGB")[channel], least, most];
+    return [(isBgr ? "BGR" : "RGB")[channel], least, most, hasNan];
   });
 }
 

@@ -50,10 +50,11 @@ export function readMatrix(typed, comma) {
   return { rows, reading: [size, ...notes].join(" "), statedType: typed.match(TYPE_NAME)?.[1] };
 }
 
-/** The type that the paste states, if it is one of those `offered`. Else the first that keeps the numbers as typed. */
-export function suitedType({ rows, statedType }, offered) {
+/** The type that the paste states, if it is `offered`. Else the first that keeps the numbers and the border as typed. */
+export function suitedType({ rows, statedType }, offered, borderValue) {
   if (offered.includes(statedType)) return statedType;
-  const numbers = rows.flat();
+  const numbers = [...rows.flat(), toNumber(borderValue)].filter((number) => number !== undefined);
+  if (numbers.every((number) => typeof number === "boolean")) return "bool";
   if (numbers.every((number) => isKept(number, Math.fround(Number(number)), "float32"))) return "float32";
   if (!numbers.every((number) => /^-?\d+$/.test(number))) return "float64";
   const holds = (least, most) => numbers.every((number) => least <= BigInt(`${number}`) && BigInt(`${number}`) < most);

@@ -24,7 +24,8 @@ const form = byId("pad-form");
 function padOf({ dtype, layer, letterbox }, { shown, paddings: pairs }) {
   const shape = shown.shape.map((length, axis) => length - pairs[axis][0] - pairs[axis][1]);
   const values = [layer?.channel_values ?? letterbox?.pad_value].flat();
-  return { dtype, shape, pairs, mode: layer?.mode ?? "constant", hasColour: new Set(values.map(String)).size > 1 };
+  const hasColour = new Set(values.map(String)).size > 1 && pairs.flat().some((amount) => amount > 0);
+  return { dtype, shape, pairs, mode: layer?.mode ?? "constant", hasColour };
 }
 
 async function fetchAnswer(signal) {

@@ -108,7 +108,11 @@ export async function readRequest(form) {
   });
   if (fields.source === "matrix") {
     const matrix = readMatrix(fields.matrix, fields.comma);
-    fields.dtype ||= suitedType(matrix, [...form.elements.dtype.options].map(({ value }) => value));
+    const offered = [...form.elements.dtype.options].map(({ value }) => value);
+    if (!fields.dtype && matrix.statedType && !offered.includes(matrix.statedType)) {
+      matrix.reading += ` The type ${matrix.statedType} is not on offer here.`;
+    }
+    fields.dtype ||= suitedType(matrix, offered, fields.value ?? "");
     return { ...matrix, layer: readLayer(fields, false), ...typed("dtype") };
   }
   const picture = await openPicture(await chosenFile(form.elements.picture));

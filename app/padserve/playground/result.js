@@ -65,7 +65,10 @@ function showRanges({ picture, letterbox, dtype, quantization }, { tensor }) {
   const isOtherThanDrawn = picture && (dtype !== "uint8" || quantization) && tensor.data.length;
   const ranges = isOtherThanDrawn ? channelRanges(tensor, letterbox) : [];
   const text = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(4)));
-  const entries = ranges.map(([name, least, most]) => [`${name} holds`, `${text(least)} to ${text(most)}`]);
+  const entries = ranges.map(([name, least, most, hasNan]) => {
+    const held = [least <= most && `${text(least)} to ${text(most)}`, hasNan && "NaN"];
+    return [`${name} holds`, held.filter(Boolean).join(", and ")];
+  });
   byId("ranges").replaceChildren(...facts(entries));
 }
 

@@ -182,12 +182,17 @@ class Replica:
         """Asks it afresh for its versions, and whether it is ready."""
         try:
             is_ready = await in_time(self._ask(), self.upstream.timeout)
-            trouble = None if is_ready else "it says that it is not ready"
+            trouble = None if is_ready else self._not_ready
             self._is_frozen, self._is_stopping = False, not is_ready
         except PadError as error:
             trouble, self._is_frozen = error.message, isinstance(error, UpstreamTimeout)
             self._is_stopping |= isinstance(error, BrokenError)
         self._note_readiness(trouble)
+
+    @property
+    def _not_ready(self) -> str:
+        model = self.upstream.model
+        return f"it lacks the model {model!r}, or that is not ready" if model else "it says that it is not ready"
 
     async def is_stopping(self) -> bool:
         """After a connection broke. Triton hangs up on new connections as it stops, and runs nothing for them.
