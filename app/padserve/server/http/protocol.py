@@ -159,7 +159,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             )
         if head_text and len(self._waiting) == 1 and not self._is_in_request:
             channel = self._waiting[0]
-            if channel.head.route.label in _WITHOUT_A_TASK:
+            if channel.head.route.endpoint:  # Middleware, on the router's way, may change a request's headers.
                 _known_heads.learn(head_text, len(data), channel.head, channel.body)
         if self._waiting and not self._active:
             self._start_next(may_wait=True)
