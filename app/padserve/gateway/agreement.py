@@ -43,7 +43,7 @@ class Agreement:
         """Those that a client may ask for, if that is known."""
         aligned = [name for table in rule.ragged.values() for name in (table.mask, table.positions) if name]
         self._aligned_dtypes = {name: DTYPES[dtype].numpy for name in aligned if (dtype := self.made_dtype(name))}
-        self._content_markers = rule.content_markers if rule.audit.needs_proof else []
+        self.content_markers = rule.content_markers if rule.audit.needs_proof else []
         self.default_priority = _default_priority(self.metadata.upstream_config)
         self.limits, self.limit_warning = self._find_limits()
         """The warning is for a file that allows larger batches than the upstream does."""
@@ -73,7 +73,7 @@ class Agreement:
 
         A model's answer to such a row is arbitrary, and comparing it would end the batching for all clients.
         """
-        for name in self._content_markers:
+        for name in self.content_markers:
             if (marker := inputs.get(name)) is not None:
                 if not np.count_nonzero(marker):
                     return True

@@ -4,18 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, pairwise, repeat
+from functools import cached_property, partial
+from itertools import accumulate, chain, pairwise, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from padserve._native import item_shapes
 from padserve.backends.base import Backend
 from padserve.core import batch as collating
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, find_dtype
+from padserve.core.memory import Memory
 from padserve.core.plan import BatchPlan
 from padserve.core.schema import resolve_axes
 from padserve.errors import UpstreamFailed
@@ -92,7 +92,7 @@ class _Input(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    items: Sequence[Array]
+    items: Sequence[Any]
     plan: BatchPlan | None = None
     """With none, the items are joined as they are."""
 
@@ -100,11 +100,12 @@ class _Input(NamedTuple):
 class Batch:
     def __init__(self, agreement: Agreement, requests: Sequence[Request], least: LeastLengths | None = None) -> None:
         self.agreement, self._rule, self._requests = agreement, agreement.rule, requests
-        self._bounds = [0, *accumulate([request.plan.rows for request in requests])]
+        self._plans = [request.plan for request in requests]
+        self._bounds = [0, *accumulate([plan.rows for plan in self._plans])]
         self.client_rows = self._bounds[-1]
         self.rows = agreement.limits.filled(self.client_rows)
         """With the filler, which repeats the first row."""
-        self.content = sum([request.plan.rows * request.plan.content for request in requests])
+        self.content = sum([plan.rows * plan.content for plan in self._plans])
         self.call = self._joint_call()
         self._inputs: dict[str, _Input] = {}
         self.borders: dict[str, list[Border]] = {}
@@ -126,7 +127,7 @@ class Batch:
         """For each input of fractions, the length that each row's is a fraction of, and the padded length."""
         for name, table in reversed(self._rule.ragged.items()):  # Of inputs that share a made one, the first decides.
             if table.positions:
-                is_made = self._for_each_row([table.positions not in request.inputs for request in requests])
+                is_made = self._for_each_row([table.positions not in plan.shapes for plan in self._plans])
                 self._counted[table.positions] = table.mask or table.positions, is_made
             if table.fractions:
                 self._scaled[table.fractions] = self._lengths_of_fractions(name, table)
@@ -197,13 +198,14 @@ class Batch:
         self.borders[name] = [Border(size, *pair) for size, pair in zip(sizes, by_axis, strict=True)]
 
     def _add_ragged(self, name: str, table: InputTable, least: Sequence[int] | None) -> None:
-        first, rows = self._requests[0], self._each_row([request.inputs[name] for request in self._requests])
-        row = Descriptor(find_dtype(rows[0].dtype).name, rows[0].shape, first.call.quantizations.get(name))
-        axes, shapes = resolve_axes(table.axes, len(row.shape)), _shapes_of(rows)
+        first, rows, shapes = self._requests[0], self._rows_of(name), self._row_shapes(name)
+        dtype, shape = first.inputs[name].dtype, (1, *first.plan.shapes[name][1:])
+        row = Descriptor(find_dtype(dtype).name, shape, first.call.quantizations.get(name))
+        axes = resolve_axes(table.axes, len(shape))
         for axis, length in zip(axes, least or (), strict=False):
             shapes.longest[axis] = max(shapes.longest[axis], length)
         output, plan = table.collation.apply(row, shapes).tensor
-        self._inputs[name] = _Input((self.rows, *output.shape[2:]), rows[0].dtype, rows, plan)
+        self._inputs[name] = _Input((self.rows, *output.shape[2:]), dtype, rows, plan)
         _, _, kept, before, size = plan.axes[:, self._bounds[:-1]]
         after = size - before - kept
         self.borders[name] = [Border(output.shape[1 + axis], before[:, axis], after[:, axis]) for axis in axes]
@@ -215,7 +217,7 @@ class Batch:
 
     def _collated_mask(self, name: str, table: InputTable, row: Descriptor, shapes: collating.Shapes) -> _Input | None:
         """As `collate` makes it. None if a client sent its own."""
-        if any(name in request.inputs for request in self._requests):
+        if any(name in plan.shapes for plan in self._plans):
             return None
         dtype = find_dtype(self._requests[0].plan.aligned[name])
         collated = table.collation.model_copy(update={"mask": dtype.name}).apply(row, shapes)
@@ -225,14 +227,27 @@ class Batch:
     def _own_masks(self, name: str, owner: str, placed: BatchPlan, axes: list[int]) -> _Input:
         """They are placed as their input is, beside ones for the requests that sent none."""
         dtype = find_dtype(self._requests[0].plan.aligned[name])
-        own = [request.inputs.get(name) for request in self._requests]
-        masks = [
-            _ones(request.inputs[owner].shape, axes, dtype.numpy) if mask is None else mask
-            for request, mask in zip(self._requests, own, strict=True)
-        ]
+        if all(name in plan.shapes for plan in self._plans):
+            masks = self._rows_of(name)
+        else:
+            ones = partial(_ones, axes=axes, dtype=dtype.numpy)
+            masks = self._each_row([each.inputs.get(name, ones(each.plan.shapes[owner])) for each in self._requests])
         width, shape = dtype.numpy.itemsize, tuple(self._inputs[owner].shape[axis] for axis in (0, *axes))
         plan = BatchPlan(width, "constant", bytes(width), placed.axes.take([0, *axes], axis=2))
-        return _Input(shape, dtype.numpy, self._each_row(masks), plan)
+        return _Input(shape, dtype.numpy, masks, plan)
+
+    def _rows_of(self, name: str) -> Sequence[Memory]:
+        """A request of one row need not make an array of its bytes."""
+        if len(self._requests) < self.client_rows:
+            return self._each_row([request.inputs[name] for request in self._requests])
+        rows = [request.elements_of(name) for request in self._requests]
+        return rows + rows[:1] * (self.rows - len(rows))
+
+    def _row_shapes(self, name: str) -> collating.Shapes:
+        lengths = chain.from_iterable([plan.shapes[name] for plan in self._plans])
+        each = np.fromiter(lengths, np.int64).reshape(len(self._plans), -1)
+        each[:, 0] = 1
+        return collating.Shapes(self._for_each_row(each), each.min(axis=0).tolist(), each.max(axis=0).tolist())
 
     def _each_row(self, arrays: list[Array]) -> list[Array]:
         """Rows keep the batch axis, with a length of 1."""
@@ -240,9 +255,11 @@ class Batch:
             arrays = [array[row : row + 1] for array in arrays for row in range(len(array))]
         return arrays + arrays[:1] * (self.rows - len(arrays))
 
-    def _for_each_row(self, values: Sequence[Any]) -> Array:
+    def _for_each_row(self, values: Sequence[Any] | Array) -> Array:
         """From a value for each request."""
-        return np.repeat([*values, values[0]], np.diff([*self._bounds, self.rows]))
+        if len(values) == self.rows:
+            return np.asarray(values)
+        return np.concatenate([values, values[:1]]).repeat(np.diff([*self._bounds, self.rows]), axis=0)
 
     def _lengths_of_fractions(self, name: str, table: InputTable) -> tuple[Array, int]:
         """A client's own are fractions of the length that it sent. Made ones are 1, of what `trim` left."""
@@ -300,11 +317,6 @@ class Batch:
             if not is_sound:
                 faults[place] = UpstreamFailed(f"the upstream's {name} is no length within an axis of {size}")
         return slices
-
-
-def _shapes_of(rows: list[Array]) -> collating.Shapes:
-    found = item_shapes(tuple(rows))
-    return collating.Shapes(*found) if found else collating.shapes_of([row.shape for row in rows])
 
 
 def _ones(shape: tuple[int, ...], axes: list[int], dtype: np.dtype[Any]) -> Array:

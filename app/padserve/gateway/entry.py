@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from padserve.core.dtypes import Array
 from padserve.errors import PadError
 from padserve.formats.open_inference import InferCall
 from padserve.gateway.agreement import Agreement
@@ -13,8 +12,6 @@ from padserve.gateway.batch import Answer, BatchReply
 from padserve.gateway.proof import Span
 from padserve.gateway.request import Borders, Request, RequestPlan
 from padserve.service.ticket import Ticket
-
-_NO_BORDERS: Borders = MappingProxyType({})
 
 
 class Kind(NamedTuple):
@@ -57,23 +54,23 @@ class Form(NamedTuple):
 
 
 class Entry(Request, ABC):
-    """Its fields as a `Request` are what a batch takes of it. Each door has a subclass, which says how to reply."""
+    """Its fields as a `Request` are what a batch takes of it. Each door's subclass has the inputs, and replies."""
 
     batch_id: bytes | None = None
+    borders: Borders = MappingProxyType({})
+    traceparent: str | None = None
     came: float
     serial: int
     """Both say when it was added to the queue."""
 
-    def __init__(self, form: Form, inputs: dict[str, Array], borders: Borders = _NO_BORDERS) -> None:
+    def __init__(self, form: Form) -> None:
         self.agreement, self.plan, self.call, self.kind, self.priority, self.rows, self.length, self.span = form
-        self.inputs, self.borders = inputs, borders
         self.untrimmed: Request | None = None
         """What it goes as without a proof, if that is something else."""
         self.is_alone = False
         """Whether it must go alone, whatever is proven."""
         self.is_waiting = True
         """False once it is settled, or its client has left."""
-        self.traceparent: str | None = None
 
     @property
     def extents(self) -> Sequence[int]:

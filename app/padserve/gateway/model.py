@@ -80,18 +80,19 @@ class GatewayModel(Model):
         is_split = plan.rows > agreement.limits.most_rows_of(plan.extents)
         if is_split or agreement.conversions(inputs) or agreement.has_empty_input(inputs):
             return None
+        if agreement.has_empty_row(inputs):
+            return None
         # Requests that differ in length alone share these two objects, so a batch compares them by identity.
         kind, known = Kind.of(agreement, plan, call), self._service.known
         key = self, kind, call.is_binary_default, *call.wanted.items()
         kind, request.call = known.get(key) or known.remember(key, (kind, call))
         return Form.of(agreement, request, kind)
 
-    def admit_small(self, version: str, form: Form, inputs: dict[str, Array], nbytes: int) -> bool:
+    def admit_small(self, version: str, form: Form, nbytes: int) -> bool:
         """In place of `admit` and `infer`, for a request that its door adds to the queue, at a flat charge."""
-        agreement = self._versions.known(version)
-        if agreement is not form.agreement or agreement.has_empty_row(inputs):
-            return False
-        if not self._service.budget.try_charge(self._share, nbytes):
+        if self._versions.known(version) is not form.agreement or not self._service.budget.try_charge(
+            self._share, nbytes
+        ):
             return False
         self._in_progress += 1
         self._metrics.in_progress += 1

@@ -37,7 +37,8 @@ class _Part(Entry):
     def __init__(self, agreement: Agreement, request: Request, kind: Kind | None, rows: Rows, ticket: Ticket) -> None:
         """With no `kind`, it shares a batch with no other."""
         self.future: asyncio.Future[Answer | PadError] = asyncio.get_running_loop().create_future()
-        super().__init__(Form.of(agreement, request, kind or self.future), request.inputs, request.borders)
+        super().__init__(Form.of(agreement, request, kind or self.future))
+        self.inputs, self.borders = request.inputs, request.borders
         self.own_rows, self._ticket, self.traceparent, self.is_alone = rows, ticket, ticket.traceparent, not kind
 
     def open_ticket(self) -> Ticket:

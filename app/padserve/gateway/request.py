@@ -12,6 +12,7 @@ from padserve.core.batch import shapes_of
 from padserve.core.cache import BoundedCache
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, find_dtype
+from padserve.core.memory import Memory
 from padserve.core.numbers import store_numbers
 from padserve.core.quantization import Quantization
 from padserve.core.schema import MAX_RANK, resolve_axes
@@ -35,7 +36,8 @@ class Sample(NamedTuple):
     borders: Borders = MappingProxyType({})
 
 
-class RequestPlan(NamedTuple):
+@dataclass(eq=False, slots=True)
+class RequestPlan:
     """What follows from the names, types and shapes of a request's inputs."""
 
     kind: str
@@ -53,6 +55,8 @@ class RequestPlan(NamedTuple):
     """The lengths and fractions that it did not send. A batch scales the fractions."""
     aligned: Mapping[str, str]
     """The dtypes of its masks and positions, which a batch makes where they were not sent."""
+    shapes: Mapping[str, tuple[int, ...]]
+    """Of its inputs, and those in `made`."""
 
 
 @dataclass(eq=False)
@@ -62,6 +66,10 @@ class Request:
     inputs: dict[str, Array]
     borders: Borders
     """What a letterbox added to all of its rows, and what `trim` cut off them."""
+
+    def elements_of(self, name: str) -> Memory:
+        """One of the inputs, in whichever form is at hand."""
+        return self.inputs[name]
 
     @property
     def sample(self) -> Sample:
@@ -130,7 +138,8 @@ class RequestPlanner:
         extents = tuple(first.padded[axis] for axis in first.axes)
         lengths = tuple(each.padded[axis] for each in fitted.values() for axis in each.axes)
         text = repr((sorted(kind), aligned))
-        return RequestPlan(text, rows, max(length, 1), content, extents, Span(lengths, lengths), made, aligned)
+        shapes = {name: array.shape for name, array in {**inputs, **made}.items()}
+        return RequestPlan(text, rows, max(length, 1), content, extents, Span(lengths, lengths), made, aligned, shapes)
 
     def _check_required(self, inputs: Mapping[str, Array]) -> None:
         needed = {cut.source for cut in self._rule.cuts.values()}

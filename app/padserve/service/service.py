@@ -95,9 +95,8 @@ class Service:
         return is_right and scheme.lower() == b"bearer"
 
     def may_skip_admission(self, headers: Mapping[bytes, bytes]) -> bool:
-        """Whether a small HTTP request that has wholly arrived can be used as it is."""
-        has_key = not self.has_key or self.is_its_key(headers.get(b"authorization", b""))
-        return has_key and not self.is_draining and b"content-encoding" not in headers
+        """Whether a small HTTP request that has wholly arrived is sure to be let in."""
+        return not self.is_draining and (not self.has_key or self.is_its_key(headers.get(b"authorization", b"")))
 
     def check_key(self, authorization: bytes) -> None:
         if not self.has_key or self.is_its_key(authorization):

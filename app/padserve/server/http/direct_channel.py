@@ -71,7 +71,7 @@ class DirectChannel(Channel):
     on_hang_up: Callable[[], None] | None = None
     """For a request that has no task to cancel."""
 
-    def __init__(self, socket: Socket, head: RequestHead, body: bytearray, is_arriving: bool) -> None:
+    def __init__(self, socket: Socket, head: RequestHead, body: bytes, is_arriving: bool) -> None:
         self._socket, self.head, self.keeps_alive = socket, head, head.keeps_alive
         self.is_arriving, self.is_finished = is_arriving, False
         self.body = body
@@ -109,7 +109,7 @@ class DirectChannel(Channel):
     def take_arrived(self) -> Part | None:
         if self.is_arriving:
             return None
-        body, self.body, self.has_more = self.body, bytearray(), False
+        body, self.body, self.has_more = self.body, b"", False
         return body
 
     async def fill(self, buffer: memoryview, seconds: float) -> int:
@@ -136,7 +136,7 @@ class DirectChannel(Channel):
     def _take_parsed(self, buffer: memoryview) -> int:
         count = min(len(self.body), len(buffer))
         buffer[:count] = memoryview(self.body)[:count]
-        del self.body[:count]
+        self.body = self.body[count:]
         if self._left is not None:
             self._left -= count
         return count

@@ -5,8 +5,9 @@ It decides nothing about a request: it hands the app a `Channel`, and bounds hea
 """
 
 import asyncio
+import mmap
 import select
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import lru_cache
@@ -17,12 +18,11 @@ import httptools
 from starlette.types import Message
 
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
-from padserve.formats.payloads import Part
 from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
 from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Socket
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
-from padserve.server.http.request_heads import KnownHeads, RequestHead, Route, text_of_head
+from padserve.server.http.request_heads import END_OF_HEAD, KnownHeads, RequestHead, Route
 from padserve.server.http.small_pads import pad_at_once
 from padserve.server.http.small_requests import enqueue
 from padserve.service.metrics import UNMATCHED
@@ -37,8 +37,8 @@ KEEP_ALIVE_SECONDS = 75
 _WATCH_SECONDS = 1.0
 _BODY_WAIT_SECONDS = 0.005
 """Some clients send even a small body after its head. A request waits this long for it before it needs a task."""
-_scratch = bytearray(1 << 15)
-"""Shared by all connections, since the parser is done with it before the next read."""
+_scratch = mmap.mmap(-1, 1 << 15, mmap.MAP_PRIVATE)
+"""Shared by all connections, since each read is taken out of it at once. Unlike a bytearray's, its slices are bytes."""
 _SMALL_BODY_BYTES = len(_scratch) // 2
 _known_heads = KnownHeads()
 
@@ -53,17 +53,18 @@ _WITHOUT_A_TASK = {
 @lru_cache(256)
 def _find_route(method: bytes, url: bytes, version: str) -> Route:
     parsed = httptools.parse_url(url)
-    scope = {"type": "http", "http_version": version, "method": method.decode("ascii"), "raw_path": parsed.path}
+    scope: dict[str, Any] = {"type": "http", "http_version": version, "method": method.decode("ascii"), "raw_path": parsed.path}
     scope |= {"path": unquote(parsed.path.decode("ascii")), "query_string": parsed.query or b""}
     endpoint = PadProtocol.app.find_post(scope)
-    return Route(scope, endpoint, endpoint.path if endpoint else UNMATCHED)
+    label, named = endpoint.path if endpoint else UNMATCHED, scope.get("path_params", {})
+    return Route(scope, endpoint, label, named.get("name", ""), named.get("version", ""))
 
 
 class PadProtocol(asyncio.BufferedProtocol, Socket):
     app: ClassVar["PadServe"]
     max_connections: ClassVar[int]
     """Past this, each new connection closes the one that has been idle for longest."""
-    _idle: ClassVar[OrderedDict["PadProtocol", None]] = OrderedDict()
+    _idle: ClassVar[dict["PadProtocol", None]] = {}
 
     def __init__(self, server_state: Any, **others: Any) -> None:
         """uvicorn's `server_state` has the connections and tasks that it waits for when it stops, and the date."""
@@ -91,7 +92,9 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         self._server.connections.add(self)
         self._watch = self._loop.call_later(_WATCH_SECONDS, self._check_idle)
         if len(self._server.connections) > self.max_connections and self._idle:
-            self._idle.popitem(last=False)[0].transport.abort()
+            longest_idle = next(iter(self._idle))
+            del self._idle[longest_idle]
+            longest_idle.transport.abort()
         self._idle[self] = None
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -118,18 +121,20 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     def resume_writing(self) -> None:
         self.is_writable.set()
 
-    def get_buffer(self, sizehint: int) -> bytearray | memoryview:
+    def get_buffer(self, sizehint: int) -> mmap.mmap | memoryview:
         return _scratch if self.target is None else self.target
 
     def buffer_updated(self, nbytes: int) -> None:
         if self.target is not None:
-            self._fill_target(self.target, nbytes)
-        elif self._is_in_request or self._active or self._waiting or self.transport.is_closing():
-            self._feed(memoryview(_scratch)[:nbytes])
-        elif head := _known_heads.get((text := text_of_head(_scratch, nbytes), nbytes)):
-            self._start(DirectChannel(self, head, _scratch[len(text) : nbytes], False))
+            return self._fill_target(self.target, nbytes)
+        data = _scratch[:nbytes]
+        if self._is_in_request or self._active or self._waiting or self.transport.is_closing():
+            return self._feed(data)
+        text, _, body = data.partition(END_OF_HEAD)
+        if head := _known_heads.get((text, nbytes)):
+            self._start(DirectChannel(self, head, body, False))
         else:
-            self._feed(memoryview(_scratch)[:nbytes], text)
+            self._feed(data, is_between_requests=True)
 
     def _fill_target(self, target: memoryview, nbytes: int) -> None:
         if nbytes < len(target):
@@ -143,8 +148,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self.pause_reading()
             self.wake_reader()
 
-    def _feed(self, data: Part, head_text: bytes = b"") -> None:
-        """`head_text` is for data that comes between requests."""
+    def _feed(self, data: bytes, is_between_requests: bool = False) -> None:
         self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -157,10 +161,10 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return self._refuse(
                 TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes")
             )
-        if head_text and len(self._waiting) == 1 and not self._is_in_request:
+        if is_between_requests and len(self._waiting) == 1 and not self._is_in_request:
             channel = self._waiting[0]
             if channel.head.route.endpoint:  # Middleware, on the router's way, may change a request's headers.
-                _known_heads.learn(head_text, len(data), channel.head, channel.body)
+                _known_heads.learn(data, channel.head, channel.body)
         if self._waiting and not self._active:
             self._start_next(may_wait=True)
         if len(self._waiting) > (0 if self._active else 1) or (
@@ -184,8 +188,8 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return
         version = parser.get_http_version()
         route = _find_route(parser.get_method(), self._url, version)
-        head = RequestHead(route, self._headers, dict(self._headers), version != "1.0" and parser.should_keep_alive())
-        self._parsing = DirectChannel(self, head, bytearray(), True)
+        head = RequestHead(route, self._headers, version != "1.0" and parser.should_keep_alive())
+        self._parsing = DirectChannel(self, head, b"", True)
         self._url, self._headers, self._head_bytes = b"", [], 0
         self._waiting.append(self._parsing)
 
@@ -265,7 +269,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         scheme = "https" if self.transport.get_extra_info("sslcontext") else "http"
         await self.app({**channel.make_scope(), "scheme": scheme, SCOPE_KEY: channel}, _no_message, _no_message)
 
-    def _decline_upgrade(self, rest: Part) -> None:
+    def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client and `curl --http2` offer h2c, and the parser then drops the body. Parse again without."""
         if (method := self._parser.get_method()) == b"CONNECT":
             return self._refuse(MalformedBody("this server is not a proxy"))

@@ -23,7 +23,7 @@ _HEAD = b"content-type: %b\r\nx-request-id: %b\r\ncontent-length: %d\r\nserver-t
 def pad_at_once(repository: Repository, channel: DirectChannel) -> bool:
     """For a request that has wholly arrived. False if the route's usual code must take it."""
     opened, service, headers = time.perf_counter(), repository.service, channel.head.by_name
-    if not (service.has_plain_replies and service.may_skip_admission(headers)):
+    if channel.head.is_compressed or not (service.has_plain_replies and service.may_skip_admission(headers)):
         return False
     try:
         codec, reply_codec, media_type = negotiate(headers.get(b"content-type", b""), headers.get(b"accept", b""))
@@ -44,7 +44,7 @@ def pad_at_once(repository: Repository, channel: DirectChannel) -> bool:
     stages = began - opened, 0.0, time.perf_counter() - began
     parts = encoder.encode(cpu.name, cpu.device, [output]).parts
     size = sum(map(len, parts))
-    head = _HEAD % (media_type, read_request_id(headers.get(b"x-request-id")), size, server_timing(stages))
+    head = _HEAD % (media_type, read_request_id(channel.head.request_id), size, server_timing(stages))
     service.metrics.count_pad(cpu.name, stages)
     service.metrics.count_request(channel.head.route.label, 200, len(channel.body), size, time.perf_counter() - opened)
     channel.write_whole(b"".join([channel.start_of_reply(), head, *parts]))

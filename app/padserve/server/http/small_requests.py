@@ -5,11 +5,14 @@ one loop. Anything out of the ordinary is handed to the route's usual code.
 """
 
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
+from operator import attrgetter
 
+from padserve.core.dtypes import Array
+from padserve.core.memory import Memory
 from padserve.errors import PadError
 from padserve.formats.heads import read_head
 from padserve.formats.infer_bodies import Frame
@@ -31,33 +34,42 @@ _BYTES_OF_AN_ENTRY = 2048
 _SMALL_ANSWER_BYTES = 1 << 14
 _REPLIES_IN_A_BURST = 32
 """Made before any is written. Writes in close succession cost less, since a proxy is woken once for several."""
-_END_OF_HEAD = b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n"
-_BINARY_HEAD = b"content-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n" + _END_OF_HEAD
-_JSON_HEAD = b"content-type: application/json\r\n" + _END_OF_HEAD
+_END = b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n%b"
+_BINARY_REPLY = b"%bcontent-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n" + _END
+_JSON_REPLY = b"%bcontent-type: application/json\r\n" + _END
+_route_of = attrgetter("channel.head.route.label")
 
 
 def enqueue(repository: Repository, channel: DirectChannel) -> bool:
     """For a request that has wholly arrived. False if it is not of this sort, in which case nothing has changed."""
     service, head, body = repository.service, channel.head, channel.body
-    path, headers = head.route.scope["path_params"], head.by_name
-    model = repository.get(path["name"])
-    if type(model) is not GatewayModel or not service.may_skip_admission(headers):
+    model, version = repository.get(head.route.model), head.route.version
+    if type(model) is not GatewayModel or head.is_compressed or not service.may_skip_admission(head.by_name):
         return False
-    if not (json_head := read_head(body, headers.get(HEADER_LENGTH))):
+    if not (json_head := read_head(body, head.json_length)):
         return False
     key, inference_id, size, lists = json_head
-    version = path.get("version", "")
-    known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, head.headers))
-    if not (known and (form := known.form)):
+    known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, head.for_model))
+    if known is None or (form := known.form) is None:
         return False
-    nbytes, inputs = _BYTES_OF_AN_ENTRY + len(body) + known.layout.listed_bytes, known.layout.arrays(body, size, lists)
-    if inputs is None or not model.admit_small(version, form, inputs, nbytes):
+    entry, nbytes = _SmallEntry(form), _BYTES_OF_AN_ENTRY + len(body)
+    if lists or known.may_have_empty_row(body):
+        inputs = known.layout.arrays(body, size, lists)
+        if inputs is None or form.agreement.has_empty_row(inputs):
+            return False
+        entry.inputs, nbytes = inputs | form.plan.made, nbytes + known.layout.listed_bytes
+    if not model.admit_small(version, form, nbytes):
         return False
-    entry = _SmallEntry(form, inputs | form.plan.made if form.plan.made else inputs)
-    entry.repository, entry.model, entry.channel = repository, model, channel
-    entry.known, entry.inference_id, entry.nbytes, entry.exchange = known, inference_id, nbytes, None
-    if b"traceparent" in headers:
-        entry.traceparent = read_traceparent(headers[b"traceparent"])
+    entry.repository, entry.model, entry.channel, entry.known = repository, model, channel, known
+    entry.body, entry.json_bytes, entry.inference_id, entry.nbytes, entry.exchange = (
+        body,
+        size,
+        inference_id,
+        nbytes,
+        None,
+    )
+    if head.traceparent:
+        entry.traceparent = read_traceparent(head.traceparent)
     channel.on_hang_up = entry.leave
     model.queue.add(entry)
     entry.opened = entry.came
@@ -69,35 +81,45 @@ class _SmallEntry(Entry):
     model: GatewayModel
     channel: DirectChannel
     known: KnownCall
+    body: bytes
+    json_bytes: int
     inference_id: str | None
     nbytes: int
     """Its flat charge."""
     opened: float
     exchange: Exchange | None
 
+    @cached_property
+    def inputs(self) -> dict[str, Array]:  # type: ignore[override]
+        """Most batches need only `elements_of`."""
+        arrays = self.known.layout.arrays(self.body, self.json_bytes)
+        assert arrays is not None
+        return arrays | self.plan.made
+
+    def elements_of(self, name: str) -> Memory:
+        span = self.known.spans.get(name)
+        return self.inputs[name] if span is None else self.body[span]
+
     @classmethod
     def answer_at_once(cls, entries: Sequence[Entry], reply: BatchReply) -> None:
         first = next(entry for entry in entries if isinstance(entry, cls))
-        if not first.repository.service.has_plain_replies or first.repository.service.is_draining:
+        service = first.repository.service
+        if not service.has_plain_replies or service.is_draining:
             return
-        replies, routes = first._replies(entries, reply), defaultdict[str, int](int)
-        received = sent = charged = 0
-        openings: list[float] = []
+        replies, answered, sent = first._replies(entries, reply), list[_SmallEntry](), 0
         try:
             while burst := list(islice(replies, _REPLIES_IN_A_BURST)):
                 for entry, message, size in burst:
-                    entry.is_waiting, channel = False, entry.channel
-                    channel.write_whole(message)
-                    routes[channel.head.route.label] += 1
-                    received += len(channel.body)
+                    entry.is_waiting = False
+                    entry.channel.write_whole(message)
+                    answered.append(entry)
                     sent += size
-                    charged += entry.nbytes
-                    openings.append(entry.opened)
         finally:
             now = time.perf_counter()
-            seconds = sorted([now - opened for opened in openings])
-            first.repository.service.metrics.count_answered(routes, received, sent, seconds)
-            first.model.release_small(len(seconds), charged, seconds)
+            seconds = sorted([now - entry.opened for entry in answered])
+            routes, received = Counter(map(_route_of, answered)), sum([len(entry.body) for entry in answered])
+            service.metrics.count_answered(routes, received, sent, seconds)
+            first.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
 
     def _replies(self, entries: Sequence[Entry], reply: BatchReply) -> Iterator[tuple["_SmallEntry", bytes, int]]:
         """Each of a batch's entries that can be answered at once, with its HTTP message and the length of the body."""
@@ -114,12 +136,11 @@ class _SmallEntry(Entry):
                     frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
                 frame = frames[entry.call, shapes] = entry.known.frame
             parts, text_bytes = frame.fill(arrays, entry.inference_id)
-            size, request_id = sum(map(len, parts)), read_request_id(entry.channel.head.by_name.get(b"x-request-id"))
+            body, request_id = b"".join(parts), read_request_id(entry.channel.head.request_id)
             if text_bytes is None:
-                head = _JSON_HEAD % (request_id, size)
+                yield entry, _JSON_REPLY % (start, request_id, len(body), body), len(body)
             else:
-                head = _BINARY_HEAD % (text_bytes, request_id, size)
-            yield entry, b"".join([start, head, *parts]), size
+                yield entry, _BINARY_REPLY % (start, text_bytes, request_id, len(body), body), len(body)
 
     def open_ticket(self) -> Exchange:
         """From here on it is counted as any other request is."""

@@ -1,7 +1,7 @@
 """/v2/models/NAME/infer."""
 
 from collections.abc import Hashable
-from functools import lru_cache, partial
+from functools import partial
 
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
@@ -12,10 +12,9 @@ from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResul
 from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas.requests import Tensor
 from padserve.gateway.model import GatewayModel
-from padserve.gateway.upstreams.headers import counted_headers
-from padserve.server.http.channel import Headers
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.passing import pass_through
+from padserve.server.http.request_heads import headers_for_model
 from padserve.server.known_calls import KnownCall, keep_call
 from padserve.service.model import Model
 
@@ -31,7 +30,7 @@ async def infer(exchange: Exchange) -> Reply:
     if header_length == b"0" and (isinstance(model, GatewayModel) or len(model.input_names or ()) == 1):
         return await _infer_raw(exchange, model, version)
     head_key, request_id, head_size, lists = read_head(body, header_length) or (b"", None, 0, [])
-    key = key_of(model, version, head_key, len(body) - head_size, exchange.scope["headers"])
+    key = key_of(model, version, head_key, len(body) - head_size, headers_for_model(exchange.scope["headers"]))
     known: KnownCall | None = exchange.service.known.get(key)
     if known and (inputs := known.layout.arrays(body, head_size, lists)) is not None:
         call = known.call
@@ -49,7 +48,7 @@ async def infer(exchange: Exchange) -> Reply:
         known = keep_call(exchange.service, key, call, tensors, inputs, offset) if head_key and not to else None
     result = await model.infer(exchange, version, call, inputs)
     if known and isinstance(model, GatewayModel):
-        known.form = model.form_of(version, call, inputs)
+        known.keep_form(model.form_of(version, call, inputs))
     return await reply_with(exchange, model, known, request_id, call, result)
 
 
@@ -64,20 +63,17 @@ async def _infer_raw(exchange: Exchange, model: Model, version: str) -> Reply:
     return await reply_with(exchange, model, None, None, call, result)
 
 
-def key_of(model: Model, version: str, head_key: bytes, binary_bytes: int, headers: Headers) -> Hashable:
-    """What a `KnownCall` is kept under."""
-    key: tuple[object, ...] = model, version, head_key, binary_bytes
-    if (ignored := model.ignored_headers) is not None:
-        for pair in headers:
-            if _may_count(pair[0], ignored):
-                key += pair
-    return key
-
-
-@lru_cache(1024)
-def _may_count(name: bytes, ignored: frozenset[str]) -> bool:
-    """`Connection` has a say in which other headers do."""
-    return name == b"connection" or bool(counted_headers([(name.decode("latin-1"), "")], ignored))
+def key_of(
+    model: Model, version: str, head_key: bytes, binary_bytes: int, headers: tuple[tuple[bytes, bytes], ...]
+) -> Hashable:
+    """What a `KnownCall` is kept under. `headers` are from `headers_for_model`."""
+    if (ignored := model.ignored_headers) is None:
+        headers = ()
+    elif ignored:
+        headers = tuple(
+            [pair for pair in headers if pair[0].decode("latin-1") not in ignored or pair[0] == b"connection"]
+        )
+    return model, version, head_key, binary_bytes, headers
 
 
 async def reply_with(
