@@ -47,10 +47,10 @@ def sentence_lengths(seed=0):
         yield from np.clip(rng.lognormal(math.log(52) - 0.32, 0.8, 1000).round(), 1, 512).astype(int).tolist()
 
 
-def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, think=0.001):
+def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, think=0.001, start=0.0):
     """Each client asks again `think` seconds after its answer. `cost` gives the seconds for a batch's elements."""
     lengths, outcome, order = lengths or sentence_lengths(), Outcome(), itertools.count()
-    arrivals, running, now = [(0.0, next(order)) for _ in range(clients)], [], 0.0
+    arrivals, running, now = [(start, next(order)) for _ in range(clients)], [], start
     while outcome.answered < count:
         served = running[:1] if in_turn else running
         done_at = now + min((job[0] for job in served), default=math.inf) * len(served) if served else math.inf
@@ -77,5 +77,5 @@ def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, t
             running.append([cost(elements), scheduler.slots.costs.begin(now, elements), elements, batch])
             outcome.batches.append(batch)
             outcome.longest_wait = max(outcome.longest_wait, *(now - request.came for request in batch))
-    outcome.seconds = now
+    outcome.seconds = now - start
     return outcome

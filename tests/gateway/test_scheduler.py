@@ -2,15 +2,22 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from padserve.gateway.costs import Curve
 from tests.gateway.simulation import Request, scheduler_of, simulate
 
 
 def accelerator(elements):
     return 0.008 + 2e-6 * elements
+
+
+def gpu(elements):
+    """Up to 20,000 elements are done by the time that the kernels are all launched."""
+    return max(0.012, 0.6e-6 * elements)
 
 
 def one_core(elements):
@@ -70,21 +77,36 @@ def test_requests_that_leave_or_expire_are_not_sent():
 @pytest.mark.parametrize(("overhead", "lengths"), [(4000, [10, 10, 300]), (2, [10, 10])])
 def test_it_groups_as_the_costs_suggest(overhead, lengths):
     scheduler = with_requests(scheduler_of(8, 0, 1), Request(10), Request(300), Request(10))
-    scheduler.slots.costs.overhead = overhead
+    scheduler.slots.costs.curve = Curve(overhead, 0)
     assert [request.length for request in scheduler.take(0)] == lengths
 
 
 @pytest.mark.parametrize(("under_way", "taken"), [(0, 41), (1, 40)], ids=["idle", "busy"])
 def test_a_long_request_is_left_for_a_later_batch_only_where_one_will_come(under_way, taken):
     scheduler = with_requests(scheduler_of(64, 0, 2), *[Request(50) for _ in range(40)], Request(500))
-    scheduler.slots.costs.overhead, scheduler.slots.under_way = 30_000, under_way
+    scheduler.slots.costs.curve, scheduler.slots.under_way = Curve(30_000, 0), under_way
     assert len(scheduler.take(0)) == taken
 
 
 @pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
 def test_the_costs_are_learnt(in_turn):
     simulate(scheduler := scheduler_of(32, 0.002, 2), accelerator, 128, 2000, in_turn)
-    assert scheduler.slots.costs.overhead == pytest.approx(4000, rel=0.1)
+    assert scheduler.slots.costs.curve.of(0) == pytest.approx(4000, rel=0.1)
+
+
+@pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
+def test_a_floor_is_learnt_from_noisy_timings(in_turn):
+    noise, scheduler = np.random.default_rng(0), scheduler_of(256, 0.002, 2)
+    outcome = simulate(scheduler, lambda elements: gpu(elements) * noise.lognormal(0, 0.2), 1024, 40_000, in_turn)
+    assert outcome.rate > 13_300, "a straight line through the same timings gives about 12,000"
+
+
+def test_a_burst_after_a_quiet_time_has_large_batches_at_once():
+    scheduler = scheduler_of(256, 0.002, 2)
+    quiet = simulate(scheduler, gpu, 2, 200)
+    assert max(map(len, quiet.batches)) == 2
+    burst = simulate(scheduler, gpu, 1024, 4000, start=quiet.seconds)
+    assert len(burst.batches) < 25
 
 
 @pytest.mark.parametrize(("cost", "clients", "gain"), [(accelerator, 128, 15), (one_core, 32, 0.95)])
@@ -105,12 +127,12 @@ def test_a_rare_length_does_not_starve(cost):
 @given(
     st.lists(st.builds(Request, st.integers(1, 500), st.integers(1, 6), st.sampled_from("ab")), max_size=40),
     st.sampled_from([(), (2, 6), (1, 8)]),
-    st.sampled_from([None, 0.0, 100.0, float("inf")]),
+    st.sampled_from([None, Curve(0, 1), Curve(100, 100), Curve(0, 1e12)]),
     st.sampled_from([float("inf"), 600]),
 )
-def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, overhead, max_elements):
+def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, curve, max_elements):
     scheduler, sent = with_requests(scheduler_of(6, 0, 1, sizes), *requests), []
-    scheduler.slots.costs.overhead, scheduler.memory_elements = overhead, max_elements
+    scheduler.slots.costs.curve, scheduler.memory_elements = curve, max_elements
     while batch := scheduler.take(0):
         rows = sum(request.rows for request in batch)
         assert rows <= 6
@@ -125,7 +147,7 @@ def test_every_request_goes_once_in_a_batch_within_the_limits(requests, sizes, o
 @pytest.mark.parametrize("max_wait", [0, 10])
 def test_eight_batches_overtake_a_request_and_no_more(rare, max_wait):
     scheduler, batches = with_requests(scheduler_of(32, max_wait, 1), rare), []
-    scheduler.slots.costs.overhead = 4000
+    scheduler.slots.costs.curve = Curve(4000, 0)
     with_requests(scheduler, *(Request(16, rows=32) for _ in range(20)))
     while batch := scheduler.take(0):
         batches.append(batch)
@@ -199,6 +221,6 @@ def test_a_batch_is_held_back_only_while_it_would_wait_upstream(in_turn, held):
     costs.begin(now, 1000)
     scheduler.slots.under_way = 1
     scheduler.add(Request(5), now)
-    assert scheduler.due - now == pytest.approx(0.008 if held else 0.002)
+    assert scheduler.due - now == pytest.approx(0.008 if held else 0.002, rel=0.05)
     assert [scheduler.add(Request(5), now) for _ in range(16)] == [False] * 15 + [True]
     assert scheduler.due - now == pytest.approx(0.002), "a long line is not held back"

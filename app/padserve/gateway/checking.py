@@ -173,7 +173,7 @@ class Checker:
         proof.trials_under_way += 1
         return Trial(proof, replica, lengths, members, bystander, kind.is_trimmed)
 
-    async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry], Witness], Awaitable[object]]) -> None:
+    async def run_trial(self, trial: Trial, deliver: Callable[[list[Entry], None, Witness], Awaitable[object]]) -> None:
         """The members' clients get their answers alone, and do not wait for the batch."""
         answered: list[tuple[Entry, Sample, Answer]] = []
 
@@ -187,7 +187,7 @@ class Checker:
             try:
                 for entry in trial.members:
                     entry.untrim()
-                    await deliver([entry], keep)
+                    await deliver([entry], None, keep)
                 if answered:
                     await self._compare_in_batch(ticket, trial, answered)
             except Exception as caught:

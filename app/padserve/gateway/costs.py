@@ -1,4 +1,4 @@
-"""What a batch costs one server, as `seconds = a + b * elements`, fitted to its own timings."""
+"""What a batch costs one server, fitted to its own timings."""
 
 import math
 from collections import deque
@@ -9,13 +9,31 @@ import numpy as np
 
 from padserve.core.dtypes import Array
 
-_REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 64, 4, 16
-_LEAST_SPREAD = 1.25
-"""Two batches closer in size than this say little about the slope."""
+_REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 512, 4, 32
+_KEPT_OF_A_SIZE = 16
+"""The latest timings of batches of like size. More would drown those of the sizes that are seldom sent."""
+_FLOORS = np.geomspace(4, 1e-4, 72)
+"""Those tried, in times the largest batch so far. The first wins a tie, so batches grow until that costs time."""
+_OVERHEADS = np.array([1, 0.5, 0.25, 0])
+"""Those tried, in times the floor."""
 _INDEPENDENT, _IN_TURN, _SHARING = range(3)
 """The ways in which a server may run batches that it has at the same time."""
-_CLEARLY_BETTER = 0.7
+_CLEARLY_BETTER = 0.85
 """Batches that hardly overlap fit every way alike, so another way is believed only for this much less misfit."""
+
+
+class Curve(NamedTuple):
+    """A batch's cost, counted in elements.
+
+    A call adds its overhead to theirs, and never costs less than a floor. On a GPU the floor is high, since the
+    elements are worked on while the CPU is still launching kernels.
+    """
+
+    overhead: float
+    floor: float
+
+    def of(self, elements: Array | float) -> Array:
+        return np.maximum(self.overhead + elements, self.floor)
 
 
 @dataclass(eq=False)
@@ -27,71 +45,82 @@ class Timing:
     shared_seconds: float = 0.0
 
 
-class _Line(NamedTuple):
-    misfit: float
-    intercept: float
-    slope: float
+class _Fit(NamedTuple):
+    curve: Curve
+    element_seconds: float
 
 
 class Costs:
-    """A batch's latency may include its wait behind another. So each is timed in all three ways, and the way that fits
-    a line best is believed."""
+    """A batch's latency may include its wait behind another. So each is timed in all three ways, and the way that
+    foretells latencies best is believed."""
 
     def __init__(self) -> None:
-        self.overhead: float | None = None
-        """`a / b`: how many elements cost as much as a call does. None until the timings say."""
-        self._way, self._line = _INDEPENDENT, _Line(0, 0, 0)
-        self._under_way: list[Timing] = []
+        self.curve: Curve | None = None
+        """None until the timings say."""
+        self.under_way: list[Timing] = []
+        self._way, self._element_seconds = _INDEPENDENT, 0.0
         self._last_event = self._last_reply = -math.inf
         self._samples: deque[tuple[int, float, float, float]] = deque(maxlen=_REMEMBERED)
-        self._count = 0
+        self._count = self._largest_fitted = 0
 
     @property
     def busy_until(self) -> float | None:
         """When the server should be done with what it has. None unless a further batch would have to wait for that."""
-        if self._way == _INDEPENDENT or not self._under_way:
+        if self._way == _INDEPENDENT or not self.under_way or not self.curve:
             return None
-        seconds = sum([self._line.intercept + self._line.slope * timing.elements for timing in self._under_way])
-        return max(self._under_way[0].sent, self._last_reply) + seconds
+        elements = sum([float(self.curve.of(timing.elements)) for timing in self.under_way])
+        return max(self.under_way[0].sent, self._last_reply) + self._element_seconds * elements
 
     def begin(self, now: float, elements: int) -> Timing:
         self._share_until(now)
-        self._under_way.append(Timing(now, elements))
-        return self._under_way[-1]
+        self.under_way.append(Timing(now, elements))
+        return self.under_way[-1]
 
     def end(self, timing: Timing, now: float, is_usual: bool) -> None:
         """A batch that failed or was halved says nothing about the costs."""
         self._share_until(now)
-        self._under_way.remove(timing)
+        self.under_way.remove(timing)
         in_turn, self._last_reply = now - max(timing.sent, self._last_reply), now
         if is_usual:
             self._samples.append((timing.elements, now - timing.sent, in_turn, timing.shared_seconds))
             self._count += 1
-            if _LEAST_SAMPLES <= self._count < 2 * _REFIT_EVERY or self._count % _REFIT_EVERY == 0:
+            is_news = self._count < _REFIT_EVERY or timing.elements > self._largest_fitted
+            if (is_news and self._count >= _LEAST_SAMPLES) or self._count % _REFIT_EVERY == 0:
                 self._refit()
 
     def _share_until(self, now: float) -> None:
-        for timing in self._under_way:
-            timing.shared_seconds += (now - self._last_event) / len(self._under_way)
+        for timing in self.under_way:
+            timing.shared_seconds += (now - self._last_event) / len(self.under_way)
         self._last_event = now
 
     def _refit(self) -> None:
-        elements, *by_way = np.array(self._samples).T
-        larger, smaller = np.nonzero(elements[:, None] > _LEAST_SPREAD * elements)
-        if len(larger) >= len(elements) // 2:
-            lines = [_fit(elements, seconds, larger, smaller) for seconds in by_way]
-            if min(lines).misfit < _CLEARLY_BETTER * lines[self._way].misfit:
-                self._way = lines.index(min(lines))
-            self._line = _, a, b = lines[self._way]
-            self.overhead = max(a, 0.0) / b if b > 0 else math.inf
+        samples = np.array(self._samples).clip(1e-9)
+        self._largest_fitted = samples[:, 0].max()
+        sizes = np.floor(2 * np.log2(samples[:, 0]))
+        groups = [samples[sizes == size][-_KEPT_OF_A_SIZE:] for size in np.unique(sizes)]
+        if len(groups) == 1:
+            return
+        # Medians, so that a warm-up or a pause does not move the curve.
+        typical_elements, *typical = np.array([_median(group) for group in groups]).T
+        fits = [_fit(typical_elements, seconds, np.array([len(group) for group in groups])) for seconds in typical]
+        elements, *by_way = np.concatenate(groups).T
+        errors = np.array([fit.element_seconds * fit.curve.of(elements) for fit in fits]) - by_way
+        errors[_SHARING] *= by_way[_INDEPENDENT] / by_way[_SHARING]  # All are then errors in the latency.
+        misfits = _median(abs(errors.T))
+        if misfits.min() < _CLEARLY_BETTER * misfits[self._way]:
+            self._way = int(misfits.argmin())
+        self.curve, self._element_seconds = fits[self._way]
 
 
-def _fit(x: Array, y: Array, larger: Array, smaller: Array) -> _Line:
-    """By medians, so that a warm-up or a pause does not move it."""
-    slope = _median((y[larger] - y[smaller]) / (x[larger] - x[smaller]))
-    intercept = _median(y - slope * x)
-    return _Line(_median(abs(y - intercept - slope * x)), intercept, slope)
+def _fit(elements: Array, seconds: Array, weights: Array) -> _Fit:
+    """The curve that is least far off by ratio."""
+    floors, overheads = np.meshgrid(_FLOORS * elements.max(), _OVERHEADS, indexing="ij")
+    floors, overheads = floors.reshape(-1, 1), (overheads * floors).reshape(-1, 1)
+    logarithms = np.log(seconds / np.maximum(overheads + elements, floors))
+    means = logarithms @ weights / weights.sum()
+    best = (abs(logarithms - means[:, None]) @ weights).round(9).argmin()
+    return _Fit(Curve(overheads[best].item(), floors[best].item()), math.exp(means[best]))
 
 
-def _median(values: Array) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+def _median(rows: Array) -> Array:
+    return np.sort(rows, axis=0)[len(rows) // 2]  # type: ignore[no-any-return]

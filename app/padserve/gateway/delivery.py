@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
 
@@ -29,6 +29,9 @@ from padserve.service.ticket import Ticket, describe_fault
 _FIRST_BYTES_PER_ELEMENT = 64
 """A guess at a batch's memory, until one has been measured."""
 
+OnAnswer = Callable[[], None]
+"""Is called once the upstream has answered a batch at the first try, and there is memory for another."""
+
 
 class Courier:
     def __init__(
@@ -48,12 +51,18 @@ class Courier:
         self.memory_elements = self._batch_bytes / _FIRST_BYTES_PER_ELEMENT
         """How many elements a batch may have, by what the last one took."""
 
-    async def deliver(self, replica: Replica, entries: list[Entry], witness: Witness | None = None) -> bool:
-        """Settles every entry or puts it back, whatever happens. Returns whether the first try was answered."""
+    async def deliver(
+        self, replica: Replica, entries: list[Entry], on_answer: OnAnswer | None = None, witness: Witness | None = None
+    ) -> None:
+        """Settles every entry or puts it back, whatever happens."""
         now = time.perf_counter()
         self._metrics.observe("wait_seconds", *sorted([now - entry.came for entry in entries]))
         deadline = asyncio.get_running_loop().time() + self._timeout
-        halving = Halving(partial(self._try, replica, deadline, witness), Entry.settle)
+
+        def send_some(some: list[Entry]) -> Awaitable[Failure | None]:
+            return self._try(replica, deadline, some, on_answer if some is entries else None, witness)
+
+        halving = Halving(send_some, Entry.settle)
         try:
             await halving.settle(entries)
         except asyncio.CancelledError:
@@ -62,10 +71,14 @@ class Courier:
             raise
         if halving.splits:
             self._metrics.count("splits", amount=halving.splits)
-        return halving.has_worked and not halving.splits
 
     async def _try(
-        self, replica: Replica, deadline: float, witness: Witness | None, entries: list[Entry]
+        self,
+        replica: Replica,
+        deadline: float,
+        entries: list[Entry],
+        on_answer: OnAnswer | None,
+        witness: Witness | None,
     ) -> Failure | None:
         """Answers the entries, unless their batch fails."""
         if not (entries := [entry for entry in entries if entry.is_waiting]):
@@ -79,7 +92,12 @@ class Courier:
             try:
                 batch = Batch(entries[0].agreement, entries)
                 if reply := await self._send(ticket, replica, deadline, batch, entries):
+                    if on_answer and self._service.budget.is_ample(ticket.held):
+                        on_answer()
+                        await asyncio.sleep(0)  # The next batch goes first, or the model would idle during the replies.
                     await self._hand_out(ticket, batch, entries, reply, witness)
+                    if on_answer:
+                        on_answer()
                 return None
             except Exception as caught:
                 return self._failure(caught, ticket, replica, entries)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from padserve.core.dtypes import Array
+from padserve.gateway.costs import Curve
 
 _OLDEST_FAVOUR = 0.05
 """The oldest request's batch goes first unless a row costs this much more in it than in the best."""
@@ -18,7 +19,6 @@ _LATER_WASTE = 1.25
 _WIDTHS_TRIED = 16
 _FIRST_OVERHEAD_ROWS = 2
 """Until there are timings, a call is taken to cost this many rows. That is cheap if wrong, and gives varied batches."""
-_ENDLESS_OVERHEAD = 1e12
 
 
 class Sized(Protocol):
@@ -70,19 +70,19 @@ class Limits(NamedTuple):
 def choose_batch(
     waiting: Sequence[_Request],
     limits: Limits,
-    overhead: float | None,
+    curve: Curve | None,
     memory_elements: float,
     is_overdue: bool,
     is_busy: bool,
 ) -> list[_Request]:
     """Shortest first. `waiting` begins with the oldest, which is in the batch if it is overdue.
 
-    A call costs as much as `overhead` elements do. A batch of several requests has at most `memory_elements`.
+    A batch of several requests has at most `memory_elements`.
     The model `is_busy` if it has another batch.
     """
     ordered = sorted(waiting, key=attrgetter("length"))
     if len(ordered) > 1:
-        ordered = _least_wasteful(ordered, waiting[0], limits, overhead, memory_elements, is_overdue, is_busy)
+        ordered = _least_wasteful(ordered, waiting[0], limits, curve, memory_elements, is_overdue, is_busy)
     return ordered if limits.max_elements is None else _within_max_elements(ordered, waiting[0], limits)
 
 
@@ -90,7 +90,7 @@ def _least_wasteful(
     ordered: list[_Request],
     oldest: _Request,
     limits: Limits,
-    overhead: float | None,
+    curve: Curve | None,
     memory_elements: float,
     is_overdue: bool,
     is_busy: bool,
@@ -98,12 +98,12 @@ def _least_wasteful(
     """Of the runs of neighbours in order of length, the one whose call and padding cost least for each row."""
     row_counts, row_lengths = [request.rows for request in ordered], [request.length for request in ordered]
     mean_length = sum(row_lengths) / len(ordered)
-    overhead = _FIRST_OVERHEAD_ROWS * mean_length if overhead is None else min(max(overhead, 1.0), _ENDLESS_OVERHEAD)
+    curve = curve or Curve(_FIRST_OVERHEAD_ROWS * mean_length, 0)
     if (all_rows := sum(row_counts)) <= limits.max_size:
         all_elements = limits.filled(all_rows) * row_lengths[-1]
-        padding = all_elements - sum(map(int.__mul__, row_counts, row_lengths))
+        padding = curve.of(all_elements) - curve.of(sum(map(int.__mul__, row_counts, row_lengths)))
         # Those left out would need a call of their own. On a busy model there is a next call anyway, to share in.
-        if padding < overhead / (len(ordered) if is_busy else 1) and all_elements <= memory_elements:
+        if padding < curve.of(0) / (len(ordered) if is_busy else 1) and all_elements <= memory_elements:
             return ordered
 
     rows, lengths = np.array([[0, *row_counts], [0, *row_lengths]], float)
@@ -114,7 +114,7 @@ def _least_wasteful(
     taken = rows_before[1:, None] - rows_before[starts]
     filled = np.take(limits.sizes, np.searchsorted(limits.sizes, taken), mode="clip") if limits.sizes else taken
     elements = filled * lengths[1:, None]
-    waste = (overhead + elements - content_before[1:, None] + content_before[starts]) / taken
+    waste = (curve.of(elements) - content_before[1:, None] + content_before[starts]) / taken
     waste[((taken > limits.max_size) | (elements > memory_elements)) & (ends - starts > 1)] = math.inf
 
     last, width = divmod(int(waste.argmin()), waste.shape[1])

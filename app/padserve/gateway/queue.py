@@ -8,8 +8,7 @@ from typing import Any
 
 from padserve.errors import Overloaded
 from padserve.gateway.checking import Checker, Trial
-from padserve.gateway.costs import Timing
-from padserve.gateway.delivery import Courier
+from padserve.gateway.delivery import Courier, OnAnswer
 from padserve.gateway.entry import Entry
 from padserve.gateway.metrics import GatewayMetrics
 from padserve.gateway.rule import RuleFile
@@ -137,7 +136,7 @@ class Queue:
         """Sends off some of the waiting entries of one kind, as far as the proof allows, and returns those."""
         is_usual = self.checker.allows_all(replica, waiting)
         if not is_usual and (trial := self.checker.begin_trial(replica, waiting)):
-            self._start(replica, self._run_trial(replica, trial), elements=0, is_batching=False)
+            self._start(replica, partial(self._run_trial, replica, trial), elements=0, is_batching=False)
             return trial.members
         allowed = waiting if is_usual else self.checker.allowed(replica, waiting)
         entries = best_batch_of(allowed) if allowed else [waiting[0]]
@@ -145,26 +144,27 @@ class Queue:
             entries[0].untrim()
         self.checker.note_batch(entries, is_kept_apart=len(scheduler) > (len(waiting) if allowed else 1))
         elements = scheduler.limits.filled(sum([entry.rows for entry in entries])) * entries[-1].plan.length
-        self._start(replica, self._courier.deliver(replica, entries), elements, is_batching=bool(allowed))
+        self._start(replica, partial(self._courier.deliver, replica, entries), elements, is_batching=bool(allowed))
         return entries
 
-    async def _run_trial(self, replica: Replica, trial: Trial) -> bool:
+    async def _run_trial(self, replica: Replica, trial: Trial, on_answer: OnAnswer) -> None:
+        """It is several calls, so it keeps its slot to the end."""
         await self.checker.run_trial(trial, partial(self._courier.deliver, replica))
-        return False
 
-    def _start(self, replica: Replica, work: Coroutine[Any, Any, bool], elements: int, is_batching: bool) -> None:
-        """`work` returns whether it was one call that went as usual, whose time then tells what calls cost."""
+    def _start(
+        self, replica: Replica, work: Callable[[OnAnswer], Coroutine[Any, Any, None]], elements: int, is_batching: bool
+    ) -> None:
+        """The slot is free once `work` reports an answer, whose time then tells what calls cost, or once it ends."""
         slots = self._slots[replica]
+        timing = slots.costs.begin(time.perf_counter(), elements)
 
-        async def run(timing: Timing) -> None:
-            is_usual = False
-            try:
-                is_usual = await work
-            finally:
+        def free_slot(is_usual: bool = True) -> None:
+            if timing in slots.costs.under_way:
                 slots.costs.end(timing, now := time.perf_counter(), is_usual)
                 slots.finish(now, is_batching)
-            self._dispatch()
+                self._dispatch()
 
-        task = asyncio.create_task(run(slots.costs.begin(time.perf_counter(), elements)))
+        task = asyncio.create_task(work(free_slot))
+        task.add_done_callback(lambda _: free_slot(is_usual=False))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -158,10 +158,10 @@ class Scheduler(Generic[_Request]):
         line = self._lines[_first(level.full_kinds) if may_wait else oldest.kind]
         share = max(_MOST_WEIGHED_ROWS, self.limits.max_size) / line.rows
         weighed = list(islice(line.requests, max(math.ceil(share * len(line.requests)), 2)))
-        overhead, is_busy = self.slots.costs.overhead, self.slots.under_way > 0
+        curve, is_busy = self.slots.costs.curve, self.slots.under_way > 0
 
         def best_batch_of(requests: Sequence[_Request]) -> list[_Request]:
-            return choose_batch(requests, self.limits, overhead, self.memory_elements, is_overdue, is_busy)
+            return choose_batch(requests, self.limits, curve, self.memory_elements, is_overdue, is_busy)
 
         batch = choose(weighed, best_batch_of) if choose else best_batch_of(weighed)
         heapq.heappushpop(level.overtakers, max(map(_serial_of, batch)))

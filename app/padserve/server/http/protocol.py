@@ -53,7 +53,12 @@ _WITHOUT_A_TASK = {
 @lru_cache(256)
 def _find_route(method: bytes, url: bytes, version: str) -> Route:
     parsed = httptools.parse_url(url)
-    scope: dict[str, Any] = {"type": "http", "http_version": version, "method": method.decode("ascii"), "raw_path": parsed.path}
+    scope: dict[str, Any] = {
+        "type": "http",
+        "http_version": version,
+        "method": method.decode("ascii"),
+        "raw_path": parsed.path,
+    }
     scope |= {"path": unquote(parsed.path.decode("ascii")), "query_string": parsed.query or b""}
     endpoint = PadProtocol.app.find_post(scope)
     label, named = endpoint.path if endpoint else UNMATCHED, scope.get("path_params", {})
