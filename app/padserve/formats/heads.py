@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import Raw, Struct
 
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array
+from padserve.core.memory import as_bytes
 from padserve.errors import PadError
 from padserve.formats.arrays import dtype_name
 from padserve.formats.codecs.json_data import JsonNumbers
@@ -81,7 +83,7 @@ class Layout(NamedTuple):
     """Where a request's tensors lie. It holds for any request with the same key and as much binary data."""
 
     places: Sequence[tuple[str, tuple[int, ...], np.dtype[Any], int]]
-    """For each binary tensor, its name, shape, dtype and offset in the binary data."""
+    """For each binary tensor as they lie, its name, shape, dtype and offset in the binary data."""
     lists: Sequence[tuple[str, Descriptor, tuple[int, ...]]]
     """For each list, its name, its tensor, and how its brackets are nested."""
     listed_bytes: int
@@ -99,31 +101,40 @@ class Layout(NamedTuple):
                 places.append((name, array.shape, array.dtype, data.offset - head_size))
             else:
                 lists.append((name, Descriptor(dtype_name(array), array.shape), data.shape))
-        return cls(places, lists, sum(tensor.nbytes for _, tensor, _ in lists))
+        return cls(sorted(places, key=itemgetter(3)), lists, sum(tensor.nbytes for _, tensor, _ in lists))
+
+    @property
+    def tensors(self) -> list[tuple[str, tuple[int, ...], np.dtype[Any]]]:
+        """The name, shape and dtype of each: the binary ones as they lie, and then the lists."""
+        binary = [(name, shape, dtype) for name, shape, dtype, _ in self.places]
+        return binary + [(name, tensor.shape, tensor.element.numpy) for name, tensor, _ in self.lists]
 
     def arrays(self, body: Part, head_size: int, lists: Sequence[Raw] = ()) -> dict[str, Array] | None:
-        """None if something is wrong with a list. Reading the request in full then says what."""
-        arrays: dict[str, Array] = {}
-        for name, shape, dtype, offset in self.places:
-            arrays[name] = np.ndarray(shape, dtype, body, head_size + offset)
-        if self.lists:
-            try:
-                for (name, tensor, nesting), text in zip(self.lists, lists, strict=True):
-                    arrays[name] = _read_list(text, tensor, nesting)
-            except (PadError, ValueError, OverflowError, struct.error):
-                return None
+        """None where `read_lists` gives that."""
+        if (listed := self.read_lists(lists)) is None:
+            return None
+        arrays = {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}
+        for (name, tensor, _), elements in zip(self.lists, listed, strict=True):
+            arrays[name] = np.ndarray(tensor.shape, tensor.element.numpy, elements)
         return arrays
 
+    def read_lists(self, texts: Sequence[Raw]) -> list[bytes] | None:
+        """Each one's elements. None if something is wrong with one: reading the request in full then says what."""
+        try:
+            return [_read_list(text, *listed[1:]) for listed, text in zip(self.lists, texts, strict=True)]
+        except (PadError, ValueError, OverflowError, struct.error):
+            return None
 
-def _read_list(text: Raw, tensor: Descriptor, nesting: tuple[int, ...]) -> Array:
+
+def _read_list(text: Raw, tensor: Descriptor, nesting: tuple[int, ...]) -> bytes:
     dtype = tensor.element.numpy
     if dtype.kind in "iu" and len(nesting) == 1:
         # `struct` refuses a wrong count and a number out of range, and takes half of NumPy's time.
-        return np.ndarray(tensor.shape, dtype, struct.pack(f"{nesting[0]}{dtype.char}", *_read_integers(text)))
+        return struct.pack(f"{nesting[0]}{dtype.char}", *_read_integers(text))
     if dtype.kind in "iu" and len(nesting) == 2:
         array = np.array(_read_rows_of_integers(text), dtype)
         if array.shape == nesting:
-            return array.reshape(tensor.shape)
+            return array.tobytes()
     elif (view := memoryview(text))[0] == ord("[") and (numbers := JsonNumbers(view)).shape == nesting:
-        return np.ndarray(tensor.shape, dtype, numbers.load(tensor))
+        return as_bytes(numbers.load(tensor)).tobytes()
     raise ValueError("the list is not nested as the first one was")

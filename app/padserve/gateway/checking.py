@@ -120,22 +120,21 @@ class Checker:
             self.findings.note_lone_request(entries[0].call)
             self._metrics.count("unbatched_requests", amount=is_kept_apart)
 
-    def vouches_for(self, entries: Sequence[Entry], about: About) -> bool:
+    def vouches_for(self, entries: Sequence[Entry], span: Span, about: About) -> bool:
         """Whether a padded or trimmed batch's answers may be given out, by what is known now that they are here."""
         if not self._table.needs_proof:
             return True
-        replica, span = self._answering(about), span_of(map(_span_of_entry, entries))
         self.note_version(entries[0], about)
-        proof = self._proofs_on(replica).get(entries[0].kind)
+        proof = self._proofs_on(self._answering(about)).get(entries[0].kind)
         if proof is None or not proof.allows(span, in_company=len(entries) > 1):
             return False
         # Parameters that the trials did not show may be about any of the batch's rows.
         return self._judge(proof, span, compare_parameters(proof.parameters, about.all_parameters, self._ignored))
 
-    def note_misfit(self, replica: Replica, entries: Sequence[Entry], error: ShapeError) -> bool:
+    def note_misfit(self, replica: Replica, kind: Hashable, span: Span, error: ShapeError) -> bool:
         """For a batch whose reply has the wrong shape. Returns whether its requests now go alone."""
         if self._table.needs_proof:
-            self._fail(self._proof(replica, entries[0].kind), span_of(entry.span for entry in entries), error)
+            self._fail(self._proof(replica, kind), span, error)
         return self._table.needs_proof
 
     def begin_trial(self, replica: Replica, waiting: Sequence[Entry]) -> Trial | None:
@@ -253,9 +252,9 @@ class Checker:
         own = by_input(self._rule, names, lengths)
         return tuple(n for name, each in own.items() for n in self._rule.ragged[name].padded_lengths(each))
 
-    def consider_audit(self, entries: Sequence[Entry], batch: Batch, answer: Answer) -> None:
+    def consider_audit(self, entry: Entry, span: Span, batch: Batch, answer: Answer) -> None:
         """Now and then, sends a batch's shortest request once more, alone. `answer` is that one's."""
-        entry, replica, budget = entries[0], self._answering(answer.about), self._service.budget
+        replica, budget = self._answering(answer.about), self._service.budget
         is_padded = entry.length * batch.rows < batch.elements or entry.untrimmed is not None
         if not (self._table.every and isinstance(entry.kind, Kind)):
             return
@@ -270,7 +269,6 @@ class Checker:
         proof.note_audit_begun()
         copy = answer._replace(outputs={name: view.copy() for name, view in answer.outputs.items()})
         trials, piece = Trials(ticket, replica, entry.agreement), Piece(slice(None), entry.borders, copy)
-        span = span_of(each.span for each in entries)
         task = asyncio.create_task(self._audit(ticket, trials, proof, span, (entry.untrimmed or entry).sample, piece))
         self._audits.add(task)
         task.add_done_callback(self._audits.discard)

@@ -17,6 +17,7 @@ from padserve.gateway.cutting import ShapeError
 from padserve.gateway.entry import Entry
 from padserve.gateway.halving import Failure, Halving
 from padserve.gateway.metrics import GatewayMetrics
+from padserve.gateway.proof import span_of
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.sending import send
 from padserve.gateway.upstreams.base import REPLY, RefusalError
@@ -119,6 +120,7 @@ class Courier:
     ) -> BatchReply | None:
         """None if the proof does not vouch for the reply. The entries are then back in the queue."""
         is_alone = len(entries) == 1 and entries[0].untrimmed is None
+        span = span_of([entry.span for entry in entries])
         self._metrics.observe("batch_rows", batch.client_rows)
         self._metrics.observe("padding_ratio", 1 - batch.content / batch.elements if batch.elements else 0)
         start, reply = time.perf_counter(), None
@@ -128,7 +130,7 @@ class Courier:
             self.memory_elements = min(self.memory_elements, batch.elements / 2)
             raise
         except ShapeError as error:
-            if is_alone or not self._checker.note_misfit(replica, entries, error):
+            if is_alone or not self._checker.note_misfit(replica, entries[0].kind, span, error):
                 raise
         finally:
             self._versions.has_answered = reply is not None
@@ -136,9 +138,9 @@ class Courier:
 
         if reply and is_alone:
             self._checker.note_version(entries[0], reply.about)
-        elif reply and self._checker.vouches_for(entries, reply.about):
+        elif reply and self._checker.vouches_for(entries, span, reply.about):
             if entries[0].is_waiting and 0 not in reply.faults:
-                self._checker.consider_audit(entries, batch, reply.answer(0))
+                self._checker.consider_audit(entries[0], span, batch, reply.answer(0))
         else:
             for entry in entries:
                 if entry.is_waiting:

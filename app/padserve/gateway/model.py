@@ -80,8 +80,6 @@ class GatewayModel(Model):
         is_split = plan.rows > agreement.limits.most_rows_of(plan.extents)
         if is_split or agreement.conversions(inputs) or agreement.has_empty_input(inputs):
             return None
-        if agreement.has_empty_row(inputs):
-            return None
         # Requests that differ in length alone share these two objects, so a batch compares them by identity.
         kind, known = Kind.of(agreement, plan, call), self._service.known
         key = self, kind, call.is_binary_default, *call.wanted.items()

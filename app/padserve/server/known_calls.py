@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from struct import Struct
 
 from padserve.core.dtypes import Array
 from padserve.formats.heads import LONGEST_HEAD, PARSED_BYTES_PER_BYTE, Layout
@@ -19,33 +20,23 @@ class KnownCall:
     layout: Layout
     form: Form | None = None
     """For a gateway model, if such a request is one entry of its queue."""
-    spans: dict[str, slice] = field(default_factory=dict)
-    """With a form, where each binary tensor lies. They count from the body's end, since the `id` moves the start."""
-    first_marks: list[slice] = field(default_factory=list)
-    """And where the first byte of each row lies, in those that mark content. If none is 0, no row is empty."""
+    splitter: Struct = field(init=False)
+    """With a form, it cuts the binary tensors out of a body, as bytes."""
+    order: Mapping[str, int] = field(init=False)
+    """With a form, each input's place in `layout.tensors`."""
     frame_key: Hashable = None
     frame: Frame = field(init=False)
     """That of the last reply, which the next is likely to fit."""
 
-    def keep_form(self, form: Form | None) -> None:
-        """For a REST request, whose tensors follow each other up to the body's end."""
-        self.form, self.spans, self.first_marks = form, {}, []
-        if form is None:
-            return
-        sizes = {name: math.prod(shape) * dtype.itemsize for name, shape, dtype, _ in self.layout.places}
-        start = -sum(sizes.values())
-        for name, size in sizes.items():
-            stop = start + size or None
-            self.spans[name] = slice(start, stop) if size else slice(0)
-            if name in form.agreement.content_markers:
-                self.first_marks.append(slice(start, stop, size // form.rows))
-            start += size
-
-    def may_have_empty_row(self, body: bytes) -> bool:
-        for marks in self.first_marks:  # noqa: SIM110 - `any` would take three times as long.
-            if 0 in body[marks]:
-                return True
-        return False
+    def keep_form(self, service: Service, form: Form | None) -> None:
+        """For a REST request, whose binary tensors follow each other."""
+        self.form = form
+        if form:
+            sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype, _ in self.layout.places]
+            self.splitter = Struct("".join(f"{size}s" for size in sizes))
+            names = tuple(name for name, _, _ in self.layout.tensors)
+            # Requests of all lengths share one, so that a batch finds it in the processor's cache.
+            self.order = service.known.get(names) or service.known.remember(names, {n: i for i, n in enumerate(names)})
 
 
 def keep_call(

@@ -19,6 +19,7 @@ from typing import Any
 
 import uvicorn
 
+from padserve.core.heap import set_malloc_thresholds
 from padserve.errors import InvalidRequest
 from padserve.gateway.rule import RuleFile
 from padserve.models.kinds import NamedModel
@@ -47,6 +48,7 @@ def worker_app() -> PadServe:
     PadProtocol.max_connections = descriptors - min(_SPARE_DESCRIPTORS, descriptors // 2)
     _drain_on_sigterm(app.service)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.repository.reload)
+    set_malloc_thresholds(app.service.budget.limit)
     gc.freeze()  # What is loaded by now lives for ever, and need not be scanned again.
     gc.set_threshold(5000)  # Requests make few cycles.
     return app

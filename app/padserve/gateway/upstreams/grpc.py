@@ -8,13 +8,13 @@ from typing import Any
 import grpc
 
 from padserve.core.dtypes import Array
+from padserve.core.heap import Heap
 from padserve.errors import MalformedBody, PadError, TooLarge, UpstreamFailed, UpstreamTimeout
 from padserve.formats.arrays import held_bytes
 from padserve.formats.descriptions import Description
 from padserve.formats.grpc import messages
 from padserve.formats.grpc.configs import read_config
 from padserve.formats.grpc.envelope import Envelope, describe, open_envelope, with_raw
-from padserve.formats.grpc.heap import Heap
 from padserve.formats.infer_bodies import check_reply_outputs, reply_of
 from padserve.formats.open_inference import InferCall, InferInput, InferResult, Signature
 from padserve.formats.schemas.requests import Tensor

@@ -19,8 +19,8 @@ from typing import Any
 import grpc
 import psutil
 
+from padserve.core.heap import Heap
 from padserve.errors import Overloaded, PadError, Timeout
-from padserve.formats.grpc.heap import Heap
 from padserve.server.grpc.statuses import send_refusal
 from padserve.server.grpc.turns import Turns
 from padserve.service.budget import MAX_WAITING

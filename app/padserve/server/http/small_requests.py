@@ -5,11 +5,12 @@ one loop. Anything out of the ordinary is handed to the route's usual code.
 """
 
 import time
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from operator import attrgetter
+
+import numpy as np
 
 from padserve.core.dtypes import Array
 from padserve.core.memory import Memory
@@ -37,7 +38,6 @@ _REPLIES_IN_A_BURST = 32
 _END = b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n%b"
 _BINARY_REPLY = b"%bcontent-type: application/octet-stream\r\n" + HEADER_LENGTH + b": %d\r\n" + _END
 _JSON_REPLY = b"%bcontent-type: application/json\r\n" + _END
-_route_of = attrgetter("channel.head.route.label")
 
 
 def enqueue(repository: Repository, channel: DirectChannel) -> bool:
@@ -52,22 +52,18 @@ def enqueue(repository: Repository, channel: DirectChannel) -> bool:
     known: KnownCall | None = service.known.get(key_of(model, version, key, len(body) - size, head.for_model))
     if known is None or (form := known.form) is None:
         return False
+    elements = known.splitter.unpack_from(body, size)
     entry, nbytes = _SmallEntry(form), _BYTES_OF_AN_ENTRY + len(body)
-    if lists or known.may_have_empty_row(body):
-        inputs = known.layout.arrays(body, size, lists)
-        if inputs is None or form.agreement.has_empty_row(inputs):
+    if lists:
+        if (listed := known.layout.read_lists(lists)) is None:
             return False
-        entry.inputs, nbytes = inputs | form.plan.made, nbytes + known.layout.listed_bytes
-    if not model.admit_small(version, form, nbytes):
+        elements, nbytes = (*elements, *listed), nbytes + known.layout.listed_bytes
+    entry.known, entry.order, entry.elements = known, known.order, elements
+    if entry.has_empty_row() or not model.admit_small(version, form, nbytes):
         return False
-    entry.repository, entry.model, entry.channel, entry.known = repository, model, channel, known
-    entry.body, entry.json_bytes, entry.inference_id, entry.nbytes, entry.exchange = (
-        body,
-        size,
-        inference_id,
-        nbytes,
-        None,
-    )
+    entry.repository, entry.model, entry.channel = repository, model, channel
+    entry.route, entry.request_id, entry.inference_id = head.route.label, head.request_id, inference_id
+    entry.received, entry.nbytes, entry.exchange, channel.body = len(body), nbytes, None, b""
     if head.traceparent:
         entry.traceparent = read_traceparent(head.traceparent)
     channel.on_hang_up = entry.leave
@@ -81,9 +77,13 @@ class _SmallEntry(Entry):
     model: GatewayModel
     channel: DirectChannel
     known: KnownCall
-    body: bytes
-    json_bytes: int
+    elements: tuple[bytes, ...]
+    """Each input's, at the place that `order` gives."""
+    order: Mapping[str, int]
+    route: str
+    request_id: bytes | None
     inference_id: str | None
+    received: int
     nbytes: int
     """Its flat charge."""
     opened: float
@@ -92,13 +92,18 @@ class _SmallEntry(Entry):
     @cached_property
     def inputs(self) -> dict[str, Array]:  # type: ignore[override]
         """Most batches need only `elements_of`."""
-        arrays = self.known.layout.arrays(self.body, self.json_bytes)
-        assert arrays is not None
-        return arrays | self.plan.made
+        tensors = zip(self.known.layout.tensors, self.elements, strict=True)
+        return {name: np.ndarray(shape, dtype, elements) for (name, shape, dtype), elements in tensors} | self.plan.made
 
     def elements_of(self, name: str) -> Memory:
-        span = self.known.spans.get(name)
-        return self.inputs[name] if span is None else self.body[span]
+        return self.elements[self.order[name]]
+
+    def has_empty_row(self) -> bool:
+        """Mostly there is one row, whose mask or length shows in its first byte that it marks something."""
+        for name in self.agreement.content_markers:
+            if name in self.order and (self.rows > 1 or self.elements[self.order[name]][:1] in (b"", b"\0")):
+                return self.agreement.has_empty_row(self.inputs)
+        return False
 
     @classmethod
     def answer_at_once(cls, entries: Sequence[Entry], reply: BatchReply) -> None:
@@ -106,20 +111,24 @@ class _SmallEntry(Entry):
         service = first.repository.service
         if not service.has_plain_replies or service.is_draining:
             return
-        replies, answered, sent = first._replies(entries, reply), list[_SmallEntry](), 0
+        replies, routes, openings = first._replies(entries, reply), defaultdict[str, int](int), list[float]()
+        received = sent = charged = 0
         try:
             while burst := list(islice(replies, _REPLIES_IN_A_BURST)):
-                for entry, message, size in burst:
+                for entry, _, size in burst:
                     entry.is_waiting = False
-                    entry.channel.write_whole(message)
-                    answered.append(entry)
+                    routes[entry.route] += 1
+                    received += entry.received
                     sent += size
+                    charged += entry.nbytes
+                    openings.append(entry.opened)
+                for entry, message, _ in burst:
+                    entry.channel.write_whole(message)
         finally:
             now = time.perf_counter()
-            seconds = sorted([now - entry.opened for entry in answered])
-            routes, received = Counter(map(_route_of, answered)), sum([len(entry.body) for entry in answered])
+            seconds = sorted([now - opened for opened in openings])
             service.metrics.count_answered(routes, received, sent, seconds)
-            first.model.release_small(len(answered), sum([entry.nbytes for entry in answered]), seconds)
+            first.model.release_small(len(seconds), charged, seconds)
 
     def _replies(self, entries: Sequence[Entry], reply: BatchReply) -> Iterator[tuple["_SmallEntry", bytes, int]]:
         """Each of a batch's entries that can be answered at once, with its HTTP message and the length of the body."""
@@ -136,7 +145,7 @@ class _SmallEntry(Entry):
                     frame_for(entry.known, entry.model.name, entry.call, reply.answer(place).result())
                 frame = frames[entry.call, shapes] = entry.known.frame
             parts, text_bytes = frame.fill(arrays, entry.inference_id)
-            body, request_id = b"".join(parts), read_request_id(entry.channel.head.request_id)
+            body, request_id = b"".join(parts), read_request_id(entry.request_id)
             if text_bytes is None:
                 yield entry, _JSON_REPLY % (start, request_id, len(body), body), len(body)
             else:
@@ -147,7 +156,7 @@ class _SmallEntry(Entry):
         if self.exchange is None:
             scope, headers = self.channel.make_scope(), self.channel.head.by_name
             self.exchange = exchange = Exchange(self.repository, scope, self.channel, headers)
-            exchange.opened, exchange.received, exchange.model = self.opened, len(self.channel.body), self.model
+            exchange.opened, exchange.received, exchange.model = self.opened, self.received, self.model
             self.channel.has_more = False
             self.model.admit(exchange, is_counted=True)
             exchange.count_as_work()
@@ -158,9 +167,7 @@ class _SmallEntry(Entry):
 
     def take_answer(self, answer: Answer | PadError) -> None:
         exchange = self.open_ticket()
-        self.channel.continue_in_task(
-            respond(exchange, self.channel.head.route.label, partial(self._reply, exchange, answer))
-        )
+        self.channel.continue_in_task(respond(exchange, self.route, partial(self._reply, exchange, answer)))
 
     async def _reply(self, exchange: Exchange, answer: Answer | PadError) -> Reply:
         if isinstance(answer, PadError):
@@ -171,6 +178,4 @@ class _SmallEntry(Entry):
 
     def leave(self) -> None:
         self.model.queue.withdraw(self)
-        self.open_ticket().close(
-            self.channel.head.route.label, CLIENT_GONE, 0, "POST", self.channel.head.route.scope["path"]
-        )
+        self.open_ticket().close(self.route, CLIENT_GONE, 0, "POST", self.channel.head.route.scope["path"])

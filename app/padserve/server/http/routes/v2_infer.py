@@ -48,7 +48,7 @@ async def infer(exchange: Exchange) -> Reply:
         known = keep_call(exchange.service, key, call, tensors, inputs, offset) if head_key and not to else None
     result = await model.infer(exchange, version, call, inputs)
     if known and isinstance(model, GatewayModel):
-        known.keep_form(model.form_of(version, call, inputs))
+        known.keep_form(exchange.service, model.form_of(version, call, inputs))
     return await reply_with(exchange, model, known, request_id, call, result)
 
 
