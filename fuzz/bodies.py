@@ -36,7 +36,7 @@ with instrumented("padserve"):
     from padserve.formats.codecs.base import Codec
     from padserve.formats.codecs.json import JSON
     from padserve.formats.codecs.msgpack import MSGPACK
-    from padserve.formats.heads import Layout, read_head
+    from padserve.formats.heads import Layout, json_length, read_head
     from padserve.formats.npy import NpyPayload
     from padserve.formats.open_inference import split_body
     from padserve.formats.payloads import BytesPayload
@@ -91,7 +91,7 @@ def fuzz_npy(file: bytes) -> None:
 def fuzz_inference(data: bytes) -> None:
     """What is read by the layout of an earlier request with the same head must be what a full reading gives."""
     length, _, body = data.partition(b"\n")
-    key, _, head_size, lists = read_head(body, length or None) or (b"", None, 0, [])
+    key, _, head_size, lists = read_head(body, json_length(length or None)) or (b"", None, 0, [])
     layout = _layouts.get((key, len(body) - head_size))
     by_layout = layout and layout.arrays(body, head_size, lists)
     try:

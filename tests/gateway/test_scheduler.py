@@ -41,13 +41,13 @@ def test_a_lone_request_waits_for_company_and_no_longer():
     [
         (7, 32, 0.002, 0.009, True),
         (7, 32, 0.002, 0.011, False),
-        (8, 32, 0.002, 0, False),
+        (31, 32, 0.002, 0, True),
         (4, 4, 0.002, 0, False),
         (1, 32, 0, 0, False),
         (0, 32, 0.002, 0, False),
     ],
 )
-def test_only_a_small_batch_could_gather_longer(count, max_size, max_wait, now, could):
+def test_only_a_batch_with_room_could_gather_longer(count, max_size, max_wait, now, could):
     scheduler = scheduler_of(max_size, max_wait, 1)
     for _ in range(count):
         scheduler.add(Request(5), 0)

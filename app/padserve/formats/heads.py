@@ -56,15 +56,19 @@ Two requests with the same key differ in their `id` and their elements alone.
 """
 
 
-def read_head(body: Part, header_length: bytes | None) -> Head | None:
+def json_length(header: bytes | None) -> int | None:
+    """From Inference-Header-Content-Length. One that is no length gives 0, at which `read_head` finds nothing."""
+    return None if header is None else int(header) if header.isdigit() and len(header) < 10 else 0
+
+
+def read_head(body: Part, json_bytes: int | None) -> Head | None:
     """None for a request whose JSON is long or unusual. Nothing is validated here."""
-    lists = []
+    size, lists = len(body) if json_bytes is None else json_bytes, []
+    if size > _LONGEST_TEXT or size > len(body):
+        return None
     try:
-        size = len(body) if header_length is None else int(header_length) if header_length.isdigit() else 0
-        if size > _LONGEST_TEXT or size > len(body):
-            return None
         text = str(body[:size], "utf-8")  # msgspec would not check the values that it passes over.
-        if header_length is None or '"data":' in text:
+        if json_bytes is None or '"data":' in text:
             request: _Request[Any] = _decode_with_lists(text)
             for tensor in request.inputs:
                 if tensor.data is not _ABSENT:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from msgspec.json import encode as _quoted
 
 from padserve.core.cache import BoundedCache
@@ -35,20 +36,29 @@ class Frame:
         self._opening, *self._after_lists = JSON.split(JSON.encode({**fields, key: entries})[1:])
         places = {name: place for place, name in enumerate(arrays)}
         self._listed = [places[name] for name, as_bytes in is_binary.items() if not as_bytes]
+        self._dtypes = [array.dtype for array in arrays.values()]
         self._binary = [places[name] for name, as_bytes in is_binary.items() if as_bytes]
 
     def fill(self, arrays: Sequence[Array], message_id: str | None) -> tuple[list[Part], int | None]:
         """The body's parts, and the length of its JSON if binary data follows. `arrays` are in the same order."""
-        text = b"{%b" % self._opening if message_id is None else b'{"id":%b,%b' % (_quoted(message_id), self._opening)
-        parts: list[Part] = [text]
-        text_bytes = len(text)
+        parts: list[Part] = [self._open(message_id)]
+        for place, after in zip(self._listed, self._after_lists, strict=True):
+            parts += [*_as_list(arrays[place]), after]
+        text_bytes = sum(map(len, parts)) if self._binary else None
+        return [*parts, *[raw_bytes(arrays[place]) for place in self._binary]], text_bytes
+
+    def join(self, elements: Sequence[Part], message_id: str | None) -> tuple[bytes, int | None]:
+        """The same in one piece, from the bytes of small tensors of numbers."""
         if self._listed:
-            for place, after in zip(self._listed, self._after_lists, strict=True):
-                parts += [*_as_list(arrays[place]), after]
-            text_bytes = sum(map(len, parts))
+            parts, text_bytes = self.fill(list(map(np.frombuffer, elements, self._dtypes)), message_id)
+            return b"".join(parts), text_bytes
+        body = text = self._open(message_id)
         for place in self._binary:
-            parts.append(raw_bytes(arrays[place]))
-        return parts, text_bytes if self._binary else None
+            body += elements[place]
+        return body, len(text)
+
+    def _open(self, message_id: str | None) -> bytes:
+        return b"{%b" % self._opening if message_id is None else b'{"id":%b,%b' % (_quoted(message_id), self._opening)
 
 
 def _as_list(array: Array) -> list[Part]:

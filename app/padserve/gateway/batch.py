@@ -1,7 +1,7 @@
 """Joins requests into one batch, and cuts the answer apart again. No I/O."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,11 +15,12 @@ from padserve.backends.base import Backend
 from padserve.core import batch as collating
 from padserve.core.descriptor import Descriptor
 from padserve.core.dtypes import Array, find_dtype
-from padserve.core.memory import Memory
+from padserve.core.memory import Memory, as_bytes
 from padserve.core.plan import BatchPlan
 from padserve.core.schema import resolve_axes
 from padserve.errors import UpstreamFailed
 from padserve.formats.open_inference import InferCall, InferResult
+from padserve.formats.payloads import Part
 from padserve.gateway.agreement import Agreement
 from padserve.gateway.cutting import Border, CutError, RowsError, by_formula, in_proportion
 from padserve.gateway.request import Request
@@ -72,19 +73,47 @@ class BatchReply:
     """A reply, cut apart."""
 
     def __init__(
-        self, outputs: Mapping[str, Array], views: list[list[Array]], about: About, faults: dict[int, UpstreamFailed]
+        self,
+        outputs: Mapping[str, Array],
+        bounds: list[int],
+        cuts: Mapping[str, list[Array]],
+        about: About,
+        faults: dict[int, UpstreamFailed],
     ) -> None:
-        """`views` has, for each output, each request's own part. `faults` is by a request's place in the batch."""
-        self.names, self.about, self.faults = list(outputs), about, faults
-        self.arrays = list(zip(*views, strict=True))
-        """For each request, its view of each output."""
-        self.shapes = zip(*[map(attrgetter("shape"), each) for each in views], strict=True)
-        """Those of `arrays`. It can be read once."""
+        """A request has the rows between two `bounds`, and its own view of each output in `cuts`.
+
+        Those and `faults` go by a request's place in the batch.
+        """
+        self.outputs, self._bounds, self._cuts, self.about, self.faults = outputs, bounds, cuts, about, faults
         self.row_bytes = sum([math.inf if x.dtype.hasobject else x.nbytes / len(x) for x in outputs.values()])
         """The most that a row takes."""
 
     def answer(self, place: int) -> Answer:
-        return Answer(dict(zip(self.names, self.arrays[place], strict=True)), self.about)
+        rows, cuts = slice(self._bounds[place], self._bounds[place + 1]), self._cuts
+        return Answer(
+            {name: cuts[name][place] if name in cuts else x[rows] for name, x in self.outputs.items()}, self.about
+        )
+
+    def shapes(self) -> Iterator[tuple[tuple[int, ...], ...]]:
+        """For each request, those of its outputs."""
+        counts, by_output = np.diff(self._bounds).tolist(), list[Iterator[tuple[int, ...]]]()
+        for name, output in self.outputs.items():
+            if name in self._cuts:
+                by_output.append(map(attrgetter("shape"), self._cuts[name]))
+            else:
+                by_output.append(zip(counts, *map(repeat, output.shape[1:]), strict=False))
+        return zip(*by_output, strict=True)
+
+    def elements(self) -> Iterator[tuple[Part, ...]]:
+        """For each request, the bytes of its outputs, which must all be numbers."""
+        by_output: list[Iterator[Part]] = []
+        for name, output in self.outputs.items():
+            if name in self._cuts:
+                by_output.append(map(np.ndarray.tobytes, self._cuts[name]))
+            else:
+                offsets = (np.array(self._bounds) * output[0].nbytes).tolist()
+                by_output.append(map(as_bytes(output).data.__getitem__, map(slice, offsets, offsets[1:])))
+        return zip(*by_output, strict=True)
 
 
 class _Input(NamedTuple):
@@ -173,18 +202,17 @@ class Batch:
         for name, output in reply.outputs.items():
             if output.shape[:1] != (self.rows,):
                 raise RowsError(f"the upstream gave {name} the shape {list(output.shape)}, for {self.rows} rows")
-        rows = list(map(slice, self._bounds, self._bounds[1:]))
         faults: dict[int, UpstreamFailed] = {}
         formulas: dict[str, Sequence[Formula]] = {}
-        views = []
+        cuts = {}
         for name, output in reply.outputs.items():
             if kept := self._kept(name, reply.outputs, faults, formulas):
                 others = [kept.get(axis) or repeat(slice(None)) for axis in range(1, max(kept) + 1)]
-                views.append(list(map(output.__getitem__, zip(rows, *others, strict=False))))
-            else:
-                views.append(list(map(output.__getitem__, rows)))
-        ignored = (self._rule.batch.ignore_parameters or ()) if len(rows) > 1 else ()
-        return BatchReply(reply.outputs, views, About(reply._replace(outputs={}), ignored, formulas), faults)
+                rows = map(slice, self._bounds, self._bounds[1:])
+                cuts[name] = list(map(output.__getitem__, zip(rows, *others, strict=False)))
+        ignored = (self._rule.batch.ignore_parameters or ()) if len(self._plans) > 1 else ()
+        about = About(reply._replace(outputs={}), ignored, formulas)
+        return BatchReply(reply.outputs, self._bounds, cuts, about, faults)
 
     def _add_plain(self, name: str) -> None:
         arrays = [request.inputs[name] for request in self._requests]

@@ -120,7 +120,7 @@ class Queue:
     def _is_behind(self) -> bool:
         """Whether the event loop has hardly been idle since the last dispatch, while requests wait.
 
-        More of them then lie unread, as gRPC's do. Small batches would take the time that reading those needs.
+        More of them then lie unread. Small batches would take the time that reading those needs.
         """
         (then, cpu_then), self._sampled = self._sampled, (time.perf_counter(), time.thread_time())
         now, cpu_now = self._sampled

@@ -17,8 +17,8 @@ _LEAD_SECONDS = 0.002
 """About how long a batch takes to reach the model, and its answer to come back."""
 _MOST_HELD = 16
 """With more requests waiting, a model left idle by a wrong forecast costs more than a later, fuller batch saves."""
-_FEW_REQUESTS, _EXTRA_WAIT_SECONDS = 8, 0.008
-"""While the process is busy, fewer requests than this may wait that much longer than `max_wait`."""
+_EXTRA_WAIT_SECONDS = 0.008
+"""While the process is busy, a batch that is not full may wait that much longer than `max_wait`."""
 
 
 class Queued(Sized, Protocol):
@@ -143,9 +143,9 @@ class Scheduler(Generic[_Request]):
         return self.oldest.came if self._full_lines else self._end_of_wait(self.oldest.came)
 
     def could_gather(self, now: float) -> bool:
-        """Whether the next batch would be small, and its requests have not waited long."""
-        is_small = 0 < self._count < _FEW_REQUESTS and not self._full_lines
-        return is_small and self.max_wait > 0 and now < self.oldest.came + self.max_wait + _EXTRA_WAIT_SECONDS
+        """Whether the next batch would not be full, and its requests have not waited long."""
+        has_room = self._count > 0 and not self._full_lines
+        return has_room and self.max_wait > 0 and now < self.oldest.came + self.max_wait + _EXTRA_WAIT_SECONDS
 
     def take(self, now: float, choose: Choose[_Request] | None = None) -> list[_Request]:
         """The next batch, shortest first. Empty if none is due."""

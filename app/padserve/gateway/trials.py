@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ class Trials:
             reply, outcomes = await send(self._ticket, self._replica, batch), []
             for fault in reply.faults.values():
                 raise fault.fresh()
-            answers = map(reply.answer, range(len(reply.arrays)))
+            answers = map(reply.answer, count())
             for sample, parts in zip(samples, by_sample, strict=True):
                 pieces = [Piece(rows, request.borders, next(answers)) for rows, request in parts]
                 outcomes.append(await outcome_of(self._ticket, agreement.rule, sample.inputs, pieces))

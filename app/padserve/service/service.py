@@ -35,6 +35,8 @@ class KnownRequests(BoundedCache[Hashable, Any]):
     def __init__(self) -> None:
         super().__init__(4096)
         self.sightings = Sightings()
+        self.heads: BoundedCache[Hashable, Any] = BoundedCache(4096)
+        """HTTP's. They are many and cheap, so they are kept apart, where they push out no validated request."""
 
 
 class Service:
@@ -93,10 +95,6 @@ class Service:
         # Digests have one length, so the time taken says nothing of the key's.
         is_right = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest or b"")
         return is_right and scheme.lower() == b"bearer"
-
-    def may_skip_admission(self, headers: Mapping[bytes, bytes]) -> bool:
-        """Whether a small HTTP request that has wholly arrived is sure to be let in."""
-        return not self.is_draining and (not self.has_key or self.is_its_key(headers.get(b"authorization", b"")))
 
     def check_key(self, authorization: bytes) -> None:
         if not self.has_key or self.is_its_key(authorization):

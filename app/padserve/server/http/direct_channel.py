@@ -4,18 +4,15 @@ import asyncio
 import fcntl
 import sys
 import termios
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from http.client import responses
-from typing import Any
 
 from starlette.types import Scope
 
 from padserve.formats.payloads import Part, slices
 from padserve.server.http.channel import Channel, ClientGoneError, Headers
-from padserve.server.http.request_heads import RequestHead
+from padserve.server.http.connection import RequestHead, Socket
 
 STATUS_LINES = {code: f"HTTP/1.1 {code} {responses.get(code, '')}\r\n".encode() for code in range(100, 1000)}
 _JOIN_BYTES = 1 << 15
@@ -25,54 +22,12 @@ _WRITE_BYTES = 2 << 20
 _CLOSE = (b"connection", b"close")
 
 
-class Socket(ABC):
-    """A connection, as its requests see it."""
-
-    transport: asyncio.Transport
-
-    def __init__(self) -> None:
-        self.target: memoryview | None = None
-        """What is still to fill of a body's buffer. While there is one, bytes go there in place of the parser."""
-        self.target_ends_body = self.is_read_paused = False
-        self.reader: asyncio.Future[None] | None = None
-        """What a request that waits for more of its body is woken by."""
-        self.is_writable = asyncio.Event()
-        self.is_writable.set()
-
-    @property
-    @abstractmethod
-    def default_headers(self) -> Headers: ...
-
-    @abstractmethod
-    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
-
-    @abstractmethod
-    def end_request(self) -> None:
-        """The reply is complete, and the next request may begin."""
-
-    def wake_reader(self) -> None:
-        if self.reader and not self.reader.done():
-            self.reader.set_result(None)
-
-    def pause_reading(self) -> None:
-        if not self.is_read_paused and not self.transport.is_closing():
-            self.is_read_paused = True
-            self.transport.pause_reading()
-
-    def resume_reading(self) -> None:
-        if self.is_read_paused and not self.transport.is_closing():
-            self.is_read_paused = False
-            self.transport.resume_reading()
-
-
 class DirectChannel(Channel):
     _left = None
     _is_chunked = _has_sent_continue = False
-    on_hang_up: Callable[[], None] | None = None
-    """For a request that has no task to cancel."""
 
     def __init__(self, socket: Socket, head: RequestHead, body: bytes, is_arriving: bool) -> None:
-        self._socket, self.head, self.keeps_alive = socket, head, head.keeps_alive
+        self._socket, self.head = socket, head
         self.is_arriving, self.is_finished = is_arriving, False
         self.body = body
         """What the parser has given of it, and the app has not taken."""
@@ -84,27 +39,6 @@ class DirectChannel(Channel):
         """Whether the client has said that it is that short, and is sending it without being asked."""
         headers = self.head.by_name
         return b"expect" not in headers and int(headers.get(b"content-length", nbytes + 1)) <= nbytes
-
-    def hang_up(self) -> None:
-        super().hang_up()
-        if on_hang_up := self.on_hang_up:
-            self.on_hang_up = None
-            on_hang_up()
-
-    def continue_in_task(self, work: Coroutine[Any, Any, None]) -> None:
-        """For a request that was begun without one."""
-        self.on_hang_up, self.task = None, self._socket.start_task(work)
-
-    def start_of_reply(self) -> bytes:
-        """The status line of a 200, and the server's own headers."""
-        return _start_of_reply(*self._socket.default_headers)
-
-    def write_whole(self, message: bytes) -> None:
-        """For a request that was begun without a task."""
-        self.on_hang_up, transport = None, self._socket.transport
-        if not transport.is_closing():
-            transport.write(message)
-        self._complete()
 
     def take_arrived(self) -> Part | None:
         if self.is_arriving:
@@ -223,16 +157,14 @@ class DirectChannel(Channel):
         """The headers are not checked for line breaks here, since the app puts no unchecked text in them."""
         self.has_begun_reply = True
         if _CLOSE in headers:
-            self.keeps_alive = False
-        elif not self.keeps_alive:
+            self._socket.keeps_alive = False
+        elif not self._socket.keeps_alive:
             headers = [*headers, _CLOSE]
         lines = b"\r\n".join(map(b": ".join, self._socket.default_headers + headers))
         return b"%b%b\r\n\r\n" % (STATUS_LINES[status], lines)
 
     def _complete(self) -> None:
         self.is_finished = True
-        if not self.keeps_alive:
-            self._socket.transport.close()
         self._socket.end_request()
 
     async def _flush(self, stall_timeout: float) -> None:
@@ -247,11 +179,6 @@ class DirectChannel(Channel):
         with suppress(OSError, ValueError, AttributeError):
             fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, queued)
         return transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)
-
-
-@lru_cache(1)
-def _start_of_reply(*headers: tuple[bytes, bytes]) -> bytes:
-    return STATUS_LINES[200] + b"".join([b"%b: %b\r\n" % pair for pair in headers])
 
 
 async def _progress(done: asyncio.Event, remaining: Callable[[], int], stall_timeout: float) -> bool:

@@ -19,12 +19,12 @@ from starlette.types import Message
 
 from padserve.errors import MalformedBody, PadError, Timeout, TooLarge
 from padserve.server.http.channel import SCOPE_KEY, ClientGoneError, Headers
-from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel, Socket
+from padserve.server.http.connection import RequestHead, Route, Socket, Take
+from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
-from padserve.server.http.request_heads import END_OF_HEAD, KnownHeads, RequestHead, Route
-from padserve.server.http.small_pads import pad_at_once
-from padserve.server.http.small_requests import enqueue
+from padserve.server.http.small_pads import take_pads
+from padserve.server.http.small_requests import take_inferences
 from padserve.service.metrics import UNMATCHED
 from padserve.service.ticket import Ticket
 
@@ -40,20 +40,20 @@ _BODY_WAIT_SECONDS = 0.005
 _scratch = mmap.mmap(-1, 1 << 15, mmap.MAP_PRIVATE)
 """Shared by all connections, since each read is taken out of it at once. Unlike a bytearray's, its slices are bytes."""
 _SMALL_BODY_BYTES = len(_scratch) // 2
-_known_heads = KnownHeads()
+_END_OF_HEAD, _LONGEST_KNOWN_HEAD, _PARSED_BYTES_PER_BYTE = b"\r\n\r\n", 2048, 16
 
 _WITHOUT_A_TASK = {
-    "/v1/pad": pad_at_once,
-    "/v2/models/{name}/infer": enqueue,
-    "/v2/models/{name}/versions/{version}/infer": enqueue,
+    "/v1/pad": take_pads,
+    "/v2/models/{name}/infer": take_inferences,
+    "/v2/models/{name}/versions/{version}/infer": take_inferences,
 }
-"""By route, what may take a small request that has wholly arrived."""
+"""By route, what makes the `Take` for a head."""
 
 
 @lru_cache(256)
 def _find_route(method: bytes, url: bytes, version: str) -> Route:
     parsed = httptools.parse_url(url)
-    scope: dict[str, Any] = {
+    scope = {
         "type": "http",
         "http_version": version,
         "method": method.decode("ascii"),
@@ -61,8 +61,7 @@ def _find_route(method: bytes, url: bytes, version: str) -> Route:
     }
     scope |= {"path": unquote(parsed.path.decode("ascii")), "query_string": parsed.query or b""}
     endpoint = PadProtocol.app.find_post(scope)
-    label, named = endpoint.path if endpoint else UNMATCHED, scope.get("path_params", {})
-    return Route(scope, endpoint, label, named.get("name", ""), named.get("version", ""))
+    return Route(scope, endpoint, endpoint.path if endpoint else UNMATCHED)
 
 
 class PadProtocol(asyncio.BufferedProtocol, Socket):
@@ -74,15 +73,13 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
     def __init__(self, server_state: Any, **others: Any) -> None:
         """uvicorn's `server_state` has the connections and tasks that it waits for when it stops, and the date."""
         Socket.__init__(self)
-        self._server, self._loop = server_state, asyncio.get_running_loop()
-        self._small_body_bytes = min(2 * _SMALL_BODY_BYTES, self.app.service.settings.max_body_bytes)
+        self._server, self._service, self._loop = server_state, self.app.service, asyncio.get_running_loop()
         self._url = b""
         self._headers: Headers = []
         self._is_in_request = False
         """Whether the parser has begun a request, and not reached its end."""
         self._parsing: DirectChannel | None = None
         """The request whose body the parser is in."""
-        self._active: DirectChannel | None = None
         self._waiting: deque[DirectChannel] = deque()
         self._body_timer: asyncio.TimerHandle | None = None
         self._head_bytes = 0
@@ -106,18 +103,17 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         self._watch.cancel()
         self._server.connections.discard(self)
         self._idle.pop(self, None)
-        if self._active:
-            self._active.hang_up()
+        if self.active:
+            self.active.hang_up()
         self.resume_writing()
         self.wake_reader()
-        self._parser = self._parsing = self._active = None  # Each refers to this, and would wait for the collector.
+        self._parser = self._parsing = self.active = None  # Each refers to this, and would wait for the collector.
         self._waiting.clear()
 
     def shutdown(self) -> None:
         """uvicorn calls this when it stops."""
-        if self._active:
-            self._active.keeps_alive = False
-        else:
+        self.keeps_alive = False
+        if not self.active:
             self.transport.close()
 
     def pause_writing(self) -> None:
@@ -133,13 +129,14 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         if self.target is not None:
             return self._fill_target(self.target, nbytes)
         data = _scratch[:nbytes]
-        if self._is_in_request or self._active or self._waiting or self.transport.is_closing():
+        if self._is_in_request or self.active or self._waiting or self.transport.is_closing():
             return self._feed(data)
-        text, _, body = data.partition(END_OF_HEAD)
-        if head := _known_heads.get((text, nbytes)):
-            self._start(DirectChannel(self, head, body, False))
-        else:
-            self._feed(data, is_between_requests=True)
+        text, _, body = data.partition(_END_OF_HEAD)
+        if (known := self._service.known.heads.get((text, nbytes))) is None:
+            return self._feed(data, is_between_requests=True)
+        head, take = known
+        if not self._is_taken(take, body):
+            self._start_task(DirectChannel(self, head, body, False))
 
     def _fill_target(self, target: memoryview, nbytes: int) -> None:
         if nbytes < len(target):
@@ -167,15 +164,21 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
                 TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes")
             )
         if is_between_requests and len(self._waiting) == 1 and not self._is_in_request:
-            channel = self._waiting[0]
-            if channel.head.route.endpoint:  # Middleware, on the router's way, may change a request's headers.
-                _known_heads.learn(data, channel.head, channel.body)
-        if self._waiting and not self._active:
+            self._learn_head(data, self._waiting[0])
+        if self._waiting and not self.active:
             self._start_next(may_wait=True)
-        if len(self._waiting) > (0 if self._active else 1) or (
+        if len(self._waiting) > (0 if self.active else 1) or (
             self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES
         ):
             self.pause_reading()  # The rest stays in the socket until it has been admitted.
+
+    def _learn_head(self, data: bytes, channel: DirectChannel) -> None:
+        """Clients repeat a head to the byte, and the parser would read the same bytes the same way again."""
+        known, head, text = self._service.known, channel.head, data.partition(_END_OF_HEAD)[0]
+        is_plain = len(text) + len(_END_OF_HEAD) + len(channel.body) == len(data)  # Chunks would not add up.
+        # Middleware, on the router's way, may change a request's headers.
+        if is_plain and head.route.endpoint and len(text) < _LONGEST_KNOWN_HEAD and known.sightings.is_repeat(text):
+            known.heads.remember((text, len(data)), (head, self._take_for(channel)), _PARSED_BYTES_PER_BYTE * len(text))
 
     def on_message_begin(self) -> None:
         self._is_in_request = True
@@ -193,7 +196,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             return
         version = parser.get_http_version()
         route = _find_route(parser.get_method(), self._url, version)
-        head = RequestHead(route, self._headers, version != "1.0" and parser.should_keep_alive())
+        head = RequestHead(route, self._headers, dict(self._headers), version != "1.0" and parser.should_keep_alive())
         self._parsing = DirectChannel(self, head, b"", True)
         self._url, self._headers, self._head_bytes = b"", [], 0
         self._waiting.append(self._parsing)
@@ -222,9 +225,9 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         return task
 
     def end_request(self) -> None:
-        self._active, self._head_bytes, self._idle_seconds, self._head_seconds = None, 0, 0.0, 0.0
-        if self.transport.is_closing():
-            return
+        self.active, self._head_bytes, self._idle_seconds, self._head_seconds = None, 0, 0.0, 0.0
+        if not self.keeps_alive or self.transport.is_closing():
+            return self.transport.close()
         self._idle[self] = None
         if self._waiting:
             self._loop.call_soon(self._start_next)  # A direct call would recurse through a run of pipelined requests.
@@ -232,7 +235,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self.resume_reading()
 
     def _start_next(self, may_wait: bool = False) -> None:
-        if self._active or not self._waiting or self.transport.is_closing():
+        if self.active or not self._waiting or self.transport.is_closing():
             return
         channel = self._waiting[0]
         if may_wait and channel.is_arriving and channel.expects_a_body_within(_SMALL_BODY_BYTES):
@@ -245,16 +248,28 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         self._waiting.popleft()
         if self.is_read_paused and not (self._waiting or channel.is_arriving):
             self.resume_reading()
-        self._start(channel)
+        if not self._is_taken(self._take_for(channel), channel.body):
+            self._start_task(channel)
 
-    def _start(self, channel: DirectChannel) -> None:
-        self._active = channel
+    def _take_for(self, channel: DirectChannel) -> Take | None:
+        """For any request with this one's head and length."""
+        head, service = channel.head, self._service
+        is_small = not channel.is_arriving and len(channel.body) <= min(len(_scratch), service.settings.max_body_bytes)
+        is_plain = is_small and head.keeps_alive and b"content-encoding" not in head.by_name
+        if not is_plain or (make := _WITHOUT_A_TASK.get(head.route.label)) is None:
+            return None
+        is_allowed = not service.has_key or service.is_its_key(head.by_name.get(b"authorization", b""))
+        return make(self.app.repository, head) if is_allowed else None
+
+    def _is_taken(self, take: Take | None, body: bytes) -> bool:
         self._idle.pop(self, None)
-        route, repository = channel.head.route, self.app.repository
-        is_small = not channel.is_arriving and len(channel.body) <= self._small_body_bytes
-        is_plain = is_small and channel.keeps_alive and self.is_writable.is_set()
-        if is_plain and (take := _WITHOUT_A_TASK.get(route.label)) and take(repository, channel):
-            return
+        if take is None or self._service.is_draining or self.transport.get_write_buffer_size():
+            return False
+        return take(self, body)
+
+    def _start_task(self, channel: DirectChannel) -> None:
+        self.active, route, repository = channel, channel.head.route, self.app.repository
+        self.keeps_alive &= channel.head.keeps_alive
         if route.endpoint:
             channel.task = self.start_task(dispatch(repository, route.endpoint, channel.make_scope(), channel))
         else:
@@ -290,7 +305,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
 
     def _check_idle(self) -> None:
         self._watch = self._loop.call_later(_WATCH_SECONDS, self._check_idle)
-        if self._active:
+        if self.active:
             if self.is_read_paused and self._has_peer_left():
                 self.transport.abort()
             return
@@ -298,7 +313,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
             self._head_seconds += _WATCH_SECONDS
         else:
             self._idle_seconds += _WATCH_SECONDS
-        stall_timeout = self.app.service.settings.stall_timeout
+        stall_timeout = self._service.settings.stall_timeout
         if self._idle_seconds > KEEP_ALIVE_SECONDS or self._head_seconds > 2 * stall_timeout + 2:
             self.transport.abort()
         elif self._head_seconds > stall_timeout:
@@ -314,9 +329,9 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
 
     def _refuse(self, error: PadError) -> None:
         """For bytes that the app cannot be given as a request."""
-        if not self.transport.is_closing() and not (self._active and self._active.has_begun_reply):
+        if not self.transport.is_closing() and not (self.active and self.active.has_begun_reply):
             headers = self._parsing.head.headers if self._parsing else self._headers
-            ticket = Ticket(self.app.service, dict(headers).get(b"x-request-id"))
+            ticket = Ticket(self._service, dict(headers).get(b"x-request-id"))
             reply = refusal(ticket.refuse(error))
             body = b"".join(reply.parts)
             own = {b"content-length": b"%d" % len(body), b"x-request-id": ticket.request_id, b"connection": b"close"}

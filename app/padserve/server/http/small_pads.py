@@ -4,12 +4,13 @@ Nothing in it can wait, and its memory is gone before any other request runs, so
 """
 
 import time
+from functools import partial
 
 from padserve.formats.codecs.media import negotiate
 from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import BytesPayload
 from padserve.repository.served import Repository
-from padserve.server.http.direct_channel import DirectChannel
+from padserve.server.http.connection import RequestHead, Socket, Take
 from padserve.server.http.encoders import BinEncoder
 from padserve.server.http.replying import server_timing
 from padserve.service.jobs import PadJob
@@ -20,16 +21,21 @@ from padserve.service.ticket import LIGHT_BYTES, read_request_id
 _HEAD = b"content-type: %b\r\nx-request-id: %b\r\ncontent-length: %d\r\nserver-timing: %b\r\n\r\n"
 
 
-def pad_at_once(repository: Repository, channel: DirectChannel) -> bool:
-    """For a request that has wholly arrived. False if the route's usual code must take it."""
-    opened, service, headers = time.perf_counter(), repository.service, channel.head.by_name
-    if channel.head.is_compressed or not (service.has_plain_replies and service.may_skip_admission(headers)):
-        return False
+def take_pads(repository: Repository, head: RequestHead) -> Take | None:
+    codec, reply_codec, media_type = negotiate(head.by_name.get(b"content-type", b""), head.by_name.get(b"accept", b""))
+    if repository.service.has_plain_replies and codec is MSGPACK and reply_codec is MSGPACK:
+        return partial(
+            _pad_at_once, repository.service, media_type, head.route.label, head.by_name.get(b"x-request-id")
+        )
+    return None
+
+
+def _pad_at_once(
+    service: Service, media_type: bytes, route: str, request_id: bytes | None, socket: Socket, body: bytes
+) -> bool:
+    opened = time.perf_counter()
     try:
-        codec, reply_codec, media_type = negotiate(headers.get(b"content-type", b""), headers.get(b"accept", b""))
-        if codec is not MSGPACK or reply_codec is not MSGPACK:
-            return False
-        envelope, data = MSGPACK.split_data(memoryview(channel.body))
+        envelope, data = MSGPACK.split_data(memoryview(body))
         if not (planned := envelope and _plan(service, media_type, envelope, data)):
             return False
         (job, encoder), cpu = planned, service.registry.cpu
@@ -44,10 +50,10 @@ def pad_at_once(repository: Repository, channel: DirectChannel) -> bool:
     stages = began - opened, 0.0, time.perf_counter() - began
     parts = encoder.encode(cpu.name, cpu.device, [output]).parts
     size = sum(map(len, parts))
-    head = _HEAD % (media_type, read_request_id(channel.head.request_id), size, server_timing(stages))
+    head = _HEAD % (media_type, read_request_id(request_id), size, server_timing(stages))
     service.metrics.count_pad(cpu.name, stages)
-    service.metrics.count_request(channel.head.route.label, 200, len(channel.body), size, time.perf_counter() - opened)
-    channel.write_whole(b"".join([channel.start_of_reply(), head, *parts]))
+    service.metrics.count_request(route, 200, len(body), size, time.perf_counter() - opened)
+    socket.write_whole(b"".join([socket.start_of_reply(), head, *parts]))
     return True
 
 

@@ -1,20 +1,21 @@
 """/v2/models/NAME/infer."""
 
 from collections.abc import Hashable
-from functools import partial
+from functools import lru_cache, partial
 
 from padserve.formats.codecs.json import JSON
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.compression import compress, pick_encoding
-from padserve.formats.heads import read_head
+from padserve.formats.heads import json_length, read_head
 from padserve.formats.infer_bodies import Frame, writing_bytes
 from padserve.formats.open_inference import HEADER_LENGTH, InferCall, InferResult, split_body
 from padserve.formats.payloads import BytesPayload
 from padserve.formats.schemas.requests import Tensor
 from padserve.gateway.model import GatewayModel
+from padserve.gateway.upstreams.headers import counted_headers
+from padserve.server.http.channel import Headers
 from padserve.server.http.exchange import Exchange, Reply
 from padserve.server.http.passing import pass_through
-from padserve.server.http.request_heads import headers_for_model
 from padserve.server.known_calls import KnownCall, keep_call
 from padserve.service.model import Model
 
@@ -29,8 +30,8 @@ async def infer(exchange: Exchange) -> Reply:
     body, header_length = exchange.body, exchange.headers.get(HEADER_LENGTH)
     if header_length == b"0" and (isinstance(model, GatewayModel) or len(model.input_names or ()) == 1):
         return await _infer_raw(exchange, model, version)
-    head_key, request_id, head_size, lists = read_head(body, header_length) or (b"", None, 0, [])
-    key = key_of(model, version, head_key, len(body) - head_size, headers_for_model(exchange.scope["headers"]))
+    head_key, request_id, head_size, lists = read_head(body, json_length(header_length)) or (b"", None, 0, [])
+    key = addressee(model, version, exchange.scope["headers"]), head_key, len(body) - head_size
     known: KnownCall | None = exchange.service.known.get(key)
     if known and (inputs := known.layout.arrays(body, head_size, lists)) is not None:
         call = known.call
@@ -63,17 +64,16 @@ async def _infer_raw(exchange: Exchange, model: Model, version: str) -> Reply:
     return await reply_with(exchange, model, None, None, call, result)
 
 
-def key_of(
-    model: Model, version: str, head_key: bytes, binary_bytes: int, headers: tuple[tuple[bytes, bytes], ...]
-) -> Hashable:
-    """What a `KnownCall` is kept under. `headers` are from `headers_for_model`."""
-    if (ignored := model.ignored_headers) is None:
-        headers = ()
-    elif ignored:
-        headers = tuple(
-            [pair for pair in headers if pair[0].decode("latin-1") not in ignored or pair[0] == b"connection"]
-        )
-    return model, version, head_key, binary_bytes, headers
+def addressee(model: Model, version: str, headers: Headers) -> Hashable:
+    """What a request's line and headers add to the key of its `KnownCall`."""
+    ignored = model.ignored_headers
+    return model, version, *[pair for pair in headers if ignored is not None and _may_count(pair[0], ignored)]
+
+
+@lru_cache(1024)
+def _may_count(name: bytes, ignored: frozenset[str]) -> bool:
+    """`Connection` has a say in which other headers do."""
+    return name == b"connection" or bool(counted_headers([(name.decode("latin-1"), "")], ignored))
 
 
 async def reply_with(
