@@ -57,11 +57,20 @@ class Costs:
     def __init__(self) -> None:
         self.curve: Curve | None = None
         """None until the timings say."""
+        self.least_seconds = 0.0
+        """What a call is to count as at least, whatever the timings say."""
         self.under_way: list[Timing] = []
         self._way, self._element_seconds = _INDEPENDENT, 0.0
         self._last_event = self._last_reply = -math.inf
         self._samples: deque[tuple[int, float, float, float]] = deque(maxlen=_REMEMBERED)
         self._count = self._largest_fitted = 0
+
+    @property
+    def charged(self) -> Curve | None:
+        """The curve to choose batches by."""
+        if self.curve is None or not self.least_seconds:
+            return self.curve
+        return self.curve._replace(floor=max(self.curve.floor, self.least_seconds / self._element_seconds))
 
     @property
     def busy_until(self) -> float | None:

@@ -18,7 +18,23 @@ from padserve.gateway.versions import Versions
 from padserve.service.budget import Share
 from padserve.service.service import Service
 
-_BUSY_SHARE, _GATHERING_SECONDS = 0.7, 0.001
+_BEHIND_SHARE, _GATHERING_SECONDS = 0.7, 0.001
+"""While the event loop is this busy, more requests lie unread, and small batches would take the time to read them."""
+_SATURATED_SHARE, _LEAST_CALL_SECONDS = 0.85, 0.008
+"""While it stays this busy, it is the bottleneck, and its own delays make a fast upstream's elements seem dear."""
+
+
+class _Load:
+    """Of this thread."""
+
+    def __init__(self) -> None:
+        self._sampled = time.perf_counter(), time.thread_time()
+
+    def exceeds(self, share: float) -> bool:
+        """Since the last call."""
+        (then, cpu_then), self._sampled = self._sampled, (time.perf_counter(), time.thread_time())
+        now, cpu_now = self._sampled
+        return cpu_now - cpu_then > share * (now - then)
 
 
 class Queue:
@@ -37,7 +53,7 @@ class Queue:
         """One for each version that requests wait for, since not every replica need have it."""
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.Handle | None = None
-        self._sampled = time.perf_counter(), time.thread_time()
+        self._since_dispatch, self._since_upkeep = _Load(), _Load()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
@@ -72,6 +88,9 @@ class Queue:
                 scheduler.remove(newest)
                 newest.settle(Overloaded("the server is full of requests that wait for this model's upstream"))
         self._schedulers = {version: scheduler for version, scheduler in self._schedulers.items() if scheduler}
+        is_saturated = self._since_upkeep.exceeds(_SATURATED_SHARE)
+        for slots in self._slots.values():
+            slots.costs.least_seconds = _LEAST_CALL_SECONDS if is_saturated else 0
         self._set_timer()  # A replica may have come back.
 
     async def close(self) -> None:
@@ -102,7 +121,8 @@ class Queue:
 
     def _dispatch(self, timer_due: float = 0) -> None:
         """The loop's timers count whole milliseconds, so this may be called a little before `timer_due`."""
-        if self._is_behind() and all(each.could_gather(time.perf_counter()) for each in self._schedulers.values()):
+        is_behind = self._since_dispatch.exceeds(_BEHIND_SHARE) and len(self) > 0
+        if is_behind and all(each.could_gather(time.perf_counter()) for each in self._schedulers.values()):
             if self._timer:
                 self._timer.cancel()
             self._timer = self._loop.call_later(_GATHERING_SECONDS, self._dispatch)
@@ -116,15 +136,6 @@ class Queue:
             scheduler.memory_elements = self._courier.memory_elements
             scheduler.take(now, partial(self._begin, scheduler, replica))
         self._set_timer()
-
-    def _is_behind(self) -> bool:
-        """Whether the event loop has hardly been idle since the last dispatch, while requests wait.
-
-        More of them then lie unread. Small batches would take the time that reading those needs.
-        """
-        (then, cpu_then), self._sampled = self._sampled, (time.perf_counter(), time.thread_time())
-        now, cpu_now = self._sampled
-        return len(self) > 0 and cpu_now - cpu_then > _BUSY_SHARE * (now - then)
 
     def _begin(
         self,

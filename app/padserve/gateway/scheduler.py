@@ -158,7 +158,7 @@ class Scheduler(Generic[_Request]):
         line = self._lines[_first(level.full_kinds) if may_wait else oldest.kind]
         share = max(_MOST_WEIGHED_ROWS, self.limits.max_size) / line.rows
         weighed = list(islice(line.requests, max(math.ceil(share * len(line.requests)), 2)))
-        curve, is_busy = self.slots.costs.curve, self.slots.under_way > 0
+        curve, is_busy = self.slots.costs.charged, self.slots.under_way > 0
 
         def best_batch_of(requests: Sequence[_Request]) -> list[_Request]:
             return choose_batch(requests, self.limits, curve, self.memory_elements, is_overdue, is_busy)
