@@ -37,18 +37,22 @@ def test_a_lone_request_waits_for_company_and_no_longer():
 
 
 @pytest.mark.parametrize(
-    ("count", "max_size", "max_wait", "now", "could"),
+    ("count", "under_way", "max_size", "max_wait", "now", "could"),
     [
-        (7, 32, 0.002, 0.009, True),
-        (7, 32, 0.002, 0.011, False),
-        (31, 32, 0.002, 0, True),
-        (4, 4, 0.002, 0, False),
-        (1, 32, 0, 0, False),
-        (0, 32, 0.002, 0, False),
+        (7, 0, 32, 0.002, 0.009, True),
+        (7, 0, 32, 0.002, 0.011, False),
+        (8, 0, 32, 0.002, 0, False),
+        (31, 1, 32, 0.002, 0, True),
+        (4, 1, 4, 0.002, 0, False),
+        (1, 0, 32, 0, 0, False),
+        (0, 0, 32, 0.002, 0, False),
     ],
 )
-def test_only_a_batch_with_room_could_gather_longer(count, max_size, max_wait, now, could):
-    scheduler = scheduler_of(max_size, max_wait, 1)
+def test_a_batch_with_room_could_gather_if_it_is_small_or_the_model_has_work(
+    count, under_way, max_size, max_wait, now, could
+):
+    scheduler = scheduler_of(max_size, max_wait, 2)
+    scheduler.slots.under_way = under_way
     for _ in range(count):
         scheduler.add(Request(5), 0)
     assert scheduler.could_gather(now) == could

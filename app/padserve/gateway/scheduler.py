@@ -19,6 +19,8 @@ _MOST_HELD = 16
 """With more requests waiting, a model left idle by a wrong forecast costs more than a later, fuller batch saves."""
 _EXTRA_WAIT_SECONDS = 0.008
 """While the process is busy, a batch that is not full may wait that much longer than `max_wait`."""
+_FEW_REQUESTS = 8
+"""Only for a batch smaller than this is an idle model kept waiting so."""
 
 
 class Queued(Sized, Protocol):
@@ -145,7 +147,8 @@ class Scheduler(Generic[_Request]):
     def could_gather(self, now: float) -> bool:
         """Whether the next batch would not be full, and its requests have not waited long."""
         has_room = self._count > 0 and not self._full_lines
-        return has_room and self.max_wait > 0 and now < self.oldest.came + self.max_wait + _EXTRA_WAIT_SECONDS
+        is_worth_it = has_room and (self.slots.under_way > 0 or self._count < _FEW_REQUESTS)
+        return is_worth_it and self.max_wait > 0 and now < self.oldest.came + self.max_wait + _EXTRA_WAIT_SECONDS
 
     def take(self, now: float, choose: Choose[_Request] | None = None) -> list[_Request]:
         """The next batch, shortest first. Empty if none is due."""
