@@ -9,17 +9,21 @@ import numpy as np
 
 from padserve.core.dtypes import Array
 
-_REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 512, 4, 32
+_REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 512, 4, 48
 _KEPT_OF_A_SIZE = 16
 """The latest timings of batches of like size. More would drown those of the sizes that are seldom sent."""
 _FLOORS = np.geomspace(4, 1e-4, 72)
 """Those tried, in times the largest batch so far. The first wins a tie, so batches grow until that costs time."""
 _OVERHEADS = np.array([1, 0.5, 0.25, 0])
 """Those tried, in times the floor."""
+_HANDICAP_OF_A_BEND = 0.01
+"""A bend must fit this much better than a line. No batch is sent below a floor, so a false one would stay."""
 _INDEPENDENT, _IN_TURN, _SHARING = range(3)
 """The ways in which a server may run batches that it has at the same time."""
 _CLEARLY_BETTER = 0.85
 """Batches that hardly overlap fit every way alike, so another way is believed only for this much less misfit."""
+_FAR_BETTER = 0.7
+"""Without this, the curve is that of batches in turn, since the other ways may take a wait for a cost."""
 
 
 class Curve(NamedTuple):
@@ -42,6 +46,7 @@ class Timing:
 
     sent: float
     elements: int
+    """0 for a trial."""
     shared_seconds: float = 0.0
 
 
@@ -86,11 +91,11 @@ class Costs:
         return self.under_way[-1]
 
     def end(self, timing: Timing, now: float, is_usual: bool) -> None:
-        """A batch that failed or was halved says nothing about the costs."""
+        """A batch that failed or was halved says nothing about the costs, nor does one beside a trial's calls."""
         self._share_until(now)
         self.under_way.remove(timing)
         in_turn, self._last_reply = now - max(timing.sent, self._last_reply), now
-        if is_usual:
+        if is_usual and all(other.elements for other in self.under_way):
             self._samples.append((timing.elements, now - timing.sent, in_turn, timing.shared_seconds))
             self._count += 1
             is_news = self._count < _REFIT_EVERY or timing.elements > self._largest_fitted
@@ -106,19 +111,21 @@ class Costs:
         samples = np.array(self._samples).clip(1e-9)
         self._largest_fitted = samples[:, 0].max()
         sizes = np.floor(2 * np.log2(samples[:, 0]))
-        groups = [samples[sizes == size][-_KEPT_OF_A_SIZE:] for size in np.unique(sizes)]
+        seen, counts = np.unique(sizes, return_counts=True)
+        groups = [samples[sizes == size][-_KEPT_OF_A_SIZE:] for size in seen]
         if len(groups) == 1:
             return
         # Medians, so that a warm-up or a pause does not move the curve.
         typical_elements, *typical = np.array([_median(group) for group in groups]).T
-        fits = [_fit(typical_elements, seconds, np.array([len(group) for group in groups])) for seconds in typical]
+        fits = [_fit(typical_elements, seconds, np.sqrt(counts)) for seconds in typical]
         elements, *by_way = np.concatenate(groups).T
         errors = np.array([fit.element_seconds * fit.curve.of(elements) for fit in fits]) - by_way
         errors[_SHARING] *= by_way[_INDEPENDENT] / by_way[_SHARING]  # All are then errors in the latency.
         misfits = _median(abs(errors.T))
         if misfits.min() < _CLEARLY_BETTER * misfits[self._way]:
             self._way = int(misfits.argmin())
-        self.curve, self._element_seconds = fits[self._way]
+        is_certain = misfits[self._way] < _FAR_BETTER * misfits[_IN_TURN]
+        self.curve, self._element_seconds = fits[self._way if is_certain else _IN_TURN]
 
 
 def _fit(elements: Array, seconds: Array, weights: Array) -> _Fit:
@@ -126,8 +133,9 @@ def _fit(elements: Array, seconds: Array, weights: Array) -> _Fit:
     floors, overheads = np.meshgrid(_FLOORS * elements.max(), _OVERHEADS, indexing="ij")
     floors, overheads = floors.reshape(-1, 1), (overheads * floors).reshape(-1, 1)
     logarithms = np.log(seconds / np.maximum(overheads + elements, floors))
-    means = logarithms @ weights / weights.sum()
-    best = (abs(logarithms - means[:, None]) @ weights).round(9).argmin()
+    means = np.average(logarithms, axis=1, weights=weights)
+    misfits = np.average(abs(logarithms - means[:, None]), axis=1, weights=weights)
+    best = (misfits.round(9) + _HANDICAP_OF_A_BEND * (overheads < floors).ravel()).argmin()
     return _Fit(Curve(overheads[best].item(), floors[best].item()), math.exp(means[best]))
 
 
