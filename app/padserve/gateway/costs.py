@@ -12,7 +12,9 @@ from padserve.core.dtypes import Array
 _REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 512, 4, 48
 _KEPT_OF_A_SIZE = 16
 """The latest timings of batches of like size. More would drown those of the sizes that are seldom sent."""
-_FLOORS = np.geomspace(4, 1e-4, 72)
+_LEAST_OF_MEDIAN = 1 / 8
+"""Much smaller batches than usual are mostly a model's first, which were slowed by its proof."""
+_FLOORS = np.geomspace(4, 1e-4, 96)
 """Those tried, in times the largest batch so far. The first wins a tie, so batches grow until that costs time."""
 _OVERHEADS = np.array([1, 0.5, 0.25, 0])
 """Those tried, in times the floor."""
@@ -109,6 +111,7 @@ class Costs:
 
     def _refit(self) -> None:
         samples = np.array(self._samples).clip(1e-9)
+        samples = samples[samples[:, 0] >= _LEAST_OF_MEDIAN * np.median(samples[:, 0])]
         self._largest_fitted = samples[:, 0].max()
         sizes = np.floor(2 * np.log2(samples[:, 0]))
         seen, counts = np.unique(sizes, return_counts=True)
