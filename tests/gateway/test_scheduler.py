@@ -105,6 +105,21 @@ def test_a_floor_is_learnt_from_noisy_timings(in_turn):
     assert outcome.rate > 13_300, "a straight line through the same timings gives about 12,000"
 
 
+def test_a_straight_line_is_not_taken_for_a_floor():
+    noise, scheduler = np.random.default_rng(0), scheduler_of(256, 0.002, 2)
+    simulate(scheduler, lambda elements: accelerator(elements) * noise.lognormal(0, 0.02), 64, 8000)
+    assert scheduler.slots.costs.curve == pytest.approx((4000, 4000), rel=0.15)
+
+
+@pytest.mark.parametrize(("least_seconds", "taken"), [(0, 20), (0.1, 22)])
+def test_a_call_may_be_charged_more_than_its_timings_say(least_seconds, taken):
+    simulate(scheduler := scheduler_of(32, 0, 2), lambda elements: 1e-4 + 1e-6 * elements, 64, 2000)
+    costs, scheduler = scheduler.slots.costs, scheduler_of(32, 0, 2)
+    scheduler.slots.costs, costs.least_seconds = costs, least_seconds
+    with_requests(scheduler, *[Request(10) for _ in range(20)], Request(500), Request(500))
+    assert len(scheduler.take(100)) == taken
+
+
 def test_a_burst_after_a_quiet_time_has_large_batches_at_once():
     scheduler = scheduler_of(256, 0.002, 2)
     quiet = simulate(scheduler, gpu, 2, 200)

@@ -1,14 +1,17 @@
 """A small /v2 request whose like has been answered before has no task. Clients must see no difference."""
 
+import gzip
 import json
 import signal
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.gateway.models import REFUSED, TEXT, assert_same, echo, file, mock_models, sentence, text, text_alone
 from tests.gateway.test_memory import SHORT_DRAIN, write_models
+from tests.gateway.test_reload import hang_up
 from tests.support import wire
 from tests.support.server import Server, wait_until
 from tests.support.upstream import HEADER_LENGTH, MockUpstream, Model, pack, unpack
@@ -19,6 +22,8 @@ FILES = {
     "three": file("text", TEXT.format(""), "max_size = 3", wait=10_000),
     "echo": file("echo", wait=0),
     "wide": file("wide", wait=0),
+    "filled": file("text", TEXT.format('fit = { align = "end" }'), "max_size = 6\nsizes = [8]", wait=10_000),
+    "proving": file("text", TEXT.format(""), wait=0, audit=""),
 }
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
@@ -67,6 +72,74 @@ def test_each_gets_its_own_rows_id_and_request_id(connection, binary):
         outputs, reply = read(response)
         assert_same(outputs, text_alone(ids))
         assert (reply.get("id"), response.headers["x-request-id"]) == (fields.get("id"), f"r{seed}")
+
+
+@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", ml_dtypes.bfloat16, "f8"])
+@pytest.mark.parametrize("shape", [(1,), (3,), (2, 0), (2, 3, 2)])
+def test_any_tensors_come_back_as_the_first_ones_did(connection, binary, dtype, shape):
+    inputs = {"b": np.arange(np.prod(shape)).reshape(shape).astype(dtype), "a": sentence(2, rows=shape[0])}
+    first, second = (connection.ask(message("echo", inputs, binary=binary)) for _ in range(2))
+    assert (second.status, second.body) == (200, first.body)
+
+
+@pytest.mark.parametrize("rows", [(1, 1, 1, 1, 1, 1), (2, 1, 3)])
+@pytest.mark.parametrize("masked", [(), (1,), range(6)], ids=["no mask", "one mask", "all masks"])
+def test_they_share_a_batch_with_filler_whatever_the_order_of_their_inputs(gateway, upstream, rows, masked):
+    connections = [wire.Connection(gateway) for _ in rows]
+    for seed in range(2):
+        sent = [{"ids": sentence(9 - place, count, seed)} for place, count in enumerate(rows)]
+        for place, inputs in enumerate(sent):
+            if place in masked:
+                inputs["mask"] = (inputs["ids"] % 2).astype("i4") | np.eye(1, 9 - place, dtype="i4")
+            connections[place].send(message("filled", dict(sorted(inputs.items(), reverse=place % 2))))
+        for connection, inputs in zip(connections, sent, strict=True):
+            assert_same(read(connection.read())[0], text(inputs["ids"], inputs.get("mask", 1)))
+    assert [batch.inputs["ids"].shape for batch in upstream.batches] == [(8, 9)] * 2
+    for connection in connections:
+        connection.close()
+
+
+@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("mask", [[[0, 0, 0]], [[1, 1, 1], [0, 0, 0]]])
+def test_one_with_an_empty_row_is_in_no_trial(gateway, upstream, binary, mask):
+    def ask_at_once(mask):
+        for connection in connections:
+            connection.send(message("proving", {"ids": sentence(3, len(mask)), "mask": mask}, binary=binary))
+        assert {connection.read().status for connection in connections} == {200}
+
+    connections, mask = [wire.Connection(gateway) for _ in range(12)], np.array(mask, "i4")
+    ask_at_once(np.ones_like(mask))
+    wait_until(lambda: gateway.metric("padserve_inflight_bytes") == 0)
+    upstream.batches.clear()
+    ask_at_once(mask)
+    assert [len(batch.inputs["mask"]) for batch in upstream.batches] == [len(mask)] * 12
+    for connection in connections:
+        connection.close()
+
+
+def test_a_repeated_head_still_says_to_expand_the_body_and_to_close(gateway, connection):
+    body, _ = pack({"ids": sentence(5)}, "inputs", False)
+    plain = wire.request(body, path="/v2/models/text/infer")
+    assert {connection.ask(plain).status for _ in range(3)} == {200}
+    for _ in range(3):
+        for content, status in ((gzip.compress(body), 200), (body, 400)):
+            request = wire.request(content, "Content-Encoding: gzip", path="/v2/models/text/infer")
+            assert connection.ask(request).status == status
+        with wire.Connection(gateway) as closing:
+            request = wire.request(body, "Connection: close", path="/v2/models/text/infer")
+            assert closing.ask(request).headers["connection"] == "close"
+
+
+def test_a_repeated_head_follows_its_models_file(tmp_path):
+    with MockUpstream(**mock_models()) as mock:
+        write_models(tmp_path, mock.url, m=file("echo", wait=0))
+        with Server("--models", tmp_path) as server, wire.Connection(server) as connection:
+            request = message("m", {"ids": sentence(3)})
+            assert {read(connection.ask(request))[0]["ids_out"].shape for _ in range(4)} == {(1, 3)}
+            write_models(tmp_path, mock.url, m=file("echo", "[inputs.ids]\naxes = 1\nfit = { multiple = 4 }", wait=0))
+            hang_up(server)
+            assert {read(connection.ask(request))[0]["ids_out"].shape for _ in range(4)} == {(1, 4)}
 
 
 def test_a_batch_of_them_is_cut_and_counted(gateway, upstream):

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DTYPES = {
     "BOOL": "?",
+    "BF16": ml_dtypes.bfloat16,
     "UINT8": "u1",
     "INT32": "i4",
     "INT64": "i8",

@@ -21,7 +21,7 @@ from padserve.gateway.request import Request, RequestPlanner, Sample
 from padserve.gateway.rule import RuleFile
 from padserve.gateway.splitting import Piece
 from padserve.gateway.trial_rows import by_input, lopsided_rows, row_of_answer, scales_of, shortest_row, shrunk_row
-from padserve.gateway.trials import Trials, outcome_of
+from padserve.gateway.trials import Outcome, Trials, outcome_of
 from padserve.gateway.upstreams.base import RefusalError
 from padserve.gateway.upstreams.replicas import Replica, Replicas
 from padserve.service.service import Service
@@ -85,14 +85,9 @@ class Checker:
         proofs = [self._proofs_on(replica).get(kind) for replica in self._replicas]
         return not self._table.needs_proof or any(proof and proof.allows(span, in_company) for proof in proofs)
 
-    def has_proven(self, entry: Entry, about: About) -> bool:
-        """Whether company is known to keep the answer to such an entry, on the replica that gave this reply."""
-        proof = self._proofs_on(self._answering(about)).get(entry.kind)
-        return not self._table.needs_proof or bool(proof and proof.allows(entry.span, in_company=True))
-
-    def has_drifted(self, entry: Entry, about: About) -> bool:
-        proof = self._proofs_on(self._answering(about)).get(entry.kind)
-        return bool(proof and proof.has_drifted)
+    def proof_of(self, kind: Hashable, about: About) -> Proof | None:
+        """On the replica that gave this reply."""
+        return self._proofs_on(self._answering(about)).get(kind)
 
     def allows_all(self, replica: Replica, waiting: Sequence[Entry]) -> bool:
         """Whether the waiting entries of one kind may share a batch in any way, as is usual once a model is proven."""
@@ -125,7 +120,7 @@ class Checker:
         if not self._table.needs_proof:
             return True
         self.note_version(entries[0], about)
-        proof = self._proofs_on(self._answering(about)).get(entries[0].kind)
+        proof = self.proof_of(entries[0].kind, about)
         if proof is None or not proof.allows(span, in_company=len(entries) > 1):
             return False
         # Parameters that the trials did not show may be about any of the batch's rows.
@@ -238,14 +233,21 @@ class Checker:
                 return
         for _, _, answer in answered:
             proof.scales.update(scales_of(self._rule, answer.about.formulas))
-        for scale in scales_of(self._rule, outcomes[0].formulas):
-            if miscut := proof.miscut_by(scale):
-                lengths = f"{miscut.output_length} for {miscut.input_length}, and {scale.output_length} for"
-                mismatch = f"its lengths are not in proportion: {lengths} {scale.input_length}"
-                return self._fail(proof, span, (scale.output, Difference(math.inf, math.inf, mismatch)))
+        if not self._judge(proof, span, self._disproportions(proof, outcomes[0])):
+            return
         self._metrics.count("audits", "passed")
         proof.parameters = first.all_parameters
         proof.note_pass(span, in_company)
+
+    def _disproportions(self, proof: Proof, padded: Outcome) -> dict[str, Difference]:
+        """The outputs for which this batch's scale would have cut an earlier answer to another length."""
+        found = {}
+        for scale in scales_of(self._rule, padded.formulas):
+            if miscut := proof.miscut_by(scale):
+                lengths = f"{miscut.output_length} for {miscut.input_length}, and {scale.output_length} for"
+                mismatch = f"its lengths are not in proportion: {lengths} {scale.input_length}"
+                found[scale.output] = Difference(math.inf, math.inf, mismatch)
+        return found
 
     def _padded(self, names: Collection[str], lengths: Lengths) -> Lengths:
         """What `fit` makes of these lengths, in a request with these inputs."""

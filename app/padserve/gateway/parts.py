@@ -136,8 +136,13 @@ class _Parts:
         shapes = [{name: x.shape[1:] for name, x in each.answer.outputs.items() if name not in cut} for each in pieces]
         if any(each != shapes[0] for each in shapes):
             return True
-        unproven = [piece for piece in pieces if not checker.has_proven(self._last, piece.answer.about)]
-        if any(checker.has_drifted(self._last, piece.answer.about) for piece in unproven):
+        unproven, has_drifted = [], False
+        for piece in pieces if self._agreement.rule.audit.needs_proof else ():
+            proof = checker.proof_of(self._last.kind, piece.answer.about)
+            if not (proof and proof.allows(self._last.span, in_company=True)):
+                unproven.append(piece)
+                has_drifted |= bool(proof and proof.has_drifted)
+        if has_drifted:
             suspects = unproven[:: -math.ceil(len(unproven) / _PARTS_CHECKED_AFTER_A_DRIFT)]
         else:
             suspects = list({piece.answer.about.url: piece for piece in reversed(unproven)}.values())

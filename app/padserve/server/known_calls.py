@@ -35,8 +35,9 @@ class KnownCall:
             sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype, _ in self.layout.places]
             self.splitter = Struct("".join(f"{size}s" for size in sizes))
             names = tuple(name for name, _, _ in self.layout.tensors)
+            order, key = {name: place for place, name in enumerate(names)}, (KnownCall, names)
             # Requests of all lengths share one, so that a batch finds it in the processor's cache.
-            self.order = service.known.get(names) or service.known.remember(names, {n: i for i, n in enumerate(names)})
+            self.order = service.known.get(key) or service.known.remember(key, order)
 
 
 def keep_call(

@@ -23,8 +23,7 @@ from padserve.server.http.connection import RequestHead, Route, Socket, Take
 from padserve.server.http.direct_channel import STATUS_LINES, DirectChannel
 from padserve.server.http.dispatch import dispatch
 from padserve.server.http.exchange import refusal
-from padserve.server.http.small_pads import take_pads
-from padserve.server.http.small_requests import take_inferences
+from padserve.server.http.known_heads import END_OF_HEAD, learn_head, take_for
 from padserve.service.metrics import UNMATCHED
 from padserve.service.ticket import Ticket
 
@@ -40,25 +39,12 @@ _BODY_WAIT_SECONDS = 0.005
 _scratch = mmap.mmap(-1, 1 << 15, mmap.MAP_PRIVATE)
 """Shared by all connections, since each read is taken out of it at once. Unlike a bytearray's, its slices are bytes."""
 _SMALL_BODY_BYTES = len(_scratch) // 2
-_END_OF_HEAD, _LONGEST_KNOWN_HEAD, _PARSED_BYTES_PER_BYTE = b"\r\n\r\n", 2048, 16
-
-_WITHOUT_A_TASK = {
-    "/v1/pad": take_pads,
-    "/v2/models/{name}/infer": take_inferences,
-    "/v2/models/{name}/versions/{version}/infer": take_inferences,
-}
-"""By route, what makes the `Take` for a head."""
 
 
 @lru_cache(256)
 def _find_route(method: bytes, url: bytes, version: str) -> Route:
     parsed = httptools.parse_url(url)
-    scope = {
-        "type": "http",
-        "http_version": version,
-        "method": method.decode("ascii"),
-        "raw_path": parsed.path,
-    }
+    scope = {"type": "http", "http_version": version, "method": method.decode("ascii"), "raw_path": parsed.path}
     scope |= {"path": unquote(parsed.path.decode("ascii")), "query_string": parsed.query or b""}
     endpoint = PadProtocol.app.find_post(scope)
     return Route(scope, endpoint, endpoint.path if endpoint else UNMATCHED)
@@ -131,7 +117,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         data = _scratch[:nbytes]
         if self._is_in_request or self.active or self._waiting or self.transport.is_closing():
             return self._feed(data)
-        text, _, body = data.partition(_END_OF_HEAD)
+        text, _, body = data.partition(END_OF_HEAD)
         if (known := self._service.known.heads.get((text, nbytes))) is None:
             return self._feed(data, is_between_requests=True)
         head, take = known
@@ -164,21 +150,13 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
                 TooLarge(f"the request's line and headers are past the limit of {MAX_HEAD_BYTES} bytes")
             )
         if is_between_requests and len(self._waiting) == 1 and not self._is_in_request:
-            self._learn_head(data, self._waiting[0])
+            learn_head(self.app.repository, data, self._waiting[0].head, self._waiting[0].body)
         if self._waiting and not self.active:
             self._start_next(may_wait=True)
         if len(self._waiting) > (0 if self.active else 1) or (
             self._parsing and len(self._parsing.body) > _SMALL_BODY_BYTES
         ):
             self.pause_reading()  # The rest stays in the socket until it has been admitted.
-
-    def _learn_head(self, data: bytes, channel: DirectChannel) -> None:
-        """Clients repeat a head to the byte, and the parser would read the same bytes the same way again."""
-        known, head, text = self._service.known, channel.head, data.partition(_END_OF_HEAD)[0]
-        is_plain = len(text) + len(_END_OF_HEAD) + len(channel.body) == len(data)  # Chunks would not add up.
-        # Middleware, on the router's way, may change a request's headers.
-        if is_plain and head.route.endpoint and len(text) < _LONGEST_KNOWN_HEAD and known.sightings.is_repeat(text):
-            known.heads.remember((text, len(data)), (head, self._take_for(channel)), _PARSED_BYTES_PER_BYTE * len(text))
 
     def on_message_begin(self) -> None:
         self._is_in_request = True
@@ -248,20 +226,12 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         self._waiting.popleft()
         if self.is_read_paused and not (self._waiting or channel.is_arriving):
             self.resume_reading()
-        if not self._is_taken(self._take_for(channel), channel.body):
+        take = None if channel.is_arriving else take_for(self.app.repository, channel.head, len(channel.body))
+        if not self._is_taken(take, channel.body):
             self._start_task(channel)
 
-    def _take_for(self, channel: DirectChannel) -> Take | None:
-        """For any request with this one's head and length."""
-        head, service = channel.head, self._service
-        is_small = not channel.is_arriving and len(channel.body) <= min(len(_scratch), service.settings.max_body_bytes)
-        is_plain = is_small and head.keeps_alive and b"content-encoding" not in head.by_name
-        if not is_plain or (make := _WITHOUT_A_TASK.get(head.route.label)) is None:
-            return None
-        is_allowed = not service.has_key or service.is_its_key(head.by_name.get(b"authorization", b""))
-        return make(self.app.repository, head) if is_allowed else None
-
     def _is_taken(self, take: Take | None, body: bytes) -> bool:
+        """A client that has not read its last reply gets a task, which waits until it does."""
         self._idle.pop(self, None)
         if take is None or self._service.is_draining or self.transport.get_write_buffer_size():
             return False

@@ -48,7 +48,7 @@ def take_inferences(repository: Repository, head: RequestHead) -> Take | None:
 
 
 class _Door:
-    """For the requests with one line and headers. What those say is looked up here, once."""
+    """Takes the requests that share one line and headers. What those say is looked up here, once."""
 
     def __init__(self, repository: Repository, model: GatewayModel, version: str, head: RequestHead) -> None:
         self.repository, self.model, self.version, self.head = repository, model, version, head
@@ -106,7 +106,7 @@ class _SmallEntry(Entry):
         return self.elements[self.order[name]]
 
     def has_empty_row(self) -> bool:
-        """Mostly there is one row, whose mask or length shows in its first byte that it marks something."""
+        """A single row is not empty if its mask or length begins with a byte other than 0, which spares the arrays."""
         for name in self.agreement.content_markers:
             if name in self.order and (self.rows > 1 or self.elements[self.order[name]][:1] in (b"", b"\0")):
                 return self.agreement.has_empty_row(self.inputs)
