@@ -56,6 +56,22 @@ def test_refusals_equal_those_in_process(call, keywords):
     assert remote.value.field == local.value.field
 
 
+@pytest.mark.parametrize(
+    ("sample", "values", "start"),
+    [
+        ({"ids": [1], "image": IMAGE}, {"image": 300}, "for the key 'image', "),
+        (([1], {"image": IMAGE}), {1: {"image": 300}}, "for the place 1, for the key 'image', "),
+    ],
+)
+def test_a_refusal_of_samples_names_the_key(call, sample, values, start):
+    with pytest.raises(padserve.InvalidRequest) as local:
+        padserve.collate([sample, sample], pad_value=values)
+    with pytest.raises(padserve.InvalidRequest) as remote:
+        call("collate", [sample, sample], pad_value=values)
+    assert remote.value.message.startswith(start)
+    assert (remote.value.message, remote.value.field) == (local.value.message, local.value.field)
+
+
 def test_the_other_routes(call):
     out = np.empty(3, np.int64)
     assert call("pad", [5], 1, out=out) is out

@@ -30,9 +30,11 @@ _ALIGNMENT = 64
 
 
 class Attempts(Generic[_Result]):
+    """For each try, a client sends `request`, gives the reply to `begin` and `add`, and then asks for the `result`."""
+
     def __init__(self, call: Call[_Result], retries: int, timeout: float | None) -> None:
         self.call, self._retries, self._timeout = call, retries, timeout
-        self._failures = 0
+        self._failures, self._retry_after = 0, ""
 
     def request(self, http: httpx.Client | httpx.AsyncClient, content: Any) -> httpx.Request:
         if self.call.parts is None:
@@ -45,8 +47,9 @@ class Attempts(Generic[_Result]):
         return iter([b"".join(parts)]) if sum(map(len, parts)) <= _SEND_BYTES else slices(parts, _SEND_BYTES)
 
     def begin(self, response: httpx.Response) -> None:
-        """The tensor comes last in a reply, so a buffer whose end is aligned leaves it aligned."""
+        """Makes a buffer for the body. The tensor comes last, so aligning the buffer's end aligns the tensor."""
         self._response, self._filled = response, 0
+        self._retry_after = response.headers.get("retry-after", "")
         self._chunks: list[bytes] = []
         length = int(response.headers.get("content-length", 0)) if response.status_code == 200 else 0
         memory = np.empty(length + _ALIGNMENT, np.uint8)
@@ -63,12 +66,9 @@ class Attempts(Generic[_Result]):
     def result(self) -> _Result:
         response, body = self._response, self._buffer or memoryview(bytearray().join(self._chunks))
         if response.status_code != 200:
-            with suppress(ValueError, KeyError, TypeError):
-                reply = json.loads(bytes(body))
-                error = _BY_CODE.get(reply["code"], PadError)(reply["error"], reply["field"])
-                raise RefusedError(error)
-            kind = _BY_PROXY_STATUS.get(response.status_code, PadError)
-            raise RefusedError(kind(f"{response.url} answered {response.status_code} {response.reason_phrase}"))
+            refusal = _read_refusal(response, bytes(body))
+            self.call.on_refusal(refusal)
+            raise refusal
         if response.headers.get("content-type") != MSGPACK.media_type.decode():
             raise MalformedBody(f"{response.url} did not answer in msgpack; is it a padserve server?")
         return self.call.read(MSGPACK.decode(body))
@@ -76,13 +76,13 @@ class Attempts(Generic[_Result]):
     def pause_after(self, failure: Exception, url: httpx.URL) -> float:
         """Seconds to wait before the next try. Raises the failure if there is to be none.
 
-        Any call may be sent again, but for a sequence's step that may have arrived. An upstream's fault is final, since
-        the gateway has done what it could.
+        A 503 or a broken connection is tried again, unless the call is a step of a sequence and may have arrived. A
+        failure of a gateway's upstream is not, since the gateway has done its own retrying.
         """
         pause = float(_FIRST_PAUSE_SECONDS * 2**self._failures)
         error: PadError
-        if isinstance(failure, RefusedError):
-            error, pause = failure.args[0], _retry_after(self._response.headers.get("retry-after", ""), pause)
+        if isinstance(failure, PadError):
+            error, pause = failure, _seconds_to_wait(self._retry_after, pause)
         elif isinstance(failure, httpx.TimeoutException):
             error = Timeout(f"{url} made no progress for {self._timeout} s")
         else:
@@ -96,11 +96,17 @@ class Attempts(Generic[_Result]):
         return pause
 
 
-class RefusedError(Exception):
-    """Holds the server's refusal."""
+def _read_refusal(response: httpx.Response, body: bytes) -> PadError:
+    """The error that the body names. A proxy's body names none, and then the status decides."""
+    try:
+        reply = json.loads(body)
+        return _BY_CODE.get(reply["code"], PadError)(reply["error"], reply["field"])
+    except (ValueError, KeyError, TypeError):
+        kind = _BY_PROXY_STATUS.get(response.status_code, PadError)
+        return kind(f"{response.url} answered {response.status_code} {response.reason_phrase}")
 
 
-def _retry_after(header: str, default: float) -> float:
+def _seconds_to_wait(header: str, default: float) -> float:
     with suppress(ValueError, TypeError):
         if header.strip().replace(".", "", 1).isdecimal():
             return float(header)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
+from itertools import count
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, NotRequired, TypedDict, TypeVar, Unpack
 
@@ -35,6 +36,7 @@ from padserve.core.dtypes import Array, find_dtype
 from padserve.core.layer import LayerFields
 from padserve.core.memory import as_bytes
 from padserve.core.paddings import Paddings
+from padserve.errors import PadError
 from padserve.formats.codecs.base import tensor_document
 from padserve.formats.codecs.media import BYTES
 from padserve.formats.codecs.msgpack import MSGPACK
@@ -44,6 +46,8 @@ _Result = TypeVar("_Result")
 
 
 class Call(NamedTuple, Generic[_Result]):
+    """One request, and how its decoded reply becomes the method's result."""
+
     path: str
     parts: Sequence[Part] | None = None
     """The body of a POST. A tensor's part is a view of the caller's array."""
@@ -51,11 +55,13 @@ class Call(NamedTuple, Generic[_Result]):
     media_type: bytes = MSGPACK.media_type
     is_step: bool = False
     """Whether it is a step of a sequence, which changes its model's state."""
+    on_refusal: Callable[[PadError], None] = lambda refusal: None
+    """Sees the server's error first, and may raise a clearer one in its place."""
 
 
 @dataclass(frozen=True)
 class Calls(Generic[_Result]):
-    """Several requests whose results make one, or show that more requests are needed."""
+    """Several requests. `join` takes their results, and returns the method's result or further requests to send."""
 
     calls: "Sequence[Call[Any] | Calls[Any]]"
     join: "Callable[[list[Any]], _Result | Calls[_Result]]"
@@ -102,8 +108,23 @@ def collate(tensors: Any, *, offsets: Any = None, tuples: Any = None, **keywords
     items = batching.batch_items(tensors, offsets, keywords.get("dtype"))
     if are_samples(items, tuples):
         by_key = SampleBatch(items, keywords | {"tuples": tuples})
-        return Calls(by_key.collate_each(_collate_arrays), by_key.join)
+        calls = [
+            call._replace(on_refusal=partial(_raise_with_key, by_key, index))
+            for index, call in enumerate(by_key.collate_each(_collate_arrays))
+        ]
+        return Calls(calls, by_key.join)
     return _collate_arrays(items, keywords)
+
+
+def _raise_with_key(batch: SampleBatch, index: int, refusal: PadError) -> None:
+    """Raises the refusal of the batch's request `index` inside `collate_each`, which adds the key to its message."""
+    indexes = count()
+
+    def refuse(column: Sequence[Any], fields: Mapping[str, Any]) -> None:
+        if next(indexes) == index:
+            raise refusal
+
+    batch.collate_each(refuse)
 
 
 def _collate_arrays(items: Sequence[Any], keywords: Mapping[str, Any]) -> Call[Any]:
@@ -177,7 +198,7 @@ def _post(path: str, document: Mapping[str, Any], read: Callable[[Any], Any] = d
 
 
 def _layer_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    """Through the schemas that the server uses, which also turns NumPy's values into plain ones.
+    """The keywords as a request's fields, checked by the server's schemas, which also make NumPy's values plain.
 
     `threads` is checked and dropped: the server has its own.
     """

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 import httpx
 
 from padserve.client import calls, infer_call, letterbox_call
-from padserve.client.attempts import Attempts, RefusedError
+from padserve.client.attempts import Attempts
 from padserve.client.calls import Call, Calls
 from padserve.client.cancellation import Trace, cancel_safely
-from padserve.errors import InvalidRequest
+from padserve.errors import InvalidRequest, PadError
 from padserve.formats.codecs.msgpack import MSGPACK
 from padserve.formats.payloads import Part
 
@@ -78,7 +78,7 @@ class _Connected(Generic[_Http]):
 
     @property
     def _http(self) -> _Http:
-        """Each process has its own connections. On a forked parent's, replies would go to whoever reads first."""
+        """Opened anew after a fork: on shared connections, a reply would go to whichever process reads first."""
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), self._open(**self._options)
         return self._opened[1]
@@ -131,7 +131,7 @@ class Client(_Connected[httpx.Client]):
                 finally:
                     response.close()
                 return attempts.result()
-            except (RefusedError, httpx.TransportError) as failure:
+            except (PadError, httpx.TransportError) as failure:
                 time.sleep(attempts.pause_after(failure, self._http.base_url))
 
 
@@ -169,7 +169,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
             try:
                 await cancel_safely(partial(self._exchange, attempts))
                 return attempts.result()
-            except (RefusedError, httpx.TransportError) as failure:
+            except (PadError, httpx.TransportError) as failure:
                 await asyncio.sleep(attempts.pause_after(failure, self._http.base_url))
 
     async def _exchange(self, attempts: Attempts[Any], trace: Trace) -> None:

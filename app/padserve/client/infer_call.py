@@ -40,8 +40,8 @@ def infer(
 
 
 def verify(name: str, inputs: Mapping[str, ArrayLike]) -> Call[Any]:
-    """For the command of that name."""
-    return Call(f"/v1/verify/{quote(name, safe='')}", infer(name, inputs).parts, lambda reply: reply)
+    """The request that `padserve verify` sends for one sample."""
+    return Call(f"/v1/verify/{quote(name, safe='')}", infer(name, inputs).parts)
 
 
 def _to_input(value: Any, name: str) -> Array:

@@ -58,14 +58,14 @@ def letterbox(
 
 
 def _depends_on_fields(picture: Any) -> bool:
-    """Whether only a model's fields can say which pixels to send: for transparency, or for a slice of i420."""
+    """Whether the pixels to send depend on a named model's fields: its `background`, or its `format` if i420."""
     if is_from("PIL.Image", "Image", picture):
         return bool(picture.mode != "RGB" or picture.has_transparency_data)
     return getattr(picture, "ndim", 0) == 2 and not to_pixels(picture, "picture").flags.c_contiguous
 
 
 def _fields_of(model: str, listing: list[dict[str, Any]]) -> LetterboxFields | None:
-    """Without `visible`, since the model itself cuts the buffer. None if it is no letterbox: the server says why."""
+    """A letterbox model's fields, but for `visible`, which the server applies. None if no such model is listed."""
     table = next((entry.get("letterbox") for entry in listing if entry["name"] == model), None)
     if table is None:
         return None
