@@ -15,7 +15,7 @@ from padserve.core.layer import Layer
 from padserve.formats.query import QUERY_FIELDS
 from padserve.server import Settings
 from tests.support.needs import SHARED, shared_lines
-from tests.support.server import free_port
+from tests.support.server import Server, free_port
 
 ARRAY = np.asfortranarray(np.arange(6, dtype=">i2").reshape(2, 3))
 
@@ -151,3 +151,13 @@ def test_every_field_of_a_query_is_a_flag(files):
     assert {f"fit_{key}" for key in Fit.model_fields} | Layer.model_fields.keys() - {"fit"} <= QUERY_FIELDS.keys()
     assert run("pad", *files, "--fit-square", "--fit-buckets", "2,5", "--axes", "0,1").exit_code == 0
     assert np.load(files[1]).shape == (5, 5)
+
+
+def test_a_shape_that_lacks_a_named_models_chroma_gets_the_same_advice_from_a_server(tmp_path):
+    (tmp_path / "camera.toml").write_text('[letterbox]\nsize = 4\nformat = "nv12"')
+    (tmp_path / "frame.yuv").write_bytes(bytes(30 * 44))
+    command = ["letterbox", tmp_path / "frame.yuv", tmp_path / "out.npy", "--model", "camera", "--shape", "20,44"]
+    with Server("--models", tmp_path) as server:
+        remote = run(*command, "--url", server.url)
+    assert "lacks the chroma" in remote.stderr
+    assert remote.stderr == run(*command, "--models", tmp_path).stderr

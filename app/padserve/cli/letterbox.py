@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from padserve.cli.files import saved_whole
-from padserve.cli.options import local_model, options
+from padserve.cli.options import local_model, local_or_remote, options
 from padserve.errors import InvalidRequest, PadError
 
 _FLAGS = [
@@ -87,12 +87,12 @@ def letterbox(
             raise InvalidRequest(f"give model or {key}, not both")
         fields = table | fields
     try:
-        picture = _read(source, shape, fields.get("format", "").strip().lower())
-        if url is None:
-            result, placed, *masks = padserve.letterbox(picture, fields.pop("size", None), **fields)
-        else:
-            with padserve.Client(url, api_key=api_key) as client:
-                result, placed, *masks = client.letterbox(picture, **fields)
+        with local_or_remote(url, api_key) as runner:
+            format = fields.get("format", "").strip().lower()
+            if shape is not None and not format and "model" in fields:  # Only the server knows its model's format.
+                tables = {entry["name"]: entry.get("letterbox", {}) for entry in runner.models()}
+                format = tables.get(fields["model"], {}).get("format", "")
+            result, placed, *masks = runner.letterbox(_read(source, shape, format), fields.pop("size", None), **fields)
     except PadError as error:
         raise (error.within(str(source)) if error.field in ("picture", "image") else error) from None
     _save(result, placed, target)

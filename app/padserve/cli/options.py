@@ -1,11 +1,13 @@
 """What the commands that run in process or on a server have in common."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import padserve
 from padserve.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -29,6 +31,11 @@ def options(flags: Iterable[tuple[str, str, str]]) -> list[click.Parameter]:
 def _option(name: str, metavar: str, text: str) -> click.Option:
     alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if metavar == "true" else {}
     return click.Option([f"--{name}"], metavar="[true]" if alone else metavar, help=text, **alone)
+
+
+def local_or_remote(url: str | None, api_key: str | None) -> AbstractContextManager[Any]:
+    """A client for the URL, or else the module `padserve`, which has the same calls."""
+    return nullcontext(padserve) if url is None else padserve.Client(url, api_key=api_key)
 
 
 def local_model(directory: Path | None, name: str, kind: "type[Kind]") -> "Kind":

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from padserve.cli.files import saved_whole
-from padserve.cli.options import local_model, options
+from padserve.cli.options import local_model, local_or_remote, options
 from padserve.errors import PadError
 
 _FLAGS = [
@@ -51,7 +51,6 @@ def pad(
     """
     import numpy as np
 
-    import padserve
     from padserve.formats.npy import NpyPayload
     from padserve.formats.query import parse_flat, read_query, to_document
     from padserve.formats.schemas.requests import ANY_TENSOR
@@ -63,18 +62,15 @@ def pad(
         raise error.within(str(source)) from None
     fields = read_query((name, text) for name, text in flags.items() if text is not None)
     request = parse_flat(to_document(fields, payload))
-    fixed = ANY_TENSOR
-    if request.model is not None and url is None:
+    if request.model is None:
+        fields["quantization"] = request.tensor.resolve(None, ANY_TENSOR).quantization
+    elif url is None:
         model = local_model(models, fields.pop("model"), LayersModel)
-        fixed, fields["layers"] = model.input, model.layers
-    if request.model is None or url is None:
-        fields["quantization"] = request.tensor.resolve(None, fixed).quantization
+        fields["layers"] = model.layers
+        fields["quantization"] = request.tensor.resolve(None, model.input).quantization
     else:
         fields["quantization"] = request.tensor.quantization
-    if url is None:
-        result = padserve.pad(payload.array(), **fields)
-    else:
-        with padserve.Client(url, api_key=api_key) as client:
-            result = client.pad(payload.array(), **fields)
+    with local_or_remote(url, api_key) as runner:
+        result = runner.pad(payload.array(), **fields)
     with saved_whole(target) as file:
         np.save(file, result, allow_pickle=False)
