@@ -115,6 +115,29 @@ def test_a_stream_ends_when_the_upstream_ends_it_with_ok(door, upstream):
     sent.put(None)
 
 
+def test_the_refusal_of_one_message_has_its_id(door):
+    ids = {"first": "m", "second": "pad", "third": "m", "fourth": "pad"}
+    sent = [request_of(model, {"x": np.ones(1)}, id=request_id) for request_id, model in ids.items()]
+    replies = list(door.stub.ModelStreamInfer(iter(sent), timeout=10))
+    refused = [reply for reply in replies if "no grpc:// upstream" in reply.error_message]
+    assert [reply.infer_response.id for reply in refused] == ["second", "fourth"]
+    assert replies.count(REPLY) == 2
+
+
+@pytest.mark.parametrize(
+    "id_field",
+    [b"\x1a\x01\xff", service_pb2.ModelInferRequest(id="x" * MIB).SerializeToString()],
+    ids=["not UTF-8", "too long"],
+)
+def test_a_refusal_leaves_out_an_id_that_cannot_be_read_and_the_stream_goes_on(door, id_field):
+    small, bad = SMALL.SerializeToString(), request_of("pad", {"x": np.ones(1)}).SerializeToString() + id_field
+    with door.connect() as channel:
+        method = channel.stream_stream(STREAM, response_deserializer=service_pb2.ModelStreamInferResponse.FromString)
+        replies = list(method(iter([small, bad, small]), timeout=10))
+    assert [reply.infer_response.id for reply in replies if reply.error_message] == [""]
+    assert replies.count(REPLY) == 2
+
+
 @pytest.mark.parametrize("cancels", [False, True])
 def test_a_stream_that_nobody_reads_ends(door, upstream, cancels):
     large = service_pb2.ModelStreamInferResponse(infer_response={"raw_output_contents": [bytes(MIB)]})

@@ -1,6 +1,6 @@
 """ModelInfer's request and reply. In both, tensors are described in field 5, and raw contents follow at the end."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,19 +80,26 @@ def open_envelope(kind: str, view: memoryview) -> Envelope:
 
 def model_of(view: memoryview) -> tuple[str, str]:
     """A request's model and version, with nothing else parsed."""
-    fields = wire.fields(view, 0, len(view), _MOST_FIELDS)
-    own = [view[start:end] for number, _, start, _, end in fields if number < _ID]
-    check_head(sum(map(len, own)))
-    named = messages.read("Model", b"".join(own))
-    return named.name, named.version
+    request = _read_fields(view, range(_ID))
+    return request.model_name, request.model_version
+
+
+def id_of(view: memoryview) -> str:
+    """A request's `id`, or "" if it has none."""
+    return str(_read_fields(view, [_ID]).id)
 
 
 def sequence_of(view: memoryview) -> object:
     """A request's `sequence_id`, if it has one."""
+    return messages.read_parameters(_read_fields(view, [_PARAMETERS]).parameters).get("sequence_id")
+
+
+def _read_fields(view: memoryview, numbers: Container[int]) -> Any:
+    """An `InferRequest` in which only the fields with these numbers are set."""
     fields = wire.fields(view, 0, len(view), _MOST_FIELDS)
-    own = [view[start:end] for number, _, start, _, end in fields if number == _PARAMETERS]
-    check_head(sum(map(len, own)))
-    return messages.read_parameters(messages.read("InferRequest", b"".join(own)).parameters).get("sequence_id")
+    wanted = [view[start:end] for number, _, start, _, end in fields if number in numbers]
+    check_head(sum(map(len, wanted)))
+    return messages.read("InferRequest", b"".join(wanted))
 
 
 def check_head(size: int) -> None:

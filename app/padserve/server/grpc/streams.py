@@ -9,7 +9,7 @@ import grpc
 
 from padserve.errors import InvalidRequest, NotFound, Overloaded, PadError, Timeout, UpstreamFailed
 from padserve.formats.grpc import messages, wire
-from padserve.formats.grpc.envelope import model_of, open_envelope, sequence_of
+from padserve.formats.grpc.envelope import id_of, model_of, open_envelope, sequence_of
 from padserve.gateway.upstreams.base import LostStepError, UndeliveredError
 from padserve.gateway.upstreams.grpc import GrpcUpstream
 from padserve.gateway.upstreams.passing import Destination, changed_by_file, no_progress
@@ -20,7 +20,7 @@ from padserve.server.grpc.passing import admit, message_to_send, metadata_for, o
 from padserve.server.grpc.statuses import UnimplementedError
 from padserve.service.ticket import Ticket
 
-_ERROR_MESSAGE = 1
+_ERROR_MESSAGE, _INFER_RESPONSE = 1, 2
 _START_OF_AN_ERROR = bytes([_ERROR_MESSAGE << 3 | 2])
 """Protobuf writes fields in the order of their numbers, and leaves out an empty one."""
 
@@ -118,8 +118,9 @@ class _Relay:
         except (NotFound, InvalidRequest, Overloaded) as error:
             if isinstance(error, UnimplementedError) and not self._streams:
                 raise
+            reply = _error_reply(ticket.refuse(error), ticket.body)
             ticket.release()
-            return await self._write(_error_reply(ticket.refuse(error)))
+            return await self._write(reply)
         sequence_id = sequence_of(ticket.body)
         stream = await self._stream_to(to, sequence_id)
         self.has_steps |= bool(sequence_id)
@@ -237,5 +238,9 @@ def _server_of(replica: Replica) -> Hashable:
     return replica.upstream.url, *cast(GrpcUpstream, replica.upstream).passing_channels.headers
 
 
-def _error_reply(error: PadError) -> bytes:
-    return b"".join(wire.sized_field(_ERROR_MESSAGE, [error.message.encode(errors="replace")]))
+def _error_reply(error: PadError, request: memoryview) -> bytes:
+    """It has the request's `id`, by which a client tells which of its messages failed."""
+    parts = wire.sized_field(_ERROR_MESSAGE, [error.message.encode(errors="replace")])
+    with suppress(PadError):  # An id that is too long, or is not UTF-8, is left out.
+        parts += wire.sized_field(_INFER_RESPONSE, [messages.write("InferResponse", id=id_of(request))])
+    return b"".join(parts)
