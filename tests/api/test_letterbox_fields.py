@@ -1,5 +1,7 @@
 """The scale of `mean` and `std`, a picture within a buffer, the rules for its sides, and its mask."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -166,3 +168,13 @@ def test_a_tensor_with_a_visible_part_and_a_mask():
 def test_a_hurried_call_is_refused_with_its_cause(picture, fields, words):
     with pytest.raises(padserve.PadError, match=words):
         padserve.letterbox(picture, 8, **fields)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP"])
+def test_a_pillow_image_whose_file_is_cut(kind):
+    file = io.BytesIO()
+    Image.fromarray(noise(64, 64, 3)).save(file, kind)
+    whole, cut = Image.open(file), Image.open(io.BytesIO(file.getvalue()[:-1000]))
+    with pytest.raises(padserve.MalformedBody, match=r"picture\.1 is a Pillow image .* truncated") as caught:
+        padserve.letterbox([whole, cut], 32)
+    assert caught.value.field == "picture.1"

@@ -19,7 +19,7 @@ from padserve.core.frames import Picture, Planes, check_rows_adjoin, is_stack, v
 from padserve.core.letterbox import Letterbox, LetterboxFields
 from padserve.core.placement import Placement, draw_masks
 from padserve.core.regions import Region, read_regions
-from padserve.errors import InvalidRequest
+from padserve.errors import InvalidRequest, MalformedBody, PadError
 from padserve.formats.images import pixels_of
 from padserve.formats.pictures import PictureFile
 
@@ -194,7 +194,7 @@ def read_picture(
         if isinstance(value, Planes):
             return _read_planes(adapter, value, letterbox, field)
         if is_from("PIL.Image", "Image", value):
-            value = pixels_of(value, letterbox, field)
+            value = _read_image(value, letterbox, field)
     pixels = adapter.pixels(value, field)
     shape = pixels.shape[1:] if is_stacked else pixels.shape
     picture = Picture.of(dtype_name(pixels.dtype), shape, field, letterbox.format, letterbox.visible)
@@ -202,6 +202,17 @@ def read_picture(
     if letterbox.format == "i420":
         check_rows_adjoin(pixels, field)
     return picture.visible_part(pixels) if letterbox.visible else (pixels,), picture
+
+
+def _read_image(image: Any, letterbox: LetterboxFields, field: str) -> Array:
+    """Pillow decodes an image only when its pixels are first needed, so a fault in its file shows here."""
+    try:
+        return pixels_of(image, letterbox, field)
+    except PadError:
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        message = f"{field} is a Pillow image whose file is damaged, cut or closed: {error}"
+        raise MalformedBody(message, field) from None
 
 
 def _read_planes(
