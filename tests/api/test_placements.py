@@ -238,6 +238,12 @@ def test_pickles_and_json():
     assert "region=" in repr(placed)
 
 
+def test_json_without_a_region_is_of_the_whole_picture():
+    _, placed = padserve.letterbox(np.zeros((30, 40, 3), np.uint8), 16)
+    fields = {"source_shape": [30, 40], "scale": [0.4, 0.4], "paddings": [[2, 2], [0, 0]]}
+    assert Placement.from_json(fields) == placed
+
+
 @pytest.mark.parametrize(
     ("call", "field"),
     [

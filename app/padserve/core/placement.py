@@ -49,9 +49,10 @@ class Placement:
 
     @classmethod
     def from_json(cls, fields: Any) -> "Placement":
+        """Reads what `to_json` gives. Without `region`, the placement is of the whole picture."""
         (height, width), (down, across), (rows, columns) = fields["source_shape"], fields["scale"], fields["paddings"]
         whole = (0, 0, width, height)
-        x0, y0, x1, y1 = fields["region"]
+        x0, y0, x1, y1 = fields.get("region", whole)
         region, scaled = (x0, y0, x1, y1), (round((y1 - y0) * down), round((x1 - x0) * across))
         return cls((height, width), scaled, (tuple(rows), tuple(columns)), None if region == whole else region)
 
