@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import StrictStr
 
-from padserve.core.descriptor import Descriptor, Shape
-from padserve.core.dtypes import Array
+from padserve.core.descriptor import Shape
+from padserve.core.dtypes import DTYPES, Array
 from padserve.core.quantization import Quantization
 from padserve.core.schema import Schema
 from padserve.errors import InvalidRequest, MalformedBody
@@ -223,5 +223,5 @@ def split_body(body: memoryview, header_length: bytes | None) -> tuple[InferRequ
 def datatype(dtype: str) -> str:
     if dtype == STRINGS:
         return dtype.upper()
-    element = Descriptor(dtype, ()).element
+    element = DTYPES[dtype]
     return element.inference_name or element.name.upper()

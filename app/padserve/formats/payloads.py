@@ -66,7 +66,7 @@ class ArrayPayload(Payload):
     is_in_place = True
 
     def __init__(self, array: Array) -> None:
-        self._array, self.shape, self.held_bytes = array, array.shape, array.nbytes
+        self._array, self.held_bytes = array, array.nbytes
 
     def count(self, dtype: DType) -> int:
         return self._array.size

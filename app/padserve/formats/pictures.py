@@ -76,12 +76,8 @@ class PictureFile:
                 scaled = letterbox.scaled_size((width, height) if is_sideways else (height, width))
                 self._draft_size = scaled if is_sideways else scaled[::-1]
                 self._image.draft(None, self._draft_size)
-        self._decoding_bytes = _SPARE_BYTES + self._count_bytes()
-
-    @property
-    def decoding_bytes(self) -> int:
+        self.decoding_bytes = _SPARE_BYTES + self._count_bytes()
         """A bound on the memory that `decode` takes: the file, the pixels, and what the decoder holds."""
-        return self._decoding_bytes
 
     def decode(self) -> tuple[Array, Picture]:
         """The pixels as RGB, perhaps as a strided view. It may be called once."""

@@ -171,23 +171,18 @@ def read_query(pairs: Iterable[tuple[str, str]], readers: _Readers = QUERY_FIELD
 
 
 def to_document(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
-    """As the body of `/v1/pad`. Takes the tensor's fields out of `fields`."""
-    return {"tensor": _take_tensor(fields, payload), **fields}
+    """The body of `/v1/pad` that means the same as a query. Takes the tensor's fields out of `fields`."""
+    tensor: dict[str, Any] = {key: fields.pop(key) for key in ("dtype", "shape", "quantization") if key in fields}
+    if isinstance(payload, NpyPayload):  # The file gives the dtype, which the query may only repeat.
+        stated = find_dtype(tensor.setdefault("dtype", payload.dtype.name))
+        if stated is not payload.dtype:
+            raise InvalidRequest(f"dtype is {stated.name}, but the .npy file holds {payload.dtype.name}", "dtype")
+    return {"tensor": {**tensor, "data": payload}, **fields}
 
 
 def parse_flat(document: dict[str, Any]) -> PadRequest:
     """The tensor is validated on its own, so that no refusal speaks of `tensor`."""
     return PadRequest.parse(document | {"tensor": Tensor.parse(document["tensor"])})
-
-
-def _take_tensor(fields: dict[str, Any], payload: Payload) -> dict[str, Any]:
-    """A .npy file gives the dtype, which the query may only repeat."""
-    tensor: dict[str, Any] = {key: fields.pop(key) for key in ("dtype", "shape", "quantization") if key in fields}
-    if isinstance(payload, NpyPayload):
-        stated = find_dtype(tensor.setdefault("dtype", payload.dtype.name))
-        if stated is not payload.dtype:
-            raise InvalidRequest(f"dtype is {stated.name}, but the .npy file holds {payload.dtype.name}", "dtype")
-    return {**tensor, "data": payload}
 
 
 def query_key(field: str | None) -> str | None:

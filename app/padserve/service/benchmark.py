@@ -37,7 +37,8 @@ async def run_benchmark(ticket: Ticket, request: BenchmarkRequest) -> list[dict[
         await ticket.hold(step.plan.input_bytes + 3 * step.plan.output_bytes)
         ticket.progress = Progress()
         ticket.progress.deadline = time.monotonic() + _SECONDS - _STOPPING_SECONDS
-        names: Any = request.backends or dict.fromkeys(status.name for status in service.backends() if status.available)
+        available = dict.fromkeys(status.name for status in service.registry.statuses() if status.available)
+        names: Any = request.backends or available
         set_up = partial(Benchmark, step.plan, request.iterations, _TIMED_SECONDS / (len(names) + 1))
         benchmark, size = await ticket.offload("long-kernel", set_up), step.plan.output_bytes
         return [await run_on(ticket, name, size, size * request.iterations, benchmark.result) for name in names]

@@ -10,7 +10,7 @@ from typing import Any
 
 from padserve.backends.discovery import Device
 from padserve.backends.probe import list_safe_devices
-from padserve.backends.registry import Registry, Status
+from padserve.backends.registry import Registry
 from padserve.backends.supervisor import Timeouts
 from padserve.core.cache import BoundedCache, Sightings
 from padserve.core.descriptor import Descriptor
@@ -87,9 +87,6 @@ class Service:
         self.registry.close()
         del self.pool, self.registry
 
-    def backends(self) -> list[Status]:
-        return self.registry.statuses()
-
     def is_its_key(self, authorization: bytes) -> bool:
         scheme, _, key = authorization.partition(b" ")
         # Digests have one length, so the time taken says nothing of the key's.
@@ -126,7 +123,7 @@ class Service:
             "requests_in_progress": self.in_progress,
             "workers": 1,
         }
-        self.metrics.set_gauges(gauges, {status.name for status in self.backends() if status.available})
+        self.metrics.set_gauges(gauges, {status.name for status in self.registry.statuses() if status.available})
 
     def _keep_up(self, loop: asyncio.AbstractEventLoop) -> None:
         if loop is self.loop:

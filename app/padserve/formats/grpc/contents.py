@@ -16,6 +16,7 @@ from padserve.formats.payloads import (
     BytesPayload,
     Part,
     Payload,
+    StringsPayload,
     check_list_length,
 )
 from padserve.formats.schemas.requests import STRINGS
@@ -36,21 +37,6 @@ _UNPACKED_KINDS = {"float32": wire.FIXED_32, "float64": wire.FIXED_64, STRINGS: 
 _LONGEST_VARINT = 10
 _STRING_BYTES = 48
 """What Python adds to each byte string."""
-
-
-class _Decoded(ArrayPayload):
-    def __init__(self, array: Array) -> None:
-        super().__init__(array)
-        self.shape = None
-
-
-class _Strings(_Decoded):
-    def __init__(self, strings: Sequence[memoryview]) -> None:
-        super().__init__(np.array([string.tobytes() for string in strings], object))
-        self.held_bytes += sum(map(len, strings))
-
-    def strings(self) -> list[bytes]:
-        return list(self._array)
 
 
 def reading_bytes(dtype: str, size: int) -> int:
@@ -75,15 +61,15 @@ def read_contents(view: memoryview, spans: Sequence[Span], dtype: str, field: st
             runs.append((value, stop))
     parts = [view[start:end] for start, end in runs]
     if dtype == STRINGS:
-        return _Strings(parts)
+        return StringsPayload([part.tobytes() for part in parts])
     data = parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
     if not data:
-        return _Decoded(np.empty(0, DTYPES[dtype].numpy))
+        return ArrayPayload(np.empty(0, DTYPES[dtype].numpy))
     if dtype not in _UNPACKED_KINDS:
-        return _Decoded(_integers(data, DTYPES[dtype], field))
+        return ArrayPayload(_integers(data, DTYPES[dtype], field))
     if len(data) % DTYPES[dtype].numpy.itemsize:
         raise messages.not_protobuf()
-    return BytesPayload(data, runs[0][0]) if len(runs) == 1 else _Decoded(np.frombuffer(data, DTYPES[dtype].numpy))
+    return BytesPayload(data, runs[0][0]) if len(runs) == 1 else ArrayPayload(np.frombuffer(data, DTYPES[dtype].numpy))
 
 
 def _integers(data: memoryview, dtype: DType, field: str) -> Array:

@@ -12,8 +12,6 @@ from padserve.service.ticket import Ticket
 class Call(Ticket):
     """The service's ticket, with what gRPC adds to a request."""
 
-    __slots__ = ("context", "headers", "intake", "method", "repository", "trailers")
-
     def __init__(self, repository: Repository, intake: Intake, method: str, context: Any) -> None:
         self.repository, self.intake, self.method, self.context = repository, intake, method, context
         self.headers = dict(context.invocation_metadata())

@@ -5,6 +5,7 @@ from padserve.formats.schemas import replies
 from padserve.models.inspection import inspect_model
 from padserve.server.http.endpoint import Endpoint
 from padserve.server.http.exchange import Exchange, Reply
+from padserve.server.http.openapi import BINARY
 
 
 async def inspect(exchange: Exchange) -> Reply:
@@ -20,9 +21,7 @@ async def list_models(exchange: Exchange) -> Reply:
     return exchange.reply({"models": exchange.repository.listing()})
 
 
-_FILE = {
-    "requestBody": {"required": True, "content": {BYTES.decode(): {"schema": {"type": "string", "format": "binary"}}}}
-}
+_FILE = {"requestBody": {"required": True, "content": {BYTES.decode(): BINARY}}}
 ENDPOINTS = [
     Endpoint("POST", "/v1/inspect", inspect, "List a model file's pads", reply=replies.InspectReply, openapi=_FILE),
     Endpoint("GET", "/v1/models", list_models, "List the named models", reply=replies.ModelsReply),

@@ -33,7 +33,7 @@ async def health(exchange: Exchange) -> Reply:
             "status": service.state,
             "version": __version__,
             "limits": {name: getattr(service.settings, name) for name in _SET_LIMITS} | _FIXED_LIMITS,
-            "backends": [status._asdict() for status in service.backends()],
+            "backends": [status._asdict() for status in service.registry.statuses()],
         }
     )
 
