@@ -25,17 +25,13 @@ def _repeat_in_small_tensors():
 
 @pytest.fixture(scope="package")
 def mapped(device):
-    backend = OpenCLBackend(device, staged=False, slab_bytes=1000)
-    yield backend
-    backend.close()
+    return OpenCLBackend(device, staged=False, slab_bytes=1000)
 
 
 @pytest.fixture(scope="package")
 def staged(device):
     """With slabs so small that most tensors need several."""
-    backend = OpenCLBackend(device, staged=True, slab_bytes=1000)
-    yield backend
-    backend.close()
+    return OpenCLBackend(device, staged=True, slab_bytes=1000)
 
 
 @pytest.fixture(scope="package", params=["mapped", "staged"])

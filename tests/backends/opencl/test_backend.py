@@ -172,9 +172,9 @@ for length in sorted(list(range(10, 20)) * 10):
 
 
 @pytest.mark.usefixtures("_no_collector")
-def test_close_frees_the_pinned_buffers(device):
+def test_a_backend_that_is_dropped_frees_its_pinned_buffers(device):
     backend = OpenCLBackend(device, staged=True, slab_bytes=1000)
     check_plan(backend, PLAN)
     pinned = [weakref.ref(lane.pinned()) for lane in backend._lanes._lanes]
-    backend.close()
+    del backend
     assert [reference() for reference in pinned] == [None] * 3

@@ -52,13 +52,7 @@ class OpenCLBackend(Backend):
             if chain:
                 transfer()(source, out)
 
-        def kernel(source: Memory, out: Memory) -> None:
-            try:
-                guarded(run, source, out)
-            finally:
-                del source, out  # An error's traceback holds this frame, and would keep the buffers alive.
-
-        return kernel
+        return partial(guarded, run)
 
     def prepare_letterbox(self, plan: LetterboxPlan) -> Kernel:
         return partial(guarded, letterbox_on_host, self._programs, plan)
@@ -67,12 +61,7 @@ class OpenCLBackend(Backend):
         try:
             guarded(self._run_batch, batch, items, out)
         finally:
-            del items, out
-
-    def close(self) -> None:
-        """Frees the pooled buffers and the builds for single shapes. Calls under way finish."""
-        self._lanes.close()
-        self._programs.close()
+            del items, out  # An error's traceback holds this frame, and would keep the buffers alive.
 
     def _open(self, device: cl.Device, staged: bool | None, slab_bytes: int | None, threads: int) -> None:
         self.device = device.name.strip()

@@ -106,7 +106,3 @@ class Lanes:
                 for lane in lanes:
                     lane.abandon()
                 raise
-
-    def close(self) -> None:
-        """Takes no lock, since a call may hang in the driver. A call under way keeps its lanes until it ends."""
-        self._lanes = []

@@ -148,14 +148,9 @@ class Programs:
                 if len(self._calls) > _COUNTED_SHAPES:
                     self._calls.popitem(last=False)
                 if calls == _CALLS_BEFORE_BUILD:
-                    with suppress(RuntimeError):  # Closed, or the interpreter is exiting.
+                    with suppress(RuntimeError):  # The interpreter is exiting.
                         self._latest_build = self._builder.submit(self.specialise, geometry)
         return None
-
-    def close(self) -> None:
-        self._builder.shutdown(wait=False, cancel_futures=True)
-        with self._lock:
-            self._specialised.clear()
 
 
 def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
