@@ -1,7 +1,7 @@
 """A picture of any size to a model's input: the fields, the geometry, and the plan that they make."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import model_validator
@@ -17,7 +17,7 @@ from padserve.core.quantization import Quantization
 from padserve.core.regions import Region
 from padserve.core.resampling import FILTER_RADII, LEVELS, WINDOW, LetterboxPlan, colour_matrix
 from padserve.core.scaling import by_long_side, by_short_side
-from padserve.core.schema import Boolean, Schema, choice, is_list, read_as, read_integer, read_list
+from padserve.core.schema import Boolean, Schema, choice, is_list, one_or_list, read_as, read_integer, read_list
 from padserve.errors import InvalidRequest, TooLarge
 
 MAX_SIDE = 1 << 24
@@ -84,10 +84,6 @@ def _read_divisor(value: Any) -> float:
     return number
 
 
-def _per_channel(read: Callable[[Any], Any], kind: Any) -> Any:
-    return read_as(lambda value: read_list(value, read, None) if is_list(value) else read(value), kind | list[kind])
-
-
 Side = Annotated[int, read_as(read_side, int)]
 Sides = Annotated[list[int], read_as(_read_size, int | list[int])]
 
@@ -119,15 +115,15 @@ class LetterboxFields(Schema):
     scaled: Sides | None = None
     multiple: Sides | None = None
     align: Annotated[Align, choice(Align, {"centre": "center", "centre_even": "center_even"})] = "center"
-    pad_value: Annotated[int | list[int], _per_channel(_read_level, int)] = 0
-    real_pad_value: Annotated[float | list[float], _per_channel(_read_border, float)] | None = None
+    pad_value: Annotated[int | list[int], one_or_list(_read_level, int, longest=None)] = 0
+    real_pad_value: Annotated[float | list[float], one_or_list(_read_border, float, longest=None)] | None = None
     background: Annotated[int | list[int], read_as(_read_background, int | list[int])] | None = None
     reverse_channels: Boolean = False
     layout: Annotated[Layout, choice(Layout)] = "hwc"
     dtype: Annotated[str, read_as(_read_dtype, str)] = "uint8"
     quantization: Quantization | None = None
-    mean: Annotated[float | list[float], _per_channel(read_real, float)] | None = None
-    std: Annotated[float | list[float], _per_channel(_read_divisor, float)] | None = None
+    mean: Annotated[float | list[float], one_or_list(read_real, float, longest=None)] | None = None
+    std: Annotated[float | list[float], one_or_list(_read_divisor, float, longest=None)] | None = None
     draft: Boolean = False
     return_mask: Boolean = False
 

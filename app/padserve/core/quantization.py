@@ -7,7 +7,7 @@ import numpy as np
 
 from padserve.core.dtypes import Array, DType
 from padserve.core.numbers import Number, read_number
-from padserve.core.schema import Integer, Schema, is_list, read_as, read_list
+from padserve.core.schema import Integer, Schema, one_or_list
 from padserve.errors import InvalidRequest
 
 
@@ -18,10 +18,6 @@ def _read_scale(value: Any) -> float:
     return float(scale)
 
 
-def _read_scales(value: Any) -> float | list[float]:
-    return read_list(value, _read_scale, longest=None) if is_list(value) else _read_scale(value)
-
-
 def _to_float32(value: Number) -> np.float32:
     return np.float32(max(-1e300, min(value, 1e300)))  # an int past the doubles would raise
 
@@ -29,7 +25,7 @@ def _to_float32(value: Number) -> np.float32:
 class Quantization(Schema):
     """real = scale * (stored - zero_point). Per channel, `scale` is a list along `axis`."""
 
-    scale: Annotated[float | list[float], read_as(_read_scales, float | list[float])]
+    scale: Annotated[float | list[float], one_or_list(_read_scale, float, longest=None)]
     zero_point: Integer = 0
     axis: Integer | None = None
 

@@ -119,6 +119,15 @@ def read_as(reader: Callable[[Any], Any], json_type: Any) -> PlainValidator:
     return PlainValidator(reader, json_schema_input_type=json_type)
 
 
+def one_or_list(read_item: Callable[[Any], Any], item_type: Any, longest: int | None = MAX_RANK) -> PlainValidator:
+    """Validate a field that is one value or a list of them, each with `read_item`."""
+
+    def read(value: Any) -> Any:
+        return read_list(value, read_item, longest) if is_list(value) else read_item(value)
+
+    return read_as(read, item_type | list[item_type])
+
+
 def choice(names: Any, aliases: Mapping[str, str] | None = None) -> BeforeValidator:
     """Read one of a Literal's names in any letter case."""
     spellings = {name: name for name in get_args(names)} | dict(aliases or {})
@@ -136,6 +145,7 @@ def choice(names: Any, aliases: Mapping[str, str] | None = None) -> BeforeValida
 Integer = Annotated[int, read_as(read_integer, int)]
 Integers = Annotated[list[int], read_as(read_integers, list[int])]
 Axes = Annotated[list[int], read_as(read_one_or_more, int | list[int])]
+PerAxis = Annotated[int | list[int], one_or_list(read_integer, int)]
 Boolean = Annotated[bool, read_as(read_boolean, bool)]
 
 
@@ -167,10 +177,3 @@ def at_least(least: int) -> AfterValidator:
         return value
 
     return AfterValidator(check)
-
-
-def _read_per_axis(value: Any) -> int | list[int]:
-    return read_integers(value) if is_list(value) else read_integer(value)
-
-
-PerAxis = Annotated[int | list[int], read_as(_read_per_axis, int | list[int])]
