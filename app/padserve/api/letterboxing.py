@@ -104,25 +104,14 @@ def letterbox(
     with a batch axis, or `regions` of one picture give one batch and a list of placements. `return_mask` also gives,
     last, a bool mask of the canvas that is true on the picture.
     """
-    request = _requests({"size": size, "return_mask": return_mask, **keywords})
-    return _letterbox(adapter_of, picture, request, regions, out)
+    return letterbox_with(adapter_of, picture, {"size": size, "return_mask": return_mask, **keywords}, regions, out)
 
 
 def letterbox_with(
-    adapter_of: AdapterOf,
-    picture: Any,
-    size: Any,
-    regions: Any = None,
-    out: Any = None,
-    return_mask: Any = False,
-    **keywords: Any,
+    adapter_of: AdapterOf, picture: Any, fields: dict[str, Any], regions: Any, out: Any
 ) -> tuple[Any, ...]:
-    """`letterbox`, for a caller that has its own kinds of array."""
-    request = _requests({"size": size, "return_mask": return_mask, **keywords})
-    return _letterbox(adapter_of, picture, request, regions, out)
-
-
-def _letterbox(adapter_of: AdapterOf, picture: Any, request: _Request, regions: Any, out: Any) -> tuple[Any, ...]:
+    """`letterbox` for the kinds of array that `adapter_of` knows. `fields` are its other arguments, by name."""
+    request = _requests(fields)
     letterbox = request.letterbox
     given, is_batch = split_pictures(picture, letterbox.format, regions)
     if is_batch and letterbox.visible:  # A stack is one array, but the visible part of YUV is several planes.

@@ -255,6 +255,8 @@ def letterbox(
     **keywords: Unpack[LetterboxKeywords],
 ) -> tuple[Any, ...]: ...
 @_like(letterboxing.letterbox)
-def letterbox(picture: _Picture | Sequence[_Picture], size: Axes | None = None, **keywords: Any) -> Any:
+def letterbox(
+    picture: Any, size: Axes | None = None, *, regions: Any = None, out: Any = None, **keywords: Any
+) -> tuple[Any, ...]:
     """`padserve.letterbox` for tensors, on their own device. Arrays and files give a CPU tensor."""
-    return letterboxing.letterbox_with(_adapter_of, picture, size, **keywords)
+    return letterboxing.letterbox_with(_adapter_of, picture, {"size": size, **keywords}, regions, out)
