@@ -97,7 +97,7 @@ class UpstreamTimeout(PadError):
 
 
 SERVER_ERRORS: tuple[type[PadError], ...] = tuple(PadError.__subclasses__())
-"""Those above: the ones that a server replies with."""
+"""The errors that a server replies with, which are those defined above."""
 
 
 class Unreachable(PadError, ConnectionError):

@@ -38,7 +38,7 @@ class _Request(NamedTuple):
 
 
 def parse_collate(fields: dict[str, Any]) -> _Request:
-    """The keywords for items that are arrays."""
+    """Validates the keywords of a collate whose items are arrays, and not samples."""
     for name, value in fields.items():
         if name == "concat" or (isinstance(value, Mapping) and name not in ("fit", "quantization")):
             raise InvalidRequest(
@@ -122,7 +122,7 @@ def collate_with(
 
 
 def batch_items(tensors: Any, offsets: Any, dtype: Any, adapter_of: AdapterOf = adapter_of) -> Arrays:
-    """With `offsets`, views of the one array that holds the items end to end."""
+    """The items of a collate. With `offsets`, they are views of the one array that holds them end to end."""
     if offsets is None:
         if type(tensors) is list:
             return tuple(tensors)

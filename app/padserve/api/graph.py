@@ -75,7 +75,7 @@ class ConfiguredGraph(Runner):
 
     @property
     def backend(self) -> str:
-        """What ran the last call, or will run the first."""
+        """The name of the backend that ran the last call, or will run the first."""
         return self._kernels.backend.name if self._kernels.backend else "cuda"
 
     @property

@@ -46,7 +46,7 @@ def to_quantization(quantization: Any) -> Quantization | None:
 
 
 def spelling(values: Any) -> bytes | None:
-    """A key for lists and arrays too, which tells 1 from True and 0.0 from -0.0. The pickle is never loaded."""
+    """A cache key for keywords, or None. It tells 1 from True and 0.0 from -0.0. The pickle is never loaded."""
     try:
         return plain_spelling(values) or pickle.dumps(values)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
@@ -80,7 +80,7 @@ def spelled_out(function: _Function) -> _Function:
 
 
 def given(keywords: Mapping[Any, Any]) -> dict[Any, Any]:
-    """In Python, None always means left out."""
+    """The keywords that are not None. In a Python call, None always means left out."""
     return {name: value for name, value in keywords.items() if value is not None}
 
 

@@ -33,7 +33,7 @@ _PLANNED_BYTES_PER_KERNEL, _PLANNED_BYTES_PER_PICTURE = 16_384, 1024
 
 class _Planned(NamedTuple):
     output: Descriptor
-    """Of one picture."""
+    """What one picture becomes, with no batch axis."""
     kernels: list[Kernels]
     placements: list[Placement]
 
@@ -159,7 +159,7 @@ def split_pictures(given: Any, format: str, regions: Any) -> tuple[Sequence[Any]
 
 
 def regions_on_host(regions: Any) -> list[Region]:
-    """From any library's array. This waits for its device."""
+    """Reads regions from a list or any library's array. For an array on a device, this waits for the device."""
     if is_from("torch", "Tensor", regions):
         regions = regions.detach().cpu().double().numpy()
     elif is_from("cupy", "ndarray", regions) or is_from("pyopencl.array", "Array", regions):
@@ -175,7 +175,7 @@ def read_picture(
     is_stacked: bool = False,
     may_shrink: bool = True,
 ) -> tuple[Arrays, Picture]:
-    """Its visible pixels or planes, and what they are."""
+    """A picture in any form that `letterbox` takes, as arrays of its visible pixels or planes, and their `Picture`."""
     if type(value) is not adapter.array_type:
         if isinstance(value, (bytes, bytearray, memoryview)):
             pixels, picture = PictureFile(value, letterbox, field, may_shrink).decode()

@@ -63,7 +63,7 @@ class SampleBatch:
         self._padded: dict[Any, _Fields] = {}
         self._nested: dict[Any, SampleBatch] = {}
         self._concatenated: dict[Any, Any] = {}
-        """The dtype that the call gives each."""
+        """Each key that is concatenated, with the dtype that the call gives it, or None."""
         own = {key: {name: values[key] for name, values in by_key.items() if key in values} for key in self._columns}
         for key, column in self._columns.items():
             fields = shared | own[key]
@@ -144,7 +144,7 @@ class SampleBatch:
         return (places, tuple(map(paddings.get, self._columns))) if self._returns_paddings else places
 
     def _read_own_mask(self, key: Any, mask: Any, shape: tuple[int, ...], adapter_of: AdapterOf) -> Any:
-        """As int64, unless it holds floats, which that would truncate, or the call gives it a dtype."""
+        """Checks the items' own mask against its key. It becomes int64, unless it holds floats or has a `dtype`."""
         name = self._masks[key]
         if mask.shape != shape:
             raise InvalidRequest(
@@ -236,7 +236,7 @@ class SampleBatch:
             )
 
     def _read_concat(self, concat: Any) -> dict[Any, Any]:
-        """True for a key that is concatenated, and for a nested sample its own `concat`."""
+        """`concat` by key: True for a key that is concatenated, and for a nested sample its own `concat`."""
         if concat is False:
             return {}
         if isinstance(concat, Mapping):
@@ -345,7 +345,7 @@ def _concatenate(column: Sequence[Any], dtype: Any, adapter_of: AdapterOf) -> An
 
 
 def _types_in(items: Sequence[Any]) -> set[type]:
-    """Of the entries of those items that are tuples."""
+    """The types of the entries of those items that are tuples."""
     return set(map(type, chain.from_iterable(item for item in items if isinstance(item, tuple))))
 
 
@@ -382,7 +382,7 @@ def _rank_of(column: Sequence[Any]) -> int:
 
 
 def _moves_content(fit: Any) -> bool:
-    """A fit that is wrong in any other way is refused when its key is collated."""
+    """Whether a fit aligns or crops away from the start. It is validated only later, when its key is collated."""
     given_sides = [
         fit.get(name) if isinstance(fit, Mapping) else getattr(fit, name, None) for name in ("align", "crop")
     ]

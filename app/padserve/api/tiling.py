@@ -116,7 +116,7 @@ def untile_with(adapter: Adapter, tiles: Any, shape: Any, **keywords: Any) -> An
 
 
 def _mean(adapter: Adapter, grid: Any, seams: Sequence[Seam], is_linear: bool) -> Any:
-    """In doubles, so that for narrower types no sum overflows, and tiles that agree give back what they hold."""
+    """Blends the tiles. It sums in doubles, so narrower types cannot overflow, and tiles that agree stay exact."""
     wide = "complex128" if find_dtype(grid.dtype).is_complex else "float64"
     steps = [(seam.tiles + seam.steps_in_a_tile - 1, seam.step) for seam in seams]
     sums = adapter.allocate(grid, [length for pair in steps for length in pair], adapter.dtype_named(wide))

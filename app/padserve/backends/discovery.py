@@ -24,7 +24,7 @@ class Device(NamedTuple):
 
 
 def list_devices(selector: str | None, threads: int | None = None) -> list[Device]:
-    """Best first. Raises `BackendUnavailable` with the reason if there is none."""
+    """The OpenCL devices, best first. Raises `BackendUnavailable` with the reason if there is none."""
     try:
         with LOADING:
             from padserve.backends.opencl import OpenCLBackend, find_devices

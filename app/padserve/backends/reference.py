@@ -132,7 +132,7 @@ def _to_byte(sums: Array) -> Array:
 
 
 def _planes_of(plan: LetterboxPlan, arrays: tuple[Array, ...]) -> list[_Plane]:
-    """In the order of `find_channels`."""
+    """Each channel of the picture as a plane, in the order of `find_channels`."""
     pixels, (height, width) = arrays[0], plan.source
     if plan.format not in YUV:
         planes = pixels if plan.format == "planar" else np.moveaxis(np.atleast_3d(pixels), 2, 0)

@@ -33,7 +33,7 @@ class Status(NamedTuple):
 
 
 class Registry:
-    """For any number of threads.
+    """Chooses a backend for each piece of work, and runs it there. Any number of threads may call it.
 
     A server gives `timeouts` and calls `open_devices` at its start. Without them, as for calls in process, all work
     runs on the caller's thread, and the first device that works is opened once a call names `opencl`.

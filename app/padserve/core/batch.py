@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 
 
 def block_of_ones(block: Descriptor) -> Array:
-    """Only one row of it takes memory."""
+    """An array of ones, broadcast so that only one row takes memory."""
     row = np.ones(block.shape[-1:], block.element.numpy)
     return row if row.shape == block.shape else np.broadcast_to(row, block.shape)
 
@@ -74,7 +74,7 @@ class Collation(Border):
     mask: Annotated[str | bool, read_as(_read_mask, bool | str)] = False
 
     def apply(self, first: Descriptor, ragged: Shapes) -> Batch:
-        """The items are like `first` in all but shape."""
+        """Plans the batch, for items of these shapes that are like `first` in all else."""
         shapes, shortest, longest = ragged
         count, rank = shapes.shape
         if rank >= MAX_RANK:

@@ -63,7 +63,7 @@ class Unpadding(Schema):
         return content_of(shape, self.paddings, self.scale, self.axes)
 
     def contents(self, shape: Sequence[int]) -> list[tuple[slice, ...]]:
-        """For each item of a batch of this shape."""
+        """Where the content lies in each item of a batch of this shape."""
         if tuple(shape[:1]) != (len(self.paddings),):
             raise InvalidRequest(
                 f"paddings are for {len(self.paddings)} items, but the batch has shape {list(shape)}", "paddings"
@@ -93,7 +93,7 @@ def content_of(
 
 
 def _check_length(shape: Sequence[int], axis: int, padded: int, scale: Fraction) -> None:
-    """A model that changes a length by a fraction may round it either way."""
+    """Refuses an axis that is not within 1 of the scaled padded length. A model may round that either way."""
     if padded != OPEN and abs(shape[axis] * scale.denominator - padded * scale.numerator) > scale.denominator:
         raise InvalidRequest(
             f"axis {axis} of shape {list(shape)} has length {shape[axis]}, but its paddings are for a padded length "

@@ -95,7 +95,7 @@ class Dialect:
     widest_follows_crop: bool = False
 
     def unchecked_pairs(self, paddings: Any, count: int) -> Any:
-        """Of amounts that have not been read. The result counts only if it is a pair of numbers for each axis."""
+        """A quick guess at the pairs of unvalidated amounts. It counts only if it is two numbers for each axis."""
         is_sequence = type(paddings) is list or type(paddings) is tuple
         if self.is_flat:
             return self.arrange(list(paddings), count) if is_sequence else None

@@ -87,7 +87,7 @@ def lookup_dtype(name: Any) -> DType | None:
 
 @lru_cache(64)
 def dtype_name(dtype: Any) -> str:
-    """Of a NumPy or torch dtype, supported or not. NumPy takes microseconds to say it."""
+    """The name of a NumPy or torch dtype, supported or not. It is cached, since NumPy takes microseconds to say it."""
     return str(dtype).removeprefix("torch.")
 
 

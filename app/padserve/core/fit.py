@@ -120,7 +120,7 @@ class Demands(NamedTuple):
     wanted: list[tuple[int, int]]
     least: list[tuple[int, int]]
     steps: list[tuple[int, int, int]]
-    """With the multiple and the remainder."""
+    """`(axis, multiple, remainder)`."""
     caps: list[tuple[int, int]]
 
     def targets(self, shape: Sequence[int]) -> list[int]:
@@ -156,8 +156,10 @@ class Demands(NamedTuple):
         return targets
 
     def pairs(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[Pair]]:
-        """The amounts of every axis. They come after the shape, in which a length that is `OPEN`, or whose target is,
-        has become its target."""
+        """The input's shape, and the amounts of every axis.
+
+        In that shape, a length that is `OPEN`, or whose target is, is replaced by its target.
+        """
         targets, pairs = self.targets(shape), [(0, 0)] * len(shape)
         if OPEN in shape:
             shape = tuple(

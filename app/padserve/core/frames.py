@@ -37,12 +37,12 @@ class Planes(Generic[_Plane]):
 
 class Picture(NamedTuple):
     shape: tuple[int, ...]
-    """Of its array. For `Planes`, of the one array that would hold them all."""
+    """The shape of its array. For `Planes`, that of the one array that would hold them all."""
     full_size: Size
     """The same as `size`, unless it was decoded at a reduced one."""
     format: str = "packed"
     buffer_shape: tuple[int, ...] | None = None
-    """With `visible`, that of the larger array whose top left it is."""
+    """With `visible`, the shape of the larger array in whose top left the picture lies."""
 
     @classmethod
     def of(
@@ -68,7 +68,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def of_planes(cls, planes: Sequence[tuple[str, Sequence[int]]], field: str, format: str | None) -> "Picture":
-        """From each plane's dtype and shape. Where no format is named, their number says it."""
+        """Describes `Planes` by each one's dtype and shape. With no format named, two are nv12 and three are i420."""
         formats = ("nv12", "nv21") if len(planes) == 2 else ("i420",)
         if format not in (None, *formats):
             raise InvalidRequest(
@@ -213,7 +213,7 @@ def is_stack(format: str, array: Any) -> bool:
 
 
 def array_shape(format: str, size: Size, channels: int) -> tuple[int, ...]:
-    """Of the array that holds such a picture. A side may be open."""
+    """The shape of the array that holds such a picture. A side may be `OPEN`."""
     if format in YUV_420:
         return OPEN if size[0] == OPEN else size[0] * 3 // 2, size[1]
     return (channels, *size) if format == "planar" else (*size, 2 if format in YUV_422 else channels)
@@ -252,7 +252,7 @@ class Channel(NamedTuple):
 
 @lru_cache(256)
 def find_channels(format: str, size: Size, channels: int, reverse: bool, strides: Strides) -> tuple[Channel, ...]:
-    """In the output's order. For YUV that is Y, and then the chroma of the first and of the last output channel."""
+    """Where each channel lies, in the output's order. For YUV: Y, then the first and the last channel's chroma."""
     if format in YUV:
         y, u, v = _yuv_422(format, *strides[0]) if format in YUV_422 else _yuv_420(format, size, strides)
         return (y, u, v) if reverse else (y, v, u)

@@ -151,13 +151,13 @@ class LetterboxFields(Schema):
 
     @property
     def filter_radius(self) -> int:
-        """Of the antialiasing filter, or 0 if there is none."""
+        """The radius of the antialiasing filter, or 0 if there is none."""
         antialiases = self.antialias or self.interpolation in ("cubic", "lanczos")
         return FILTER_RADII[self.interpolation] if antialiases else 0
 
     @property
     def named_format(self) -> str | None:
-        """None unless it was given, since `Planes` have a default of their own."""
+        """`format` if it was given, else None, since `Planes` have a default of their own."""
         return self.format if "format" in self.model_fields_set else None
 
     def _check_one_rule_for_scaling(self) -> None:
@@ -170,7 +170,7 @@ class LetterboxFields(Schema):
             raise InvalidRequest(f"long_side {self.long_side} is less than short_side {self.short_side}", "long_side")
 
     def check_scale(self) -> None:
-        """Apart from `check_complete`, since a stored file with such a mistake still loads."""
+        """Checks `mean`, `std` and `quantization`. It is not in `check_complete`, so that a stored file still loads."""
         if self.mean is None and self.std is None and not self.quantization:
             return
         lengths = {len(value) for value in (self.mean, self.std) if isinstance(value, list)} or {1}
@@ -212,7 +212,7 @@ class LetterboxFields(Schema):
         return scaled[0] or 1, scaled[1] or 1
 
     def apply(self, pictures: Sequence[Picture], least_canvas: Sequence[int] = (1, 1)) -> list[Boxed]:
-        """Pictures that go together get one canvas."""
+        """Plans each picture of a batch. They all get one size of canvas."""
         check_same_channels(pictures)
         scaled = [self.scaled_size(picture.full_size) for picture in pictures]
         canvas, boxes = self._canvas_for(scaled, least_canvas), []
@@ -227,7 +227,7 @@ class LetterboxFields(Schema):
     def apply_to_regions(
         self, picture: Picture, regions: Sequence[Region], least_canvas: Sequence[int] = (1, 1)
     ) -> Boxed:
-        """Each is laid out as if it were a picture."""
+        """Plans one canvas for each region, laid out as if the region were a picture."""
         scaled = [self.scaled_size((y1 - y0, x1 - x0)) for x0, y0, x1, y1 in regions]
         canvas, source, windows, placements = self._canvas_for(scaled, least_canvas), picture.size, [], []
         whole, align = (0, 0, source[1], source[0]), self.align

@@ -23,12 +23,12 @@ class Placed(NamedTuple):
     canvas: int
 
     def as_slice(self, length: int) -> slice | None:
-        """If the pixels are just some of the elements of a map of this length."""
+        """The slice of a map of this length that is the picture's pixels, or None if the map must be resampled."""
         is_one_to_one = self.side == self.scaled and self.canvas == length and 0 <= self.before <= length - self.side
         return slice(self.before, self.before + self.side) if is_one_to_one else None
 
     def centres(self, length: int) -> Array:
-        """Each pixel's, in a map of this length. With a single division, one that lies on an edge is exactly there."""
+        """Each pixel's centre, in a map of this length. A single division keeps one on an edge exactly there."""
         first, step = (self.scaled + 2 * self.side * self.before) * length, 2 * self.scaled * length
         numerators = np.arange(first, first + step * (self.side - 0.5), step, dtype=np.float64)
         return numerators / (2 * self.side * self.canvas)
@@ -89,7 +89,7 @@ def _sample_last_axes(given: Predictions, y: Any, down: Placed, across: Placed, 
 
 
 def _sample_on_device(given: Predictions, y: Any, centres: tuple[Array, Array], is_nearest: bool) -> Any:
-    """With the library's own indexing, so gradients flow too."""
+    """Samples with the array library's own indexing, so gradients flow too."""
     spans = [slice(*np.searchsorted(each, [0, length])) for each, length in zip(centres, y.shape[-2:], strict=True)]
     for axis in (-1, -2):
         y = _sample_axis(given, y, axis, centres[axis][spans[axis]], is_nearest)

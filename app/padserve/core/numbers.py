@@ -90,7 +90,7 @@ def store_numbers(values: Sequence[Any], dtype: DType, field: str, first_index: 
 
 
 def _store_all(values: Sequence[Number], kinds: set[type], dtype: DType) -> Array | None:
-    """None if any value does not fit."""
+    """The values as an array of `dtype`, or None if any does not fit."""
     if dtype.is_complex:
         parts = _store_all([part for value in values for part in (value.real, value.imag)], {float}, dtype.part)
         return None if parts is None else parts.view(dtype.numpy)

@@ -55,7 +55,7 @@ def _outline(spec: TensorSpec, shape: tuple[int, ...], layers: Sequence[Layer]) 
 
 
 def outline_letterbox(spec: TensorSpec, letterbox: LetterboxFields) -> Shapes:
-    """The same for a letterbox. Where nothing says how many channels there are, it is a file's three."""
+    """A letterbox's input and output shape, with -1 for open lengths. There are 3 channels unless a field says."""
     channels = 3 if letterbox.listed_channels is None else letterbox.listed_channels
     shape = array_shape(letterbox.format, (OPEN, OPEN), channels) if spec.shape is None else tuple(spec.shape)
     height, width = letterbox.visible or (2, 2)

@@ -10,7 +10,7 @@ from padserve.errors import InvalidRequest
 
 
 class Predictions:
-    """As written here, in a NumPy array."""
+    """A model's output in a NumPy array. Subclasses serve the other libraries."""
 
     def __init__(self, array: Any, field: str) -> None:
         self.array, self.field, self.dtype = array, field, dtype_name(array.dtype)
@@ -32,7 +32,7 @@ class Predictions:
         return self.convert(self.array, "float32" if self.is_float and self.dtype != "float64" else "float64")
 
     def convert(self, array: Any, dtype: str) -> Any:
-        """A copy."""
+        """A copy of the array as `dtype`, even if it has that dtype already."""
         return array.astype(dtype)
 
     def permute(self, array: Any, order: list[int]) -> Any:
@@ -88,7 +88,7 @@ class _InCupy(Predictions):
 
 
 class _InOpenCL(Predictions):
-    """By way of the host, since pyopencl cannot compute on a column."""
+    """Copies a pyopencl array to the host and the result back, since pyopencl cannot compute on a column."""
 
     def __init__(self, array: Any, field: str) -> None:
         if array.queue is None or not array.flags.forc:
@@ -104,7 +104,7 @@ _KINDS = (("torch", "Tensor", _InTorch), ("cupy", "ndarray", _InCupy), ("pyopenc
 
 
 def read_predictions(value: Any, field: str) -> Predictions:
-    """Imports nothing: a library that is not loaded has made no array."""
+    """Wraps any library's array. A library that is not loaded has made none, and is not imported."""
     for library, name, kind in () if type(value) is np.ndarray else _KINDS:
         if isinstance(value, getattr(sys.modules.get(library), name, ())):
             return kind(value, field)

@@ -16,7 +16,7 @@ Region = tuple[int, int, int, int]
 
 
 def read_regions(rows: Any) -> list[Region]:
-    """Each is rounded outward, to at least one pixel."""
+    """Rows of boxes as regions. Each is rounded outward, to at least one pixel."""
     if is_list(rows) and len(rows) > MAX_REGIONS:
         raise TooLarge(f"regions has {len(rows)} rows, past the limit of {MAX_REGIONS}", "regions")
     regions: list[Region] = []

@@ -60,7 +60,7 @@ class LetterboxPlan(NamedTuple):
     width: int
     """Bytes in an output element: 1, 2 or 4."""
     planar: bool
-    """Of the output."""
+    """Whether the output has its channels first."""
     table: bytes
     """The stored element for each level of each output channel."""
     affine: bytes

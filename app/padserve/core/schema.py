@@ -150,7 +150,7 @@ Boolean = Annotated[bool, read_as(read_boolean, bool)]
 
 
 def resolve_axes(axes: Sequence[int] | None, rank: int) -> Sequence[int]:
-    """Counted from the start, in the order given. None stands for all."""
+    """The axes counted from the start, in the order given. None stands for all."""
     if axes is None:
         return range(rank)
     resolved = [axis % rank for axis in axes if -rank <= axis < rank]
@@ -162,7 +162,7 @@ def resolve_axes(axes: Sequence[int] | None, rank: int) -> Sequence[int]:
 
 
 def for_each_axis(value: _T | list[_T], count: int, field: str) -> list[_T]:
-    """One value stands for all."""
+    """A list with an entry for each of `count` axes. A single value stands for all."""
     if not isinstance(value, list):
         return [value] * count
     if len(value) != count:

@@ -77,7 +77,7 @@ class BoundLayer:
             self._value = value, *self._layer.fill(value, self._width, len(tensor.shape))
 
     def _plan_amounts(self, shape: tuple[int, ...], paddings: Any) -> tuple[_Planned, tuple[int, ...]]:
-        """With each axis's gap, if any has one."""
+        """Plans each axis from `paddings`. Also gives each axis's gap, if any has one."""
         if shape and type(self._axes) is range:
             rows = self._dialect.unchecked_pairs(paddings, len(shape))
             if planned := plain_axes(Axis, shape, rows, self._copies, self._is_limited):
@@ -101,7 +101,7 @@ class BoundLayer:
     def _plan_each(
         self, shape: tuple[int, ...], pairs: list[Pair], spread: Mapping[int, Sequence[int]]
     ) -> tuple[_Planned, tuple[int, ...]]:
-        """By all of the dialect's rules. `spread` has the three amounts of each axis with an interior one."""
+        """Plans axis by axis, by all the dialect's rules. `spread` has the triple of each axis with interior fill."""
         axes, gaps = [], []
         for axis, pair in enumerate(pairs):
             if axis in spread:

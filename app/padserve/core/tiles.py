@@ -34,7 +34,7 @@ class Tiling:
     origins: Any = field(repr=False)
     """`[tiles, len(axes)]` int64, of the tiles' own kind: where each begins in the tensor, halo included."""
     rank: int = field(repr=False)
-    """Of the tensor."""
+    """The tensor's rank."""
 
 
 class TileRequest(Border):
@@ -131,7 +131,7 @@ class Seam(NamedTuple):
         return -(-self.tile_length // self.step)
 
     def weights(self, is_linear: bool) -> Array:
-        """Of a tile's elements in a blend: all 1, or a ramp that rises from each edge across the overlap."""
+        """The weights of a tile's elements in a blend: all 1, or a ramp from each edge across the overlap."""
         if not (is_linear and self.halo):
             return np.ones(self.tile_length)
         from_start = np.arange(self.tile_length) + 0.5
@@ -187,7 +187,7 @@ class UntileRequest(Schema):
         return request.model_copy(update={"halo": halos})
 
     def seams(self, tiles_shape: Sequence[int]) -> list[Seam]:
-        """For every axis of a tile. One that is not tiled has one tile and no halo."""
+        """A seam for every axis of a tile. An axis that is not tiled has one tile and no halo."""
         if not tiles_shape:
             raise InvalidRequest("tiles has rank 0, but needs a first axis that counts them", "tiles")
         count, *lengths = tiles_shape

@@ -205,7 +205,7 @@ def _share(array: Array) -> Tensor:
 
 
 def _views(tensors: Arrays) -> tuple[Array, ...]:
-    """Of readable CPU tensors. Unlike `Tensor.numpy`, it takes every dtype, and leaves the tensors resizable."""
+    """NumPy views of readable CPU tensors. Unlike `Tensor.numpy`, it takes every dtype, and leaves them resizable."""
     if isinstance(tensors[0], np.ndarray):
         return tensors
     dtype = NUMPY_DTYPES.get(tensors[0].dtype) or find_dtype(tensors[0].dtype).numpy

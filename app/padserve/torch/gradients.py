@@ -51,7 +51,10 @@ def is_functionalized() -> bool:
 
 
 def tracks_gradients(tensors: Sequence[Tensor]) -> bool:
-    """For tensors of one dtype. Forward mode counts too, so that torch refuses it and no tangent is dropped unseen."""
+    """Whether autograd must see a call on these tensors, which have one dtype.
+
+    Forward mode counts too, so that torch refuses it and no tangent is dropped unseen.
+    """
     if is_transformed():  # The outermost wrapper cannot say what the transforms around it track.
         return True
     if not (tensors[0].is_floating_point() or tensors[0].is_complex()):

@@ -14,7 +14,7 @@ _load = cache(load)
 
 
 def adapter_of(value: Any) -> Adapter:
-    """The host's takes whatever is not on a device."""
+    """The adapter for a value's kind of array. `HOST` takes whatever is not on a device."""
     if type(value) in (np.ndarray, list):
         return HOST
     if is_from("pyopencl.array", "Array", value):

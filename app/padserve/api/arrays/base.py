@@ -18,7 +18,7 @@ from padserve.core.plan import BatchPlan
 from padserve.errors import InvalidRequest
 
 Arrays = tuple[Any, ...]
-"""Of one kind, on one device."""
+"""Arrays of one kind, on one device."""
 
 
 class Adapter(ABC):
@@ -42,7 +42,7 @@ class Adapter(ABC):
         return array
 
     def pixels(self, value: Any, field: str) -> Any:
-        """A picture's. What is not of this kind is left for `check_together` to refuse."""
+        """A picture as an array. One that is not of this kind is left for `check_together` to refuse."""
         return value if isinstance(value, self.array_type) else to_pixels(value, field)
 
     def read_items(self, values: Arrays, dtype: Any) -> tuple[Arrays, Shapes]:
@@ -120,7 +120,7 @@ class Adapter(ABC):
         return tuple([values[start:end] for start, end in pairwise(bounds)])
 
     def concatenate(self, items: Arrays) -> Any:
-        """Along axis 0. The items agree in all else."""
+        """Joins the items along axis 0. They agree in dtype, and on every other axis."""
         bounds = [0, *accumulate(item.shape[0] for item in items)]
         joined = self.allocate(items[0], (bounds[-1], *items[0].shape[1:]), items[0].dtype)
         for item, (start, end) in zip(items, pairwise(bounds), strict=True):
@@ -136,14 +136,14 @@ class Adapter(ABC):
         return array.transpose(order)
 
     def convert(self, array: Any, dtype: str) -> Any:
-        """The array itself, if it has that dtype."""
+        """The array converted to `dtype`, or the array itself if it has that dtype."""
         return array.astype(self.dtype_named(dtype), copy=False)
 
     def ones(self, like: Any, block: Descriptor) -> Any:
         return self.from_host(np.ones(block.shape, block.element.numpy), like)
 
     def to_host(self, array: Any) -> Any:
-        """As NumPy can read it. This waits for the device."""
+        """The array in a form that NumPy can read. This waits for the device."""
         return array.get()
 
     @abstractmethod
@@ -151,7 +151,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def allocate(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
-        """In C order, on the device of `like`. The dtype is the library's own."""
+        """A new, unfilled array in C order, on the device of `like`. The dtype is the library's own."""
 
     @abstractmethod
     def run_pad(self, kernels: Kernels, source: Any, target: Any, options: BackendOptions) -> None: ...

@@ -54,7 +54,7 @@ class OpenCLAdapter(Adapter):
         raise InvalidRequest("untile takes no pyopencl array, since pyopencl cannot copy a strided one", "tiles")
 
     def convert(self, array: Any, dtype: str) -> Any:
-        """By way of the host, since pyopencl cannot convert every dtype."""
+        """Converts on the host, since pyopencl cannot convert every dtype."""
         return array if array.dtype == dtype else self.from_host(array.get().astype(dtype), array)
 
     def from_host(self, array: Array, like: Any) -> Any:

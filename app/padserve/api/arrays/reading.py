@@ -22,7 +22,7 @@ _ADVICE_IF_RAGGED = {
 
 
 def is_from(library: str, kind: str, tensor: Any) -> bool:
-    """Imports nothing: a library that is not loaded has made no tensor."""
+    """Whether it is an instance of `library.kind`. A library that is not loaded has made none, and is not imported."""
     module = sys.modules.get(library)
     return module is not None and isinstance(tensor, getattr(module, kind, ()))
 
@@ -32,7 +32,7 @@ def is_empty_list(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    """Of any library. NumPy's scalars are numbers."""
+    """Whether it is an array of any library. NumPy's scalars count as numbers, not as arrays."""
     if isinstance(value, np.generic):
         return False
     is_for_numpy = hasattr(value, "__array__") or hasattr(type(value), "__array_interface__")
@@ -75,7 +75,7 @@ def _describe_size(entry: Any) -> str:
 
 
 def _dtypes_within(value: Any, depth: int = 0) -> Iterator[str]:
-    """Of the arrays in a nested list."""
+    """The dtype names of the arrays in a nested list."""
     if isinstance(value, list | tuple):
         if value and depth <= MAX_RANK and not (isinstance(value[0], np.generic) or holds_only_numbers(value)):
             for entry in value:
@@ -85,7 +85,7 @@ def _dtypes_within(value: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _is_python(tensor: Any) -> bool:
-    """Python's own numbers have no dtype."""
+    """Whether it is one of Python's own numbers or sequences, which have no dtype."""
     return isinstance(tensor, (list, tuple, range, int, float, complex))
 
 

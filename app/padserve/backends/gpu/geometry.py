@@ -28,11 +28,11 @@ class Level(NamedTuple):
 
 
 class Geometry(_native.Geometry):
-    """With what the host needs to cut one plan's work into parts."""
+    """The kernel's form of a plan or a batch, with what the host needs to cut one plan's work into parts."""
 
     @cached_property
     def input_sizes(self) -> list[int]:
-        """Each item's, in bytes."""
+        """The size of each item's input, in bytes."""
         return self._items()[:, 0].tolist()  # type: ignore[no-any-return]
 
     @cached_property

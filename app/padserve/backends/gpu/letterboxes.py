@@ -18,7 +18,7 @@ _HEAD_BYTES = 160
 _TAPS_AT_ONCE = 1 << 14
 _SHORTEST_ROW_FOR_WORDS = 32
 ROWS = 4
-"""For each work item."""
+"""How many rows each work item takes."""
 
 
 class Pass(NamedTuple):

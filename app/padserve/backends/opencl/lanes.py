@@ -51,7 +51,7 @@ class Lane:
         self._copy(source, self.pinned()[: source.size])
 
     def start_upload(self, size: int) -> None:
-        """Of so many pinned bytes, to stage 0."""
+        """Starts to copy the first `size` pinned bytes to the device's buffer for stage 0."""
         if size:
             self._upload = cl.enqueue_copy(self.queue, self.scratch(0), self.pinned()[:size], is_blocking=False)
 

@@ -20,7 +20,7 @@ class Region(NamedTuple):
     """None if there are no bytes."""
     extent: Extent
     address: int = 0
-    """Of the buffer, if it is host memory. The driver aligns its own."""
+    """The buffer's address, if it is host memory. The driver aligns its own buffers."""
 
     def is_aligned(self, unit: int) -> bool:
         return (self.address + self.extent.offset - self.extent.span.start) % unit == 0

@@ -92,7 +92,7 @@ def _region(array: DeviceArray) -> Region:
 
 
 def host_address(memory: Any) -> int:
-    """Of shared virtual memory, or of a buffer made over host memory. Otherwise 0."""
+    """The address of shared virtual memory, or of a buffer made over host memory. Otherwise 0."""
     if not isinstance(memory, cl.MemoryObjectHolder):
         return int(memory.svm_ptr)
     if memory.flags & cl.mem_flags.USE_HOST_PTR:

@@ -115,7 +115,7 @@ class Programs:
         return self._general[bits]
 
     def letterbox(self, bits: int, step: Pass) -> Build:
-        """On a CPU, where a build takes seconds, one serves every style."""
+        """The build for a pass of a letterbox. On a CPU, where a build takes seconds, one serves every style."""
         style = {} if self.device.type & cl.device_type.CPU else step.style
         pixel_bytes = 0 if _is_cpu(self.device) else step.pixel_bytes
         if (key := (step.kernel, bits, pixel_bytes, *style.values())) not in self._letterboxes:
@@ -125,7 +125,7 @@ class Programs:
         return self._letterboxes[key]
 
     def specialise(self, geometry: Geometry) -> Program:
-        """Waits for the build, if there is none yet."""
+        """The build for this very geometry. If there is none yet, this makes it and waits."""
         program = self._specialised.get(geometry.key)
         if program is None:
             program = Program(self.context, self.device, self.offset_bits(geometry), geometry)
@@ -154,7 +154,7 @@ class Programs:
 
 
 def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
-    """With no cache under the home folder, and no remarks, which pyopencl would turn into Python warnings."""
+    """Compiles with no cache under the home folder, and no remarks, which pyopencl would turn into warnings."""
     try:
         return cl.Program(context, source).build(["-w"], [device], cache_dir=False)  # type: ignore[arg-type, no-any-return]
     except cl.Error as error:
