@@ -1,4 +1,4 @@
-"""Arrays as a codec writes them. One of byte strings has the dtype `object`."""
+"""Arrays as a codec writes them. An array of byte strings has the dtype `object`."""
 
 from collections.abc import Mapping
 from typing import Any

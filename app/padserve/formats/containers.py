@@ -34,7 +34,7 @@ class Contents(NamedTuple):
     """A file with the same pixels."""
     orientation: int = 1
     has_many_scans: bool = False
-    """Then the decoder keeps every coefficient of the picture."""
+    """Whether a JPEG comes in several scans, for which the decoder keeps every coefficient of the picture."""
     can_shrink: bool = False
     """Whether the decoder can reduce its size."""
     transparency: bytes = b""
@@ -84,7 +84,7 @@ def _segments(data: memoryview) -> Iterator[tuple[int, int, int]]:
 
 
 def read_png(data: memoryview) -> Contents:
-    """Of an animation, the picture that stands for it."""
+    """Keeps only the chunks that decoding needs. An animation becomes the still picture that stands for it."""
     kept, start, exif, transparency = bytearray(data[:8]), 8, None, b""
     for _ in range(MAX_PARTS):
         length, kind = int.from_bytes(data[start : start + 4]), bytes(data[start + 4 : start + 8])

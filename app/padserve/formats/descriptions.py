@@ -22,7 +22,7 @@ class Description:
     upstream_config: Mapping[str, Any] = field(default_factory=dict)
     """Triton's model configuration, as its JSON has it. The fields above take the place of its own."""
     upstream_config_message: bytes = b""
-    """The same as it came over gRPC, with the fields that padserve does not know."""
+    """Triton's model configuration as it came over gRPC, with the fields that padserve does not know."""
 
     def metadata(self) -> dict[str, Any]:
         about = {"name": self.name, "versions": list(self.versions or [VERSION]), "platform": self.platform}
@@ -39,7 +39,7 @@ class Description:
         return config
 
     def _configured(self, tensor: Signature, key: str, given: dict[str, Any] | None) -> dict[str, Any]:
-        """Its `dims` leave the batch axis out."""
+        """A tensor's entry in the config, laid over `given`, the upstream's. Its `dims` leave out the batch axis."""
         data_type = "TYPE_STRING" if tensor.datatype == "BYTES" else f"TYPE_{tensor.datatype}"
         own: dict[str, Any] = {
             "name": tensor.name,

@@ -14,7 +14,7 @@ from padserve.formats.colours import without_alpha
 from padserve.loading import load
 
 _FIRST_SAFE_PILLOW = 13
-"""Older ones export rows that do not adjoin as if they did, and crash on an image that lies in another's buffer."""
+"""Older versions export rows that do not adjoin as if they did, and crash on an image that lies in another's buffer."""
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -81,7 +81,7 @@ def _stored(image: Any) -> Array:
 
 
 def _copied(image: Any) -> Array:
-    """Row by row. `np.asarray` would repack the pixels, and copy them twice more."""
+    """The image's pixels, copied row by row. `np.asarray` would repack the pixels, and copy them twice more."""
     mode = "L" if image.mode == "L" else "RGBX"
     pixels = np.empty((image.height, image.width, len(mode)), np.uint8)
     if pixels.size:

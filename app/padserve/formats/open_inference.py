@@ -81,15 +81,15 @@ class InferCall:
 class InferResult(NamedTuple):
     outputs: dict[str, Array]
     version: str
-    """Of the model that gave them."""
+    """The version of the model that gave the outputs."""
     parameters: Mapping[str, Any] = {}
     output_parameters: Mapping[str, Mapping[str, Any]] = {}
     url: str = ""
-    """Of the replica that gave them, for a gateway."""
+    """For a gateway, the address of the replica that gave the outputs."""
 
 
 def own_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those about a message's encoding."""
+    """The parameters, without those that only say how a message is encoded."""
     return {key: value for key, value in parameters.items() if key not in _ENCODING_PARAMETERS}
 
 
@@ -126,7 +126,7 @@ class InferRequest(Schema):
 
     @property
     def can_be_batched(self) -> bool:
-        """Otherwise it should pass through to a server that has the extension that it uses."""
+        """False if it uses a sequence or classification. It should then pass through to a server that has those."""
         return not self.sequence_id and not any(
             (each.parameters or {}).get("classification") for each in self.outputs or ()
         )
@@ -161,7 +161,7 @@ class InferRequest(Schema):
         return tensors
 
     def call(self, output_names: Sequence[str] | None, headers: Mapping[str, str]) -> InferCall:
-        """With None for `output_names`, any may be wanted."""
+        """What the request asks of a model with these outputs. With None for `output_names`, any may be wanted."""
         default = _read_binary((self.parameters or {}).get("binary_data_output", False))
         wanted = {o.name: _read_binary((o.parameters or {}).get("binary_data", default)) for o in self.outputs or []}
         if output_names is not None:

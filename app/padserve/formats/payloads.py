@@ -41,7 +41,7 @@ class Payload(ABC):
     is_in_place = False
     """Whether `load` costs no time and no memory."""
     held_bytes = 0
-    """What it takes already, outside the body."""
+    """The memory that the data takes already, outside the body."""
     field = "data"
     """Where the data stands in the request, which a refusal names."""
 
@@ -95,7 +95,7 @@ class BytesPayload(Payload):
         return self.view
 
     def strings(self) -> list[bytes]:
-        """Each follows its length, as Open Inference lays them out."""
+        """Each string follows its length, as Open Inference lays them out."""
         strings: list[bytes] = []
         view, end = self.view, 0
         while end < len(view):
@@ -199,7 +199,7 @@ class Strings(NamedTuple):
 
     values: list[bytes]
     as_text: bool = False
-    """In JSON they are then UTF-8, and otherwise base64."""
+    """Whether JSON holds them as UTF-8 text, and not as base64."""
 
 
 class Content(NamedTuple):

@@ -47,7 +47,7 @@ def recognise(data: bytes | memoryview) -> str:
 
 
 class PictureFile:
-    """Making one decodes no pixels. The header says what that will take."""
+    """A file of which only the header has been read. That says how much memory `decode` will take."""
 
     def __init__(
         self, data: bytes | bytearray | memoryview, letterbox: LetterboxFields, field: str, may_shrink: bool = True
@@ -133,7 +133,7 @@ class PictureFile:
         return np.asarray(is_same.all(axis=2, keepdims=True))
 
     def _open(self) -> Any:
-        """By the format's own class. `Image.open` would apply a limit on pixels that is a setting of the process."""
+        """Opens it by the format's own class, since `Image.open` applies a process-wide limit on pixels."""
         plugin = load(f"PIL.{self._kind}ImagePlugin")
         reader = _JpegReader if self._kind == "Jpeg" else _SteppingReader
         image = getattr(plugin, f"{self._kind}ImageFile")(reader(self._contents.data))
@@ -199,7 +199,7 @@ def _storage_for(image: Any) -> Array:
 
 
 def _last_pixel(image: Any) -> tuple[int, int]:
-    """One in the last row to be decoded. Interlacing leaves the odd rows, and the odd columns, to the end."""
+    """A pixel in the last row to be decoded. Interlacing leaves the odd rows, and the odd columns, to the end."""
     width, height = image.size
     if image.info.get("interlace"):
         return max(height // 2 * 2 - 1, 0), max(width // 2 * 2 - 1, 0)

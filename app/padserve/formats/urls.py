@@ -17,7 +17,7 @@ def protocol_of(url: str) -> Protocol:
 
 
 def read_urls(value: Any) -> tuple[str, ...]:
-    """One, or a list of replicas."""
+    """The addresses in `value`, which is one URL or a list of replicas."""
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or not all(isinstance(text, str) for text in given):
         raise ValueError("must be a URL, or a list of them")
@@ -25,7 +25,7 @@ def read_urls(value: Any) -> tuple[str, ...]:
 
 
 def read_url(text: str) -> str:
-    """No message quotes it, since it might hold a password."""
+    """Checks and normalises a URL. No message quotes it, since it might hold a password."""
     text = text.strip()
     if re.search(r"[${}]", text):
         raise ValueError("must not hold a ${VARIABLE}, which is not expanded")

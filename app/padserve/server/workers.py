@@ -21,12 +21,12 @@ log = logging.getLogger("padserve")
 _CHECK_SECONDS = 0.25
 _HUNG_SECONDS = 20
 _FAILED_TO_START = 3
-"""uvicorn's exit code for it."""
+"""The exit code with which uvicorn says that a server did not start."""
 _spawn = multiprocessing.get_context("spawn")
 
 
 def serve(config: uvicorn.Config, sockets: list[socket.socket] | None = None) -> None:
-    """In this process, until it is told to stop."""
+    """Serves in this process, until it is told to stop."""
     server = uvicorn.Server(config)
     with suppress(KeyboardInterrupt):
         server.run(sockets)

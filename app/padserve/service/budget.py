@@ -45,14 +45,14 @@ class Budget:
         self.small = max(limit // _SMALL_SHARE, _ALWAYS_SMALL_BYTES)
         self._largest_guess = limit - limit // 4
         self.overdraft = limit // 4
-        """For a gateway's batches. Their requests may hold the whole budget, and only a batch lets them go."""
+        """How far a gateway's batch may pass the limit. Its requests may hold the whole budget until it has run."""
         self.held = 0
         self.arriving: dict[Claim, _Wait] = {}
         self.growing: dict[Claim, _Wait] = {}
         self.uploads: dict[Claim, int] = {}
-        """Those that are charged as they arrive, with the length that each declared."""
+        """The claims of bodies that are charged as they arrive, with the length that each declared."""
         self.last_arrival = 0.0
-        """When one of them last received bytes."""
+        """When one of the `uploads` last received bytes."""
         self._will_wake = False
 
     @property
@@ -112,13 +112,13 @@ class Budget:
         return 0
 
     def _is_held_back(self, claim: "Claim", goal: int) -> bool:
-        """Whether it is a new arrival for a model that has its share."""
+        """Whether the claim is a new arrival for a model that already holds as much as it may."""
         if claim.size or claim.share is None:
             return False
         return claim.share.held > 0 and claim.share.held + goal > self.limit - self.held
 
     def wake_soon(self) -> None:
-        """At most once in a turn of the event loop, since it looks at every waiting claim."""
+        """Schedule `wake`, at most once in a turn of the event loop, since it looks at every waiting claim."""
         if not self._will_wake:
             self._will_wake = True
             asyncio.get_running_loop().call_soon(self.wake)
@@ -177,7 +177,7 @@ class Claim:
         self.share: Share | None = None
 
     def add(self, nbytes: int) -> None:
-        """Without asking whether they fit."""
+        """Grow by `nbytes`, without asking whether they fit."""
         self.size += nbytes
         self._budget.held += nbytes
         if self.share:

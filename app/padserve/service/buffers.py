@@ -59,7 +59,7 @@ class Buffers:
         return self.spooled + sum(block.size for block in self._blocks)
 
     def take(self, size: int) -> memoryview:
-        """It may hold an earlier request's bytes: write all of it before any is sent."""
+        """A buffer of `size` bytes. It may hold an earlier request's: write all of it before any is sent."""
         if size < POOLED_FROM:
             return memoryview(bytearray(size))
         for block in self._blocks:
@@ -106,7 +106,7 @@ class Spool:
         return last[len(last) - (self.capacity - self.size) :]
 
     def extend(self, size: int) -> None:
-        """Only once it is full."""
+        """Add a segment of `size` bytes. Call this only when the spool is full."""
         if self.capacity + size >= POOLED_FROM:
             self._buffers.make_room(size)
         self._segments.append(memoryview(_map(size) if size > POOLED_FROM else bytearray(size)))

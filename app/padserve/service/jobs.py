@@ -24,7 +24,7 @@ _TAP_BYTES = 32
 _FILTER_BYTES = 300
 """The weights and rows that antialiasing holds, for each pixel of the picture's height and width."""
 PLACEMENT_BYTES = 2048
-"""With its window, and its part of a reply."""
+"""The memory of one placement, with its window and its part of a reply."""
 
 
 class Job(ABC):
@@ -32,11 +32,11 @@ class Job(ABC):
     backend: BackendName
     output_sizes: Sequence[int]
     moved_bytes: int
-    """Written over all passes, which says how long the job takes."""
+    """The bytes moved over all passes, which says how long the job takes."""
     item_count = 1
-    """Of a batch. A backend is chosen by the size of one."""
+    """How many items the job batches. A backend is chosen by the size of one item."""
     scratch_bytes = 0
-    """What it takes while it runs, apart from its outputs."""
+    """The memory that the job takes while it runs, apart from its outputs."""
     table_bytes = 0
     """What its kernel keeps from one run to the next, where that grows with the shapes."""
 
@@ -108,7 +108,7 @@ class Encoder(Protocol[_Reply_co]):
     """A door's way to make its reply of a job's outputs."""
 
     encoding_bytes: int
-    """The memory that this takes. 0 where the outputs are sent as they lie."""
+    """The memory that `encode` takes. 0 where the outputs are sent as they lie."""
 
     def encode(self, backend: str, device: str, outputs: Sequence[memoryview]) -> _Reply_co: ...
 

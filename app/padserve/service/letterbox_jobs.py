@@ -97,7 +97,7 @@ class Letterboxer:
         return await self.plan(picture), pixels
 
     async def run(self, given: Array | bytes, field: str) -> Letterboxed:
-        """For pixels or a file. The ticket holds the result."""
+        """Letterbox one picture, given as pixels or as a file. The ticket holds the result."""
         if isinstance(given, bytes):
             file = await self.ticket.compute(len(given) // 8, partial(_without_base64, given))
             job, pixels = await self.decode(file, field)
@@ -113,7 +113,7 @@ class Letterboxer:
         )
 
     async def run_rows(self, rows: Array, field: str) -> tuple[Array, list[Placement]]:
-        """For files, or pixels with a batch axis."""
+        """Letterbox each row of an array of files, or of pixels with a batch axis, and stack the results."""
         is_files, format = rows.dtype.hasobject, self.letterbox.format
         if rows.shape[1:] not in ((), (1,)) if is_files else not is_stack(format, rows):
             forms = "BYTES of shape [rows] or [rows, 1], or UINT8 of shape [rows, height, width, channels]"
@@ -130,7 +130,7 @@ class Letterboxer:
         return batch, placements
 
     async def masks(self, placements: Sequence[Placement], dtype: str) -> Array:
-        """One for each of `run_rows`'s placements. The ticket holds them."""
+        """A mask for each placement that `run_rows` gave. The ticket holds them."""
         masks = Descriptor(dtype, (len(placements), *placements[0].canvas))
         await self.ticket.hold(masks.nbytes)
         return await self.ticket.copy(

@@ -15,16 +15,16 @@ from padserve.service.ticket import Ticket
 
 
 class Model(ABC):
-    """A `version` is empty where the request names none."""
+    """In every method, `version` is empty where the request names none."""
 
     name: str
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
-    """Both are None for a model that checks the names itself."""
+    """This and `input_names` are None for a model that checks the names itself."""
     fixed: TensorSpec = ANY_TENSOR
     """What an input must agree with, and may leave out."""
     ignored_headers: frozenset[str] | None = None
-    """None for a model that reads no header at all."""
+    """The request headers that make no difference to the model. None if it reads no header at all."""
 
     def own_headers(self, pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
         """Of a request's headers, those that the model may read."""
@@ -45,7 +45,7 @@ class Model(ABC):
 
     @abstractmethod
     async def is_ready(self, version: str) -> bool:
-        """Apart from the state of the server itself."""
+        """Whether the model can answer, leaving aside whether the server is starting or draining."""
 
     @abstractmethod
     async def infer(self, ticket: Ticket, version: str, call: InferCall, inputs: dict[str, Array]) -> InferResult:

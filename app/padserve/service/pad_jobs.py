@@ -28,9 +28,9 @@ class _Validated(NamedTuple):
     tensor: Tensor
     backend: BackendName
     layers: Planner | str
-    """Or a model's name."""
+    """The request's own layers, or the name of its model."""
     element: DType | None
-    """Where no shape can disagree with the tensor's other fields, or with a model."""
+    """The element type, if any shape will do. None where a model or a per-channel quantization limits the shape."""
 
 
 def read_pad(
@@ -56,7 +56,7 @@ def read_pad(
 
 
 def plan_known_pad(service: Service, document: Any, data: Payload, field: str | None = "tensor") -> PadJob | None:
-    """For a request that differs from a validated one in shape, amounts and data alone. Else None.
+    """The job of a request that differs from a validated one in shape, amounts and data alone. Else None.
 
     It is also None for a faulty request: of several faults, the one that is named must not depend on earlier requests.
     """

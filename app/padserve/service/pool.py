@@ -12,7 +12,7 @@ from padserve.errors import Overloaded
 _T = TypeVar("_T")
 Lane = Literal["short-codec", "long-codec", "short-kernel", "long-kernel", "device", "inspect"]
 _DEVICE_THREADS = 64
-"""They mostly wait for a device, which has a queue of its own."""
+"""These threads mostly wait for a device, which has a queue of its own."""
 _LEAST_WAIT_SECONDS = 0.25
 """Even with no queue timeout, a thread needs a moment to wake."""
 

@@ -36,7 +36,7 @@ class KnownRequests(BoundedCache[Hashable, Any]):
         super().__init__(4096)
         self.sightings = Sightings()
         self.heads: BoundedCache[Hashable, Any] = BoundedCache(4096)
-        """HTTP's. They are many and cheap, so they are kept apart, where they push out no validated request."""
+        """Parsed HTTP heads. They are many and cheap, so they are kept apart, and push out no validated request."""
 
 
 class Service:

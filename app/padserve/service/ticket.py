@@ -40,7 +40,7 @@ _SHORTAGES = {errno.ENOMEM: "memory", errno.EMFILE: "file descriptors", errno.EN
 
 
 def read_request_id(given: bytes | None) -> bytes:
-    """The client's own if it is plain text, else a new one."""
+    """The id that the client sent, if that is plain text. Otherwise a new id."""
     return given if given and _PLAIN_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_serials))
 
 
@@ -84,15 +84,15 @@ class Ticket:
     queued = 0.0
     """Seconds spent waiting for memory or a worker."""
     on_close: Callable[[int, float], None] | None = None
-    """Is told the status and the seconds."""
+    """Called by `close`, with the request's status and its duration in seconds."""
     copies_reply = False
     """Whether the door sends a copy of a job's output, for which the job then reserves room too."""
     stage_seconds: tuple[float, float, float] | None = None
-    """Decode, queue and kernel, once a job has run."""
+    """The time spent in decoding, in queues and in the kernel, once a job has run."""
     backend: Backend | None = None
-    """What ran that job."""
+    """The backend that ran the request's job."""
     batch_id: bytes | None = None
-    """Of the last batch that a gateway sent it in."""
+    """The id of the last batch in which a gateway sent this request."""
     error: PadError | None = None
     progress: Progress | None = None
     _running: Future[Any] | None = None
@@ -106,7 +106,7 @@ class Ticket:
         self.opened = self.received_at = time.perf_counter()
 
     def admit_work(self) -> None:
-        """For a request that a drain must wait for."""
+        """Refuse the request if the server is draining. Otherwise count it as work that a drain must wait for."""
         if self.service.is_draining:
             raise Overloaded("the server is draining")
         self.count_as_work()
@@ -116,12 +116,12 @@ class Ticket:
         self.service.in_progress += 1
 
     def take_body(self, body: memoryview) -> None:
-        """The time at which it came is kept on a clock that stands still while the request is queued."""
+        """Hold the body. `received_at` leaves out the time queued so far, so that decoding can be timed without it."""
         self.body, self.received_at = body, time.perf_counter() - self.queued
         self.held = self.received = len(body)
 
     async def reserve(self, nbytes: int, what: str = "the request", goal: int = 0) -> None:
-        """Wait until there is room for `nbytes` beyond what is held. `what` needs it, as a refusal would say."""
+        """Wait until there is room for `nbytes` beyond what is held. In a refusal, `what` names the thing too large."""
         size = self.held + nbytes
         if size <= self.claim.size or self.claim.try_resize(size, goal):
             return
@@ -132,7 +132,7 @@ class Ticket:
             self.queued += time.perf_counter() - start
 
     def try_reserve_just(self, nbytes: int, goal: int = 0) -> bool:
-        """The same if there is no need to wait, but any more room than that is given back."""
+        """Reserve exactly `nbytes` beyond what is held, giving back any more. False if that would mean waiting."""
         return self.claim.try_resize(self.held + nbytes, goal)
 
     def unreserve(self) -> None:
@@ -154,16 +154,16 @@ class Ticket:
         return self.service.buffers.take(nbytes)
 
     def drop(self, nbytes: int) -> None:
-        """The memory is no longer in use. Its room stays reserved."""
+        """Stop counting `nbytes` as held. Their room stays reserved."""
         self.held -= nbytes
 
     def charge(self, nbytes: int) -> None:
-        """For memory that is in use already, so that it need not fit. A negative amount gives it up."""
+        """Count memory that is in use already, whether or not it fits the budget. A negative amount gives it back."""
         self.held += nbytes
         self.claim.add(nbytes)
 
     def keep_only(self, nbytes: int) -> None:
-        """For when the reply is all that is left."""
+        """Give back all but `nbytes`, as when the reply is all that is left of a request."""
         self.held = nbytes
         self.unreserve()
 
@@ -178,7 +178,7 @@ class Ticket:
                 self._running = None
 
     async def compute(self, nbytes: int, work: Callable[[], _T]) -> _T:
-        """Decoding or encoding that takes time in proportion to `nbytes`: here if that is little, else on a worker."""
+        """Run work that takes as long as decoding `nbytes`: on the event loop if that is little, else on a worker."""
         if nbytes <= LIGHT_BYTES:
             return work()
         return await self.offload("short-codec" if nbytes <= _SHORT_CODEC_BYTES else "long-codec", work)
@@ -195,7 +195,7 @@ class Ticket:
         return await self.compute(nbytes // _ENCODED_BYTES_PER_DECODED, write)
 
     async def copy(self, nbytes: int, work: Callable[[], _T]) -> _T:
-        """Work that takes as long as copying `nbytes` does."""
+        """Run work that takes as long as copying `nbytes`, on a worker if that is much."""
         return await self.compute(nbytes // _COPIED_BYTES_PER_DECODED, work)
 
     def refuse(self, caught: Exception) -> PadError:
@@ -205,7 +205,7 @@ class Ticket:
         return self.error
 
     def close(self, route: str, status: int, sent: int, method: str, path: str) -> None:
-        """`route` is the label in the metrics. `method` and `path` are for the log."""
+        """Release, count and log the request. `route` is its label in the metrics; `method` and `path` are logged."""
         service, seconds = self.service, time.perf_counter() - self.opened
         self.release()
         service.in_progress -= self._is_work
@@ -217,7 +217,7 @@ class Ticket:
             self._log(method, path, status, seconds)
 
     def release(self) -> None:
-        """Gives its memory back. Work of the server's own, which is not counted, ends so, or in a `with` block."""
+        """Give the memory back, without counting or logging a request. The end of a `with` block does this too."""
         self.body, self.held = NO_BODY, 0
         if self._running is None:
             self.claim.release()
@@ -244,7 +244,7 @@ class Ticket:
         running.add_done_callback(release)
 
     def _log(self, method: str, path: str, status: int, seconds: float) -> None:
-        """With a refusal's code and field, but not its sentence, which may quote the request."""
+        """A refusal's code and field are logged, but not its message, which may quote the request."""
         fields = {
             "request_id": self.request_id.decode(),
             "method": method,

@@ -29,7 +29,7 @@ from padserve.formats.payloads import (
 )
 
 PIECE_BYTES = 1 << 18
-"""That bounds the Python objects alive, and lets other threads run."""
+"""Text is read this much at a time: that bounds the Python objects alive, and lets other threads run."""
 NOT_TEXT = "the body is not JSON text; msgpack needs Content-Type: application/vnd.msgpack"
 TOO_DEEP = "the JSON is nested too deeply"
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[],{")
@@ -165,7 +165,7 @@ class JsonNumbers(ListPayload):
             yield values
 
     def strings(self) -> list[bytes]:
-        """As UTF-8."""
+        """The list's strings, encoded as UTF-8."""
         check_string_count(self.entries, self.field)
         _ = self.shape  # It refuses maps, which would take memory without bound.
         try:

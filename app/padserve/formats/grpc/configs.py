@@ -34,11 +34,11 @@ FIELDS = {
 }
 _Reply = build("configuration", FIELDS, _ENUMS)["Reply"]
 _CHANGED = ("name", "max_batch_size", "input", "output")
-"""By a gateway."""
+"""The fields of an upstream's config that a gateway replaces."""
 
 
 def read_config(message: bytes) -> dict[str, Any]:
-    """Empty if the reply has none."""
+    """The config in a reply of ModelConfig, as Triton's JSON. Empty if the reply has none."""
     try:
         reply = _Reply.FromString(message)
     except (DecodeError, UnicodeDecodeError):

@@ -13,7 +13,7 @@ from padserve.formats.open_inference import InferInput, InferRequest, datatype
 from padserve.formats.payloads import BytesPayload, Part, Payload
 
 MAX_HEAD_BYTES = 1 << 18
-"""Of a message without its tensors' elements. Parsed, it may take dozens of times as much."""
+"""The limit on a message without its tensors' elements. Parsed, it may take dozens of times as much."""
 _MOST_FIELDS = 1024
 _ID, _PARAMETERS, _TENSORS, _CONTENTS = 3, 4, 5, 5
 _SIZE = "binary_data_size"
@@ -27,7 +27,7 @@ class Envelope(NamedTuple):
     head: Any
     tensors: Sequence[Any]
     typed: Sequence[Sequence[contents.Span]]
-    """For each tensor."""
+    """For each tensor, where its typed contents lie."""
     raw: Sequence[contents.Span]
     key: tuple[bytes, tuple[contents.Span, ...]]
     """Two raw messages with the same key differ in their `id` and their elements alone."""
@@ -126,7 +126,7 @@ def _parameters_of(holder: Any) -> dict[str, Any]:
 
 
 def read_request(envelope: Envelope) -> InferRequest:
-    """Under the rules of a REST request. Its inputs have no data yet."""
+    """The request, validated under the rules of a REST request. Its inputs have no data yet."""
     head = envelope.head
     outputs = [{"name": each.name, **_parameters_of(each)} for each in head.outputs]
     document = {"id": head.id or None, "inputs": envelope.describe(), "outputs": outputs, **_parameters_of(head)}
@@ -138,7 +138,7 @@ def describe(name: str, array: Array) -> dict[str, Any]:
 
 
 def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
-    """`head` is the message so far."""
+    """`head`, the message so far, followed by each array as raw contents."""
     parts: list[Part] = [head]
     for array in arrays:
         parts += wire.sized_field(_RAW[kind], [raw_bytes(array)])
@@ -146,7 +146,7 @@ def with_raw(kind: str, head: bytes, arrays: Iterable[Array]) -> bytes:
 
 
 def with_typed(head: bytes, described: Iterable[Mapping[str, Any]], arrays: Iterable[Array]) -> bytes:
-    """`head` is the reply so far, with no tensor in it."""
+    """`head`, a reply with no tensor in it, followed by each tensor with typed contents."""
     parts: list[Part] = [head]
     for fields, array in zip(described, arrays, strict=True):
         about = messages.write("Tensor", **fields)

@@ -96,7 +96,7 @@ def read_parameters(entries: Iterable[Any]) -> dict[str, Any]:
 
 
 def parameter_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A request's, none of which may be lost."""
+    """A request's parameters as protobuf entries. One that gRPC cannot carry is refused."""
     for key, value in parameters.items():
         if value is not None and not _choice(value):
             raise InvalidRequest(
@@ -107,7 +107,7 @@ def parameter_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def carried_entries(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Those that gRPC can carry."""
+    """Parameters as protobuf entries. Those that gRPC cannot carry are left out."""
     return [{"key": key, "value": {choice: value}} for key, value in parameters.items() if (choice := _choice(value))]
 
 

@@ -45,7 +45,7 @@ def _varint(view: memoryview, start: int, end: int) -> tuple[int, int]:
 
 
 def sized_field(number: int, parts: Sequence[Part]) -> list[Part]:
-    """For a number below 16, whose tag is one byte."""
+    """A length-delimited field that holds `parts`. `number` must be below 16, so that its tag is one byte."""
     head, size = bytearray([number << 3 | SIZED]), sum(map(len, parts))
     while size >= 0x80:
         head.append(size & 0x7F | 0x80)

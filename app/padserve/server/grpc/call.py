@@ -16,12 +16,12 @@ class Call(Ticket):
         self.repository, self.intake, self.method, self.context = repository, intake, method, context
         self.headers = dict(context.invocation_metadata())
         self.trailers: list[tuple[str, Any]] = []
-        """An upstream's, for a call that passed through."""
+        """The upstream's trailing metadata, for a call that passed through."""
         request_id, traceparent = (self.headers.get(name, "").encode() for name in ("x-request-id", "traceparent"))
         super().__init__(repository.service, request_id, traceparent)
 
     def admit_to(self, name: str, is_counted: bool = False) -> Model | None:
-        """The model, if padserve has one of that name."""
+        """Admit the call to the model of that name, and return the model. None if padserve has no such model."""
         if model := self.repository.get(name):
             model.admit(self, is_counted)
         return model

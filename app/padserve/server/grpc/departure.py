@@ -22,7 +22,7 @@ class Departure:
     def __init__(self, service: Service, server: Any) -> None:
         self._service, self._server = service, server
         self.calls = 0
-        """How many have arrived."""
+        """How many calls have arrived since the server started."""
         self._has_refused = asyncio.Event()
 
     def trailers_of_a_refusal(self) -> tuple[tuple[str, str], ...]:

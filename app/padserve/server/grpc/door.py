@@ -22,7 +22,7 @@ from padserve.service.ticket import NO_BODY, forget_frames
 _SPARE_BYTES = 4 << 20
 """A message this little past the limit is read, so that its refusal has a sentence and is counted."""
 _STOP_SECONDS = 1.0
-"""The drain is over by then."""
+"""How long calls get to end as the door closes. It is short, since the drain has waited for them already."""
 
 
 class Door:
@@ -34,7 +34,7 @@ class Door:
         self._departure = Departure(self._service, self._server)
 
     def _handler(self, name: str, method: Method) -> Any:
-        """As a stream's, the handler runs before its message is read, and so can refuse it or let it wait."""
+        """Every request is taken as a stream, so that the handler can refuse or delay a message before it is read."""
         kind = grpc.stream_stream_rpc_method_handler if method.is_stream else grpc.stream_unary_rpc_method_handler
         service = ROUTES[name].split("/")[1]
         return grpc.method_handlers_generic_handler(service, {name: kind(partial(self._serve, name, method))})

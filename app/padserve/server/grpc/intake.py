@@ -30,7 +30,7 @@ from padserve.service.ticket import Ticket
 _TURNS = 2
 _PACE_SECONDS = 0.02
 _FIRST_MESSAGE_SECONDS = 2.0
-"""A new stream counts as idle after its part of this, which is less the more streams are waiting for a message."""
+"""Divided among the streams that wait for a message. A new stream counts as idle once its part has passed."""
 _SLOW_GROWTH_SECONDS = 32
 """A process that would take longer than this to grow by the whole budget is not growing fast."""
 _SMALL_BYTES = 1 << 16
@@ -54,7 +54,7 @@ class _Read:
         self.ticket, self.context, self.began = ticket, context, 0.0
         self.is_trusted, self.has_turn = is_trusted, not is_trusted
         self.pace = _PACE_SECONDS
-        """It keeps its turn for this long at least."""
+        """The read keeps its turn for at least this many seconds."""
         self.error: PadError | None = None
 
     def refuse(self, error: PadError) -> None:

@@ -26,7 +26,7 @@ ROUTES = {
 
 @asynccontextmanager
 async def grpc_door(repository: Repository) -> AsyncIterator[None]:
-    """Open meanwhile, if the settings ask for it."""
+    """Serves gRPC for the length of the `with` block, if the settings have a port for it."""
     if not repository.service.settings.grpc_port:
         yield
         return

@@ -21,7 +21,7 @@ _SERVING, _NOT_SERVING = 1, 2
 class Method(NamedTuple):
     handle: Callable[[Call], Awaitable[bytes | None]]
     has_request: bool = True
-    """Without one no message is read for it, so it never waits."""
+    """Whether a message is read before `handle` is called. If not, the call never waits for its turn."""
     is_open: bool = False
     """Needs no key."""
     is_work: bool = False

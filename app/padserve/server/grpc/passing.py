@@ -41,7 +41,7 @@ def admit(ticket: Ticket, share: Share) -> None:
 
 
 async def message_to_send(ticket: Ticket, renamed: Destination | None) -> bytes:
-    """The ticket's body. gRPC sends from a copy of it, which the ticket then holds too."""
+    """The ticket's body, readdressed if `renamed`. gRPC sends from a copy of it, which the ticket then holds too."""
     await ticket.hold(len(ticket.body))
     if renamed:  # Of a field that stands twice, protobuf takes the last.
         name = wire.sized_field(_NAME, [renamed.model.encode()])
@@ -58,7 +58,7 @@ def metadata_for(call: Call, upstream: GrpcUpstream) -> list[tuple[str, Any]]:
 
 
 def refusal_of(call: Call, upstream: GrpcUpstream, error: Any) -> PadError:
-    """The upstream's, to be sent on as it is."""
+    """The error for the client of a call that failed upstream. It keeps the upstream's status and trailers."""
     if upstream.is_past_our_limit(error):
         return TooLarge(f"{REPLY} is past the limit of {upstream.largest_reply} bytes")
     call.trailers = own_trailers(error.trailing_metadata())

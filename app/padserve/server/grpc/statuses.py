@@ -22,7 +22,7 @@ CODES = {
     **dict.fromkeys([408, 504], _Code.DEADLINE_EXCEEDED),
 }
 _LONGEST_DETAILS = 2000
-"""In bytes, each of which may take three in a header. Clients drop a status of more than 8 KiB."""
+"""The bytes of a status's message. Each may take three in a header, and clients drop a status of more than 8 KiB."""
 _STATUS_SECONDS = 0.5
 """A status waits behind replies that the client has not read. gRPC then sends it later, and nothing need wait."""
 
@@ -48,7 +48,7 @@ class UpstreamStatusError(PadError):
 
 
 async def send_refusal(context: Any, ticket: Ticket, error: PadError, more: Sequence[tuple[str, str]] = ()) -> None:
-    """As trailers alone, since a client does not retry a call that has had headers. The call may have ended already."""
+    """Ends the call, if it has not ended, with trailers alone: a client does not retry a call that has had headers."""
     details = error.message.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore")
     trailers = [("x-request-id", ticket.request_id.decode()), *more]
     if not isinstance(error, UpstreamStatusError):

@@ -76,7 +76,7 @@ class _Relay:
         self._call = call
         self._streams: dict[Hashable, _UpstreamStream] = {}
         self._homes: dict[tuple[str, str], Replica] = {}
-        """Where a version of a model with no file was found. Any error reply ends the trust in these."""
+        """The replica that has each version of a model with no file. Any error reply empties this."""
         self._writing, self._is_ending = asyncio.Lock(), asyncio.Event()
         self._sending_headers, self._has_sent_headers = asyncio.Lock(), False
         self.has_steps = False
@@ -149,7 +149,7 @@ class _Relay:
         return replicas[0]
 
     async def _open(self, replicas: list[Replica], patience: float, opened: asyncio.Future[_UpstreamStream]) -> None:
-        """With the first replica that can be reached."""
+        """Opens a stream to the first replica that can be reached, gives it to `opened`, and relays its replies."""
         for replica in replicas:
             if stream := self._streams.get(_server_of(replica)):
                 return None if opened.cancelled() else opened.set_result(stream)
@@ -207,7 +207,7 @@ class _Relay:
         self._call.trailers = own_trailers(await own.stream.trailing_metadata())
 
     async def _send_headers(self) -> None:
-        """By themselves, and before the next read, which may be refused.
+        """Sends the call's headers once, by themselves, and before the next read, which may be refused.
 
         gRPC loses a status that is sent while the headers are on their way, as they are with a reply that is stuck.
         """

@@ -94,7 +94,7 @@ class PadServe(FastAPI):
 
 
 def _without_final_slash(scope: Scope) -> Scope:
-    """In place of a redirect, for which the server would have to guess the scheme and the prefix behind a proxy."""
+    """The slash is ignored, since a redirect would have to guess the scheme and the prefix behind a proxy."""
     path = scope.get("path", "")
     if not path.endswith("/") or path.removeprefix(scope.get("root_path", "")) == "/":
         return scope

@@ -31,7 +31,7 @@ def cors_headers(exchange: Exchange) -> Headers:
 
 
 async def preflight(exchange: Exchange) -> Reply:
-    """For any path, so that a page can read the 404 of a wrong one."""
+    """Answers a preflight for any path, so that a page can read the 404 of a wrong one."""
     if not _allowed(exchange, exchange.service.settings.cors_origin):
         raise InvalidRequest("pages from this origin may not call the server; --cors-origin names those that may")
     asked = exchange.headers.get(b"access-control-request-headers", b"")

@@ -67,7 +67,7 @@ async def check_unchanged(exchange: Exchange, model: Model) -> None:
 
 
 def _lengths_of(value: object) -> list[int]:
-    """Of one row, which may or may not stand in a list of its own."""
+    """The shape of one row of JSON values, which may or may not stand in a list of its own."""
     lengths = []
     while isinstance(value, list):
         lengths.append(len(value))
@@ -76,7 +76,7 @@ def _lengths_of(value: object) -> list[int]:
 
 
 def _find_sequence_id(exchange: Exchange) -> object:
-    """Without parsing the tensors. The pattern cannot match within a string, where each quote has a backslash."""
+    """Searches the JSON without parsing it. The pattern cannot match in a string, where each quote has a backslash."""
     with suppress(ValueError):
         text = exchange.body[: int(exchange.headers.get(HEADER_LENGTH, len(exchange.body)))]
         if found := _SEQUENCE_ID.search(text):
@@ -97,7 +97,7 @@ class _Request:
         self._size: int | None = None
         self._upload_bytes = 0
         self._whole: bytes | None = None
-        """A body of one piece."""
+        """The whole body, if it fits in one piece."""
         self._upload_fault: Exception | None = None
 
     async def prepare_body(self) -> None:
@@ -140,7 +140,7 @@ class _Request:
         self._move_deadline(asyncio.get_running_loop().time() + self._timeout)
 
     def _wait_for_client(self) -> None:
-        """The client has a timeout of its own."""
+        """Stops the upstream's clock, since waiting for the client has a timeout of its own."""
         self._move_deadline(None)
 
     def _move_deadline(self, when: float | None) -> None:

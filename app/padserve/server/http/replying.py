@@ -29,7 +29,7 @@ def server_timing(stage_seconds: tuple[float, float, float]) -> bytes:
 async def stream_reply(
     exchange: Exchange, status: int, own: Headers, size: int | None, pieces: AsyncIterable[bytes]
 ) -> Reply:
-    """`size` is None where it is not known."""
+    """Sends a reply piece by piece, all but its end. `size` is its length, or None where that is not known."""
     channel, service, sent = exchange.channel, exchange.service, 0
     closes = service.is_draining or (channel.has_more and has_unread_body(exchange, channel))
     await channel.begin_stream(status, reply_headers(exchange, own, size, closes), service.settings.stall_timeout)

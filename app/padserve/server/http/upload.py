@@ -73,7 +73,7 @@ async def read_pieces(exchange: Exchange, size: int | None, piece_bytes: int) ->
 
 
 def has_unread_body(exchange: Exchange, channel: Channel) -> bool:
-    """For a request that was answered without its body. One that has wholly arrived is dropped here."""
+    """Whether a request that was answered unread has more body to come. A body that is all here is dropped."""
     if channel.take_arrived() is not None:
         return False
     return exchange.headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in exchange.headers

@@ -89,7 +89,7 @@ _NAME = {
     "description": "A gateway model: one that /v1/models lists with an `upstream`. The body must have its inputs.",
     "schema": {"type": "string"},
 }
-"""With no example, since no name is on every server. /docs fills one in."""
+"""The path's parameter. It has no example, since no name is on every server. /docs fills one in."""
 ENDPOINTS = [
     Endpoint(
         "POST",

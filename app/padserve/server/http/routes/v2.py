@@ -14,7 +14,7 @@ from padserve.server.http.routes.operations import readiness
 from padserve.server.http.routes.v2_infer import infer
 
 CHANGES_THE_SERVER = re.compile(r"/v2/.*\b(load|unload|(system|cuda)sharedmemory|trace|logging)\b", re.IGNORECASE)
-"""Only for the sentence of the 404. No route here is one of them."""
+"""Triton's routes that change the server. padserve has none of them, and its 404 for one says why."""
 
 
 async def model_metadata(exchange: Exchange) -> Reply:
@@ -26,7 +26,7 @@ async def model_metadata(exchange: Exchange) -> Reply:
 
 
 async def model_config(exchange: Exchange) -> Reply:
-    """The same in the form of Triton's model configuration, which `perf_analyzer` reads."""
+    """A model's inputs and outputs, in the form of Triton's model configuration, which `perf_analyzer` reads."""
     if not exchange.model and (to := await exchange.destination()):
         return await pass_through(exchange, to, "/config")
     model, version = exchange.find_model()
