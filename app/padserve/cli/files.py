@@ -1,16 +1,33 @@
-"""Writing a command's output."""
+"""The files that commands read and write."""
 
 import os
 import secrets
 import signal
 import stat
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
+
+from padserve.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from padserve.core.dtypes import Array
+
+
+def load_sample(path: Path) -> dict[str, "Array"]:
+    """A request that was saved with `numpy.savez`."""
+    import numpy as np
+
+    try:
+        with path.open("rb") as opened, np.lib.npyio.NpzFile(opened) as file:
+            return dict(file)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InvalidRequest(f"{path} is not a .npz file of plain arrays: {error}") from None
 
 
 @contextmanager

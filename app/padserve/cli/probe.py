@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from padserve.cli.files import saved_whole
-from padserve.cli.samples import load_sample
+from padserve.cli.files import load_sample, saved_whole
 from padserve.errors import PadError
 
 if TYPE_CHECKING:

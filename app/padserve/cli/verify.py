@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import click
 
+from padserve.cli.files import load_sample
 from padserve.cli.options import API_KEY
-from padserve.cli.samples import load_sample
 from padserve.errors import PadError
 
 
 class _Finding(NamedTuple):
-    """One output, in one comparison. The worst is the greatest."""
+    """How one output differs in one comparison. The fields are in an order that makes `max` give the worst."""
 
     has_failed: bool
     absolute: float
@@ -50,14 +50,13 @@ def verify(
         return all(bound is None or found[measure] <= bound for measure, bound in bounds.items())
 
     worst: dict[str, _Finding] = {}
-    faults: dict[str, None] = {}
-    notes = []
+    faults, notes = [], []
     for path, report in _ask(name, samples, url, api_key):
         notes += [f"{path}{'' if report['comparisons'] else ' was not compared'}: {note}" for note in report["notes"]]
         for comparison in report["comparisons"]:
             where = f"{path}, {_padding(comparison)}"
             if comparison.get("fault"):
-                faults[f"{comparison['fault']} ({where})"] = None
+                faults.append(f"{comparison['fault']} ({where})")
             for output, found in comparison["outputs"].items():
                 has_failed = bool(found["mismatch"]) or not passes(found)
                 finding = _Finding(has_failed, found["absolute"], found["relative"], found["mismatch"] or "", where)
@@ -68,11 +67,9 @@ def verify(
         click.echo(tabulate(rows, ["output", "largest difference", "relative", "where"], disable_numparse=True))
     for note in notes:
         click.echo(note)
-    if (
-        failures := [_failure(output, finding) for output, finding in worst.items() if finding.has_failed]
-        + list(faults)[:1]
-    ):
-        raise click.ClickException("\n  ".join([f"padding changes the answers of {name}", *failures]))
+    failures = [_failure(output, finding) for output, finding in worst.items() if finding.has_failed]
+    if failures or faults:
+        raise click.ClickException("\n  ".join([f"padding changes the answers of {name}", *failures, *faults[:1]]))
     if not worst:
         raise click.ClickException("nothing was compared, so nothing is proven")
 
