@@ -12,6 +12,7 @@ from padserve.core.letterbox import Letterbox
 from padserve.core.outline import outline_letterbox
 from padserve.errors import InvalidRequest, MalformedBody, PadError, TooLarge
 from padserve.models.limits import MAX_CONFIG_BYTES
+from padserve.models.operators import blaming
 from padserve.models.processors import DEFAULTS, MODEL_TYPES, Fields, fields_of_processor, fields_of_timm
 
 _CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
@@ -50,7 +51,7 @@ def fields_of_config(data: bytes | memoryview) -> Fields:
 
 
 def _config_in(folder: Path) -> Path:
-    """In the order of transformers, which since version 5 may keep the config within that of a whole processor."""
+    """The file that transformers would read. Since version 5, the config may lie within `processor_config.json`."""
     whole = folder / "processor_config.json"
     if whole.exists() and "image_processor" in _read_file(whole):
         return whole
@@ -62,13 +63,11 @@ def _config_in(folder: Path) -> Path:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, blaming(str(path)):
             return _parse(file.read(MAX_CONFIG_BYTES + 1))
     except OSError as error:
         advice = "give a model's folder on this machine, or its preprocessor_config.json"
         raise InvalidRequest(f"{path} cannot be read: {error.strerror}; {advice}", "path") from None
-    except PadError as error:
-        raise type(error)(f"{path}: {error.message}") from None
 
 
 def _parse(data: bytes | memoryview) -> dict[str, Any]:

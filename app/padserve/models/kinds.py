@@ -21,7 +21,7 @@ class NamedModel:
 
     name: str
     input: TensorSpec
-    """With the type's plain name. Whatever is None is up to the request."""
+    """What the model fixes of its input, with the dtype's canonical name. What is None is up to the request."""
 
     def to_json(self) -> dict[str, Any]:
         spec = self.input.to_json()

@@ -1,5 +1,8 @@
 """What a model file may ask of its reader. Real models stay far below all of these."""
 
+import math
+from collections.abc import Sequence
+
 from padserve.errors import TooLarge
 
 MAX_PAD_OPERATORS = 4096
@@ -18,8 +21,15 @@ MAX_CONFIG_BYTES = 4 << 20
 
 MAX_CONSTANT_ELEMENTS = 4096
 """A larger tensor is neither read nor computed."""
+MAX_TENSOR_RANK = 64
+"""NumPy's limit. A longer shape counts as damage in a TFLite file, and as unknown in an ONNX file."""
 MAX_NAME_LENGTH = 1024
 """A longer name is cut."""
+
+
+def is_small(shape: Sequence[int | None] | None) -> bool:
+    """Whether the shape is fully known, and a tensor of it is small enough to read or compute."""
+    return shape is not None and None not in shape and math.prod(filter(None, shape)) <= MAX_CONSTANT_ELEMENTS
 
 
 def check_count(count: int, limit: int, things: str) -> None:

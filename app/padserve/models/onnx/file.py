@@ -28,7 +28,7 @@ def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
-    """Each with its attribute's name."""
+    """The graphs in a node's attributes, each with its attribute's name."""
     return [
         (attribute.name, graph)
         for attribute in node.attribute
@@ -75,7 +75,7 @@ class ModelFile:
         return self._counted[id(function)]
 
     def _count_nodes(self, nodes: Any, depth: int) -> _Census:
-        """With a function's nodes counted at each call."""
+        """Counts them with their subgraphs, and with a function's nodes at each call. Drops large attributes."""
         count, pads = len(nodes), 0
         check_count(count, MAX_GRAPH_ITEMS, "nodes")
         for node in nodes:

@@ -8,7 +8,8 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from padserve.core.schema import MAX_RANK
-from padserve.models.onnx.tensors import from_tensor, from_type, from_value, is_elsewhere, is_small, to_type
+from padserve.models.limits import is_small
+from padserve.models.onnx.tensors import from_tensor, from_type, from_value, is_elsewhere, to_type
 from padserve.models.operators import Operand, shape_as_value
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
@@ -39,7 +40,7 @@ def run_node(node: onnx.NodeProto, inputs: dict[str, Operand], opset: int) -> di
 
 
 def _constant(node: onnx.NodeProto) -> Operand | None:
-    """The evaluator reads the forms other than a tensor."""
+    """The tensor that a Constant node holds. None for its other forms, which the evaluator reads."""
     for attribute in node.attribute:
         if attribute.name in ("value", "sparse_value"):
             return from_tensor(attribute.t if attribute.name == "value" else attribute.sparse_tensor)
@@ -57,7 +58,7 @@ def _measure(node: onnx.NodeProto, tensor: Operand) -> Operand:
 
 
 def _requested_shape(node: onnx.NodeProto, inputs: dict[str, Operand]) -> Operand:
-    """Inference takes no shape that is known in part, such as `[batch, 56, 56, 96]`."""
+    """The output's shape from the last input, for one that inference ignores as partly open: `[batch, 56, 96]`."""
     request = inputs.get(node.input[-1], Operand())
     if request.value is None or request.value.ndim != 1 or request.dtype != "int64" or len(request.value) > MAX_RANK:
         return Operand()

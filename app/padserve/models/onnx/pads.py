@@ -10,9 +10,10 @@ import onnx
 from padserve.core.dtypes import DTYPES
 from padserve.core.plan import Mode
 from padserve.errors import InvalidRequest
+from padserve.models.limits import is_small
 from padserve.models.onnx.file import ModelFile, as_text, is_standard, subgraphs
 from padserve.models.onnx.scope import Call, Scope
-from padserve.models.onnx.tensors import from_value, is_small
+from padserve.models.onnx.tensors import from_value
 from padserve.models.operators import Operand, PadOperator, blaming, check_arity
 
 _MODES: dict[bytes, Mode] = {b"constant": "constant", b"reflect": "reflect", b"edge": "edge", b"wrap": "wrap"}

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from padserve.models.limits import is_small
 from padserve.models.onnx.file import ModelFile, as_text, is_standard, read_opsets, subgraphs
 from padserve.models.onnx.nodes import run_node
-from padserve.models.onnx.tensors import from_tensor, from_type, is_small
+from padserve.models.onnx.tensors import from_tensor, from_type
 from padserve.models.operators import Operand
 
 _UNKNOWN = Operand()

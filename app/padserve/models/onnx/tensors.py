@@ -1,6 +1,5 @@
 """ONNX's tensors and types as operands, and back."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +7,9 @@ import onnx
 from onnx import SparseTensorProto, TensorProto, TypeProto
 
 from padserve.core.dtypes import Array
-from padserve.models.limits import MAX_CONSTANT_ELEMENTS
+from padserve.models.limits import MAX_TENSOR_RANK, is_small
 from padserve.models.operators import Operand
 
-_MAX_RANK = 64
-"""NumPy's. A longer shape counts as unknown."""
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
 _TYPE_NAMES = {
     code: "string" if code == TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(code).name
@@ -21,13 +18,8 @@ _TYPE_NAMES = {
 _TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
 
-def is_small(shape: tuple[int | None, ...] | None) -> bool:
-    """Whether a tensor of this shape is worth reading or computing."""
-    return shape is not None and None not in shape and math.prod(filter(None, shape)) <= MAX_CONSTANT_ELEMENTS
-
-
 def drop_unless_small(tensor: TensorProto | SparseTensorProto) -> None:
-    """Weights and external data end up alike: marked as elsewhere, with no path that any code could follow."""
+    """Empties a large or external tensor, and marks it as external. Its path goes too, so nothing can open it."""
     for part in [tensor] if isinstance(tensor, TensorProto) else [tensor.values, tensor.indices]:
         if part.data_location == TensorProto.EXTERNAL or not is_small(_stored_shape(part)):
             for field in (*_DATA_FIELDS, "external_data"):
@@ -40,7 +32,7 @@ def is_elsewhere(tensor: TensorProto) -> bool:
 
 
 def _stored_shape(tensor: TensorProto | SparseTensorProto) -> tuple[int, ...] | None:
-    return tuple(tensor.dims) if len(tensor.dims) <= _MAX_RANK and min(tensor.dims, default=0) >= 0 else None
+    return tuple(tensor.dims) if len(tensor.dims) <= MAX_TENSOR_RANK and min(tensor.dims, default=0) >= 0 else None
 
 
 def from_tensor(tensor: TensorProto | SparseTensorProto) -> Operand:
@@ -69,7 +61,7 @@ def from_value(value: Array) -> Operand:
 def from_type(declared: TypeProto) -> Operand:
     """Sequences, maps and optionals stay unknown."""
     tensor = declared.tensor_type
-    if not tensor.HasField("shape") or len(tensor.shape.dim) > _MAX_RANK:
+    if not tensor.HasField("shape") or len(tensor.shape.dim) > MAX_TENSOR_RANK:
         return Operand(_TYPE_NAMES.get(tensor.elem_type))
     shape = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim]
     return Operand(_TYPE_NAMES.get(tensor.elem_type), tuple(shape))

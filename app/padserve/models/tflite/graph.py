@@ -10,14 +10,12 @@ import tflite
 from padserve.core.dtypes import DTYPES, Array
 from padserve.core.quantization import Quantization
 from padserve.errors import InvalidRequest
-from padserve.models.limits import MAX_CONSTANT_ELEMENTS, MAX_FOLDS, MAX_NAME_LENGTH, MAX_SCALES, check_count
+from padserve.models.limits import MAX_FOLDS, MAX_NAME_LENGTH, MAX_SCALES, MAX_TENSOR_RANK, check_count, is_small
 from padserve.models.operators import Operand, Shape, blaming
 from padserve.models.tflite.bounds import check_bounds
 from padserve.models.tflite.flatbuffer import Flatbuffer
 from padserve.models.tflite.index import OperatorIndex
 
-_MAX_RANK = 64
-"""NumPy's. A longer shape is damage."""
 _NAME_SLOT = 10
 """Where Tensor.name is in its vtable."""
 # Types from 19 on are newer than the schema in the tflite package.
@@ -95,7 +93,7 @@ class Subgraph:
                 f"the buffer of tensor {index} is too small: it has {held} bytes, "
                 f"and {dtype.name} of shape {list(shape)} needs {abs(needed)}"
             )
-        if math.prod(filter(None, shape)) > MAX_CONSTANT_ELEMENTS:
+        if not is_small(shape):
             return replace(operand, shape=shape)
         value = np.frombuffer(b"" if data is None else data[:needed].tobytes(), dtype.numpy).reshape(shape)
         return replace(operand, shape=shape, value=value)
@@ -115,7 +113,7 @@ class Subgraph:
         quantization = Quantization.model_construct(**fields, zero_point=zero_points[0])
         shape = _shape(tensor)
         with blaming(f"tensor {index}"):
-            quantization.check(dtype, tuple(-1 if n is None else n for n in shape or (None,) * _MAX_RANK))
+            quantization.check(dtype, tuple(-1 if n is None else n for n in shape or (None,) * MAX_TENSOR_RANK))
         return quantization.to_json() | ({"zero_point": zero_points} if len(set(zero_points)) > 1 else {})
 
     def _tensor(self, index: int) -> Any:
@@ -123,7 +121,7 @@ class Subgraph:
 
 
 def _lengths(rank: int, length: Any) -> tuple[int, ...]:
-    if rank > _MAX_RANK:
+    if rank > MAX_TENSOR_RANK:
         raise InvalidRequest(f"a tensor has rank {rank}")
     return tuple(map(length, range(rank)))
 

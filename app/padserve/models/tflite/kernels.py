@@ -4,14 +4,13 @@ The schema's package has no interpreter. Tensors are masked arrays, so a shape w
 up its other lengths. A kernel raises on arguments that make no sense, and its result then counts as unknown.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
 
-from padserve.models.limits import MAX_CONSTANT_ELEMENTS
+from padserve.models.limits import is_small
 
 
 class Kernel(NamedTuple):
@@ -35,7 +34,7 @@ def _integers(tensor: Any) -> list[int]:
 def _small(lengths: Iterable[int]) -> tuple[int, ...]:
     """The shape of a result, checked before it is made."""
     shape = tuple(lengths)
-    if math.prod(filter(None, shape)) > MAX_CONSTANT_ELEMENTS:
+    if not is_small(shape):
         raise ValueError("too large to work out")
     return shape
 
