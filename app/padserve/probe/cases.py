@@ -30,7 +30,7 @@ class Case(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """The worst of a trial. The greater of two findings is the worse."""
+    """The largest difference that a trial showed, and where. `max` of several findings gives the worst."""
 
     has_failed: bool = False
     difference: float = 0.0
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """What is kept of every case, whose answer may be too large to keep."""
+    """A summary of one case. All of these are kept, whereas the answers may be too large to keep."""
 
     lengths: Lengths
     shapes: dict[str, tuple[int, ...]]
@@ -82,7 +82,7 @@ class Cases:
         content: Content = NONE,
         without: Collection[str] = (),
     ) -> Case | None:
-        """Styles take turns. Where the model refuses the style or the client's padding, the case does without."""
+        """Makes a request and gets its answer. If it is refused, tries plain values, and then without `content`."""
         rows = rows or (3 if self.subject.is_narrow else next(self._rows))
         styles: list[Style] = [style or next(self._styles), "plain", "plain"]
         for each, placed in zip(styles, (content, content, NONE), strict=True):
@@ -121,19 +121,19 @@ class Cases:
             yield alike | {each: self._length_in(each, shares[each][place]) for each in dimensions}
 
     def close_together(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
-        """A stride or a kernel's edge is often right under much padding, and wrong under a little."""
+        """For one batch: neighbouring lengths. A rule is often right under much padding, and wrong under a little."""
         rng = self.recipe.rng
         firsts = {each: each.taken.index(each.near(each.usual * rng.uniform(0.3, 0.8))) for each in dimensions}
         for place in rng.permutation(CASES_IN_A_BATCH):
             yield {each: each.taken[(first + place) % len(each.taken)] for each, first in firsts.items()}
 
     def short(self, dimensions: Sequence[Dimension]) -> Iterator[Lengths]:
-        """Padding that repeats the content keeps its mean, unless it stops part of the way through."""
+        """For one batch: lengths near the shortest, where a fill that repeats the content shifts its mean most."""
         for times, more in ((1, 1), (1.4, 2), (1.9, 3), (2.6, 4)):
             yield {each: each.near(times * each.taken[0] + more) for each in dimensions}
 
     def judge(self, case: Case, other: Outcome) -> Finding:
-        """Raises `ProbeError` where the replies' parameters differ, since no rule can mend that."""
+        """Compares an answer with the case's own. Raises `ProbeError` if a parameter differs: no rule mends that."""
         differences = other.differences_from(case.answer, self.subject.batch.get("ignore_parameters", ()))
         for key in sorted(differences.keys() - other.outputs.keys() - case.answer.outputs.keys()):
             name = key.removeprefix("parameters.")
@@ -166,8 +166,7 @@ class Cases:
 
     def _length_in(self, dimension: Dimension, share: int) -> int:
         """A length from one of `CASES_IN_A_BATCH` bands, which widen geometrically."""
-        row_sizes = [max(map(math.prod, shapes)) for shapes in self.subject.row_shapes.values()]
-        is_cheap = self.recipe.elements() <= _FEW_ELEMENTS and sum(row_sizes) <= _FEW_OUTPUT_ELEMENTS
+        is_cheap = self.recipe.elements() <= _FEW_ELEMENTS and self.subject.output_elements <= _FEW_OUTPUT_ELEMENTS
         count = max(bisect_right(dimension.taken, (3 if is_cheap else 1.5) * dimension.usual), CASES_IN_A_BATCH + 1)
         within = dimension.taken[:count]
         bounds = np.geomspace(1, len(within) + 1, CASES_IN_A_BATCH + 1) - 1
@@ -176,7 +175,7 @@ class Cases:
 
 
 def _fingerprint(output: Array) -> int:
-    """Of the first row's finite values. It is the same for any number of one value."""
+    """A hash of the first row's finite values. A row of one repeated value has the same hash at any length."""
     values = finite_values(output[:1])
     if (values == values[:1]).all():
         values = values[:1]

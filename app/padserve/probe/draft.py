@@ -48,13 +48,13 @@ class Draft:
     shapes: Shapes
     padded: Sequence[Dimension]
     at_the_start: frozenset[Dimension] = frozenset()
-    """Those whose padding goes before the content."""
+    """The dimensions whose padding goes before the content."""
     fills: Mapping[str, Fill] = field(default_factory=dict)
     trims: bool = False
 
     @cached_property
     def ragged(self) -> dict[str, dict[int, Dimension]]:
-        """The inputs that are padded. The first with some axes leads the others, so it is one that is always sent."""
+        """The padded axes of each input. Inputs that are always sent come first, since later ones are `like` them."""
         recipe = self.recipe
 
         def rank(name: str) -> tuple[int, ...]:
@@ -67,7 +67,7 @@ class Draft:
 
     @cached_property
     def made(self) -> dict[str, dict[str, str]]:
-        """For each input that has any, the made ones by their keys."""
+        """For each input, the inputs that the gateway makes from it, by their keys in the file, such as `mask`."""
         made: dict[str, dict[str, str]] = {}
         for name, role in self.recipe.roles.items():
             owners = [other for other, axes in self.ragged.items() if tuple(axes.values()) == role.dimensions]
@@ -85,7 +85,7 @@ class Draft:
 
     @cached_property
     def groups(self) -> list[list[Dimension]]:
-        """Dimensions that meet in an input are padded on the same side."""
+        """The dimensions, grouped where they share an input. A group is padded on one side."""
         groups: list[list[Dimension]] = []
         for axes in self.ragged.values():
             met = [each for group in groups if set(group) & set(axes.values()) for each in group]

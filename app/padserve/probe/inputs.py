@@ -16,6 +16,7 @@ from padserve.formats.open_inference import Signature, datatype
 from padserve.probe.recipe import (
     LARGEST_ID,
     LONGEST,
+    MOST_ELEMENTS,
     Constant,
     Input,
     Integers,
@@ -40,7 +41,7 @@ USUAL_LENGTH = 24
 COMMON_LENGTHS = (64, 16, 32, 128, 512, 480, 8, 224, 256, 10, 20, 50, 100, 4, 384)
 _COMMON_FEATURES = (3, 1, 80, 512, 128)
 """For an axis that may differ from the others: channels, features, or a waveform beside tokens."""
-_MOST_GUESSES, _MOST_QUOTED, _MOST_ELEMENTS = 120, 8, 1 << 21
+_MOST_GUESSES, _MOST_QUOTED = 120, 8
 _LENGTHS_NAME = re.compile(r"^(?!max|min|out).*len(gth)?s?$", re.IGNORECASE)
 _BY_HINT: dict[str | None, Values] = {"positions": counting, "lengths": own_length, "types": Constant(0)}
 
@@ -149,7 +150,7 @@ def _guess_until_taken(subject: Subject, recipe: Recipe) -> None:
 
     def is_taken(values: Mapping[str, Values], sizes: _Sizes) -> bool:
         _apply(recipe, {**safe, **values}, sizes)
-        if refusals and not recipe.samples and recipe.elements() > _MOST_ELEMENTS:
+        if refusals and not recipe.samples and recipe.elements() > MOST_ELEMENTS:
             return False
         if subject.ask(recipe.make(varied=())) is not None:
             return True
@@ -174,7 +175,7 @@ def _guess_until_taken(subject: Subject, recipe: Recipe) -> None:
 
 
 def _add_if_taken(subject: Subject, recipe: Recipe, name: str, each: Input) -> None:
-    """An optional input may exclude another, as embeddings do ids."""
+    """Adds an optional input if the model takes it beside the others. It may not, as with embeddings beside ids."""
     choices = list(_sizes_like({name: each}, list(_sizes_of(recipe).values())))
     recipe.inputs[name] = each
     both: list[Values] = [each.safe, Constant(0)]
@@ -205,7 +206,7 @@ def _sizes_like(inputs: Mapping[str, Input], known: Sequence[int]) -> Iterator[_
 
 
 def _from_samples(recipe: Recipe) -> Iterator[_Guess]:
-    """A sample may leave out the inputs that the gateway would make."""
+    """Guesses that start from the samples, with made-up values for the inputs that a sample leaves out."""
     for values, sample in product(_other_values(recipe), recipe.samples[:4]):
         own = {slot: sample[slot.name].shape[slot.axis] for slot in _sizes_of(recipe) if slot.name in sample}
         rows = {name: Sampled([array[:1]]) for name, array in sample.items() if not recipe.inputs[name].hint}
@@ -237,7 +238,7 @@ def _other_values(recipe: Recipe) -> list[dict[str, Values]]:
 
 
 def _other_sizes(subject: Subject, recipe: Recipe, usual: _Sizes) -> Iterator[_Sizes]:
-    """Each is given once the one before has been refused, so that the numbers in that refusal can go next."""
+    """Sizes to try after the usual ones. Numbers that the latest refusal quotes go to the front of the line."""
     apart = _may_differ(recipe, list(usual))
     line = deque(dict.fromkeys(usual, length) for length in COMMON_LENGTHS)
     for place, (size, slots) in enumerate(product(_COMMON_FEATURES, apart)):

@@ -17,7 +17,7 @@ _LEAST_FRAMES, _MOST_USUAL_ELEMENTS = 4, 1 << 16
 
 
 def find_dimensions(subject: Subject, recipe: Recipe) -> None:
-    """Adds them to the recipe, with the lengths that the model takes."""
+    """Sets `recipe.dimensions`, each with the lengths that the model takes."""
     by_size: dict[int, list[Slot]] = {}
     for name, each in recipe.inputs.items():
         for axis in each.open_axes:
@@ -69,7 +69,7 @@ def _tied_sets(subject: Subject, recipe: Recipe, slots: list[Slot], length: int)
 
 
 def _find_lengths(subject: Subject, recipe: Recipe, dimension: Dimension, another: int) -> None:
-    """The model takes the dimension's usual length and `another`. No limit is looked for: the gateway needs none."""
+    """Sets `dimension.taken`, given that its usual length and `another` are taken. It looks for no upper limit."""
     takes, first = cache(partial(_takes, subject, recipe, dimension.slots)), dimension.usual
     step = _step(takes, first, another)
     if step > 1 and not any(all(takes(first + sign * count * step) for count in range(1, 6)) for sign in (1, -1)):

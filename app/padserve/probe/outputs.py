@@ -47,7 +47,7 @@ def survey(cases: Cases) -> None:
 
 
 def find_shapes(cases: Cases) -> Shapes:
-    """From all cases so far, and as many more as the formulas need."""
+    """What each output's varying axes follow, from the cases so far and as many more as the formulas need."""
     shapes: Shapes = {}
     for name in cases.seen[0].shapes:
         by_axis = zip(*(sighting.shapes[name] for sighting in cases.seen if name in sighting.shapes), strict=False)
@@ -78,7 +78,7 @@ def _measure(cases: Cases, dimension: Dimension, name: str, axis: int, length: i
 
 
 def output_tables(shapes: Shapes, ragged: Mapping[str, Mapping[int, Dimension]]) -> dict[str, dict[str, Any]]:
-    """For a file that pads these axes of these inputs. Raises `UncuttableError`."""
+    """The `[outputs]` tables of a file that pads these axes of these inputs. Raises `UncuttableError`."""
     padded, tables = {dimension for axes in ragged.values() for dimension in axes.values()}, {}
     for name, all_axes in shapes.items():
         axes = {axis: each for axis, each in all_axes.items() if each.dimension is None or each.dimension in padded}

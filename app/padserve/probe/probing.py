@@ -1,6 +1,5 @@
 """The steps of a probe, from a model's name to its file. The running gateway then proves that on real requests."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -34,14 +33,14 @@ class Report(NamedTuple):
     text: str
     """The model's file."""
     rows: int
-    """In the batch with which the gain was measured."""
+    """The rows of the batch with which the gain was measured."""
     gain: str
 
 
 def probe(
     upstream: Mapping[str, Any], samples: Mapping[str, Tensors], options: Options, say: Callable[[str], None]
 ) -> Report:
-    """`upstream` is that table of the file. Raises `ProbeError` if no rule keeps the model's answers."""
+    """`upstream` is the file's `[upstream]` table. Raises `ProbeError` if no rule keeps the model's answers."""
     with Subject(upstream, say) as subject:
         if options.ignored_parameters:
             subject.batch["ignore_parameters"] = list(options.ignored_parameters)
@@ -90,18 +89,13 @@ def _learn_inputs(subject: Subject, given: Mapping[str, Tensors], tolerance: flo
 
 
 def _find_most_rows(subject: Subject, recipe: Recipe) -> None:
-    """For a server that states no limit, and may have one."""
+    """Where the server states no limit on a batch's rows, halves `max_size` until a batch is taken."""
     if "sizes" in subject.batch or subject.metadata.max_batch_size:
         return
-    rows = max(min(subject.most_rows, _CROWD_ELEMENTS // _row_elements(subject, recipe)), 2)
+    rows = max(min(subject.most_rows, _CROWD_ELEMENTS // (recipe.elements() + subject.output_elements)), 2)
     while rows > 1 and subject.ask(recipe.make(rows=rows, varied=())) is None:
         subject.say(f"a batch of {rows} rows is refused: {subject.refusal}")
         subject.batch["max_size"] = rows = rows // 2
-
-
-def _row_elements(subject: Subject, recipe: Recipe) -> int:
-    """In one row of a usual request, and of the largest answer so far."""
-    return recipe.elements() + sum(max(map(math.prod, shapes)) for shapes in subject.row_shapes.values())
 
 
 def _find_rule(cases: Cases, trims: bool) -> Attempt:
@@ -176,7 +170,7 @@ def _check_coverage(cases: Cases, draft: Draft) -> None:
 
 
 def _check_steady_axes(cases: Cases, shapes: Shapes) -> None:
-    """On made-up ids, a model that generates seldom stops early, so its output's length looks fixed."""
+    """Raises `ProbeError` if an output may be generated text, whose length can look fixed on made-up ids."""
     subject, recipe = cases.subject, cases.recipe
     has_ragged_text = any(each.dtype.hasobject and each.open_axes for each in recipe.inputs.values())
     of_integers = {each.name: each.shape for each in subject.metadata.outputs if "INT" in each.datatype}
@@ -210,7 +204,7 @@ def _measure_gain(cases: Cases, draft: Draft) -> tuple[int, float]:
     subject, cases = cases.subject, Cases(cases.subject, draft.recipe, cases.tolerance)
     all_lengths = [{each: each.near(each.usual * share) for each in draft.padded} for share in (0.7, 1)]
     alone = cases.enough(cases.make(lengths, rows=1) for lengths in all_lengths)
-    room = max(_CROWD_ELEMENTS // _row_elements(subject, draft.recipe), CASES_IN_A_BATCH)
+    room = max(_CROWD_ELEMENTS // (draft.recipe.elements() + subject.output_elements), CASES_IN_A_BATCH)
     crowd, seconds = list(islice(cycle(alone), min(subject.most_rows, _CROWD_ROWS, room))), []
     for _ in range(2):  # A shape's first batch may be slow.
         if (finding := measure(cases, draft, crowd)).has_failed:

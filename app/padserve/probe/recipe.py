@@ -13,7 +13,8 @@ from padserve.core.dtypes import Array, find_dtype
 
 LONGEST, LARGEST_ID = 512, 99
 """No length or id past these is sent, unless a sample has one. On CUDA, an index out of range can stop a model."""
-_MOST_ELEMENTS = 1 << 21
+MOST_ELEMENTS = 1 << 21
+"""In one row of a made-up request."""
 _WORDS = [b"cat", b"harbour", b"the old night watchman", b"rain", b"1"]
 NONE: Mapping[Any, Any] = MappingProxyType({})
 Tensors = dict[str, Array]
@@ -109,7 +110,7 @@ def positive(draw: Draw, shape: Sequence[int]) -> Array:
 
 
 def _in_style(values: Array, draw: Draw) -> Array:
-    """They also swell or fade along each axis, since steady noise keeps its mean when it is padded with itself."""
+    """Applies the style, and a slope along each axis: level noise would keep its mean when padded with itself."""
     if draw.style != "plain":
         values = (np.abs(values) + 2 * np.abs(values).mean()) * (1 if draw.style == "high" else -1)
     for axis in range(1, values.ndim):
@@ -123,7 +124,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def finite_values(array: Array) -> Array:
-    """As a flat array. Anything but a float is finite."""
+    """The finite elements, as a flat array. Anything but a float is finite."""
     return array[np.isfinite(array)] if is_float(array.dtype) else array.ravel()
 
 
@@ -252,12 +253,12 @@ class Recipe:
         return {**{each: each.usual for each in self.dimensions}, **lengths}
 
     def lengths_in(self, request: Tensors) -> dict[Dimension, int]:
-        """0 for a dimension of which the request has no input."""
+        """The request's length on each dimension, or 0 where it has none of that dimension's inputs."""
         sent = {each: [slot for slot in each.slots if slot.name in request] for each in self.dimensions}
         return {each: request[slots[0].name].shape[slots[0].axis] if slots else 0 for each, slots in sent.items()}
 
     def elements(self, lengths: Lengths = NONE) -> int:
-        """In one row of all inputs."""
+        """The number of elements in one row of all inputs."""
         return sum(math.prod(self._shape_of(name, self.all_lengths(lengths))) for name in self.inputs)
 
     def sampled_lengths(self, slots: Sequence[Slot]) -> list[int]:
@@ -268,7 +269,7 @@ class Recipe:
         return max([LONGEST, *self.sampled_lengths(slots)])
 
     def may_send(self, dimension: Dimension, length: int) -> bool:
-        is_small = self.elements({dimension: length}) <= max(_MOST_ELEMENTS, 1.25 * self.elements())
+        is_small = self.elements({dimension: length}) <= max(MOST_ELEMENTS, 1.25 * self.elements())
         return 0 < length <= self.longest(dimension.slots) and is_small
 
     def ragged_axes(self, name: str, among: Sequence[Dimension] | None = None) -> dict[int, Dimension]:

@@ -34,7 +34,7 @@ class Roles:
         self._subject, self._recipe = subject, recipe
 
     def find(self) -> None:
-        """Adds them to the recipe. Lengths go first, since a wrong one would hide what a mask does."""
+        """Sets `recipe.roles`. Lengths go first, since a wrong one would hide what a mask does."""
         for name in self._candidates("lengths"):
             if role := self.as_a_count(name, "lengths"):
                 self._recipe.roles[name] = role
@@ -49,7 +49,7 @@ class Roles:
                 self._recipe.roles[name] = role._replace(can_be_made=False)
 
     def as_a_count(self, name: str, kind: str) -> Role | None:
-        """Its role, if it hides padding as `lengths` or `fractions` do."""
+        """The input's role, if it hides padding as `lengths` or `fractions` do."""
         for target, axes in self._targets(name):
             role = Role(kind, tuple(axes.values()))
             if _HidingTest(self._subject, self._recipe, name, role, target, axes).passes():
@@ -121,7 +121,7 @@ class Roles:
         return None
 
     def _holds_ids(self, name: str, target: str) -> bool:
-        """A model may take the id 0 for padding. The answer is smooth in a mask's values, and jumps from id to id."""
+        """Whether a seeming mask is really ids, with 0 for padding. An answer jumps between ids, but not in a mask."""
         each = self._recipe.inputs[name]
         if not isinstance(each.varied, Integers) or each.largest < 3:
             return False
@@ -167,7 +167,7 @@ class Roles:
         return any(len(row) > 2 for row in rows) and all(np.array_equal(row, np.arange(len(row))) for row in rows)
 
     def _tie_token_types(self) -> None:
-        """A model may ignore them, and so take any number. Beside one other length, they can only have that."""
+        """Gives token types the length of the only other dimension. A model that ignores them takes any length."""
         recipe = self._recipe
         for own, other in permutations(recipe.dimensions) if len(recipe.dimensions) == 2 else ():
             is_types = len(own.slots) == 1 and recipe.inputs[own.slots[0].name].hint == "types"
@@ -201,7 +201,7 @@ class Roles:
         return not failing(compare(first, second), max(3 * self._subject.noise, 1e-4))
 
     def _adopt(self, name: str, role: Role) -> None:
-        """A model may take a mask of any length. From here on it has that of what it describes."""
+        """Records the role, and ties the input's lengths to those that it describes, even if the model does not."""
         for own, described in zip(self._dimensions_of(name), role.dimensions, strict=False):
             if own is not described:
                 described.slots += own.slots
@@ -210,7 +210,7 @@ class Roles:
 
 
 def _are_in_line(low: Array, middle: Array, high: Array) -> bool:
-    """As an output's values are where a mask is compared with 0, or multiplies. An overflow counts as in line."""
+    """Whether `middle` is halfway between the others, as under a mask's equal steps. An overflow counts as such."""
     if middle.dtype.hasobject or not low.shape == middle.shape == high.shape:
         return True
     with np.errstate(all="ignore"):
@@ -262,7 +262,7 @@ class _HidingTest:
         return self._is_counted(whole) or any(self._hides(whole, half) for half in halves)
 
     def hides_the_end(self) -> bool:
-        """A decoder's mask hides only the start, since the answer is read from the last token."""
+        """False for a mask that hides only the start, as a decoder's does: its answer is read from the last token."""
         whole = self._ask(_ALL, _ALL)
         return whole is not None and (self._hides(whole, _FIRST) or not self._hides(whole, _LAST))
 
@@ -300,7 +300,7 @@ class _HidingTest:
         return any(self._differ(before[key], after[key]) for key in keys)
 
     def _differ(self, first: Array, second: Array) -> bool:
-        """Clearly, that is. A label or two may change, or stay the same, by luck."""
+        """Whether they clearly differ. A label or two may change, or stay the same, by luck."""
         if first.shape == second.shape and not is_float(first.dtype):
             return bool(np.count_nonzero(first != second) >= min(4, first.size) > 1)
         return compare({"": first}, {"": second})[""].relative > 10 * self._still
@@ -315,12 +315,12 @@ class _HidingTest:
             yield from [(f"all of {name}", output), (f"half of {name}", output[:, *index])]
 
     def _marked_part(self, half: _Half, size: int) -> slice:
-        """Of an output's axis. Where that has fewer steps than the input, the one at the mark may straddle it."""
+        """The marked half of an output's axis. If its size is no input's, the step at the mark is left out."""
         span, margin = _span(half.marked, size), size not in self._lengths.values()
         return slice(span.start + margin, None) if half is _LAST else slice(max(span.stop - margin, 0))
 
     def _is_counted(self, whole: Tensors) -> bool:
-        """Some models hide nothing, and rely on a padding of 0. Their use of the count shows all the same."""
+        """Whether the model hides nothing, but counts the content: to divide a sum, or to give a length."""
         role, recipe = self._role, self._recipe
         is_a_count = role.kind == "lengths" and not recipe.inputs[self._name].is_float and len(recipe.dimensions) == 1
         if not is_a_count and (role.kind, role.marks) != ("mask", _PLAIN):

@@ -50,7 +50,7 @@ def measure(cases: Cases, draft: Draft, batch: Sequence[Case], left_out: Collect
 
 
 def choices_of_dimensions(recipe: Recipe) -> Iterator[list[Dimension]]:
-    """What to pad. A model may take any number of features or channels, and padding those need not be harmless."""
+    """Sets of dimensions to pad, the fullest first. Later ones leave out what may be features or channels."""
     described = {each for role in recipe.roles.values() for each in role.dimensions}
     ragged = [set(recipe.ragged_axes(name).values()) for name in recipe.inputs if name not in recipe.roles]
     beside = {each for own in ragged if own & described for each in own - described}

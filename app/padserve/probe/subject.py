@@ -39,10 +39,10 @@ class ProbeError(PadError):
 
 
 class Subject:
-    """It runs an event loop only while it waits for the server, so the steps of a probe are plain functions."""
+    """The model being probed. An event loop runs only while a request waits, so probing is plain functions."""
 
     def __init__(self, upstream: Mapping[str, Any], say: Callable[[str], None]) -> None:
-        """`upstream` is that table of the file to be. `say` is told of the progress."""
+        """`upstream` is the `[upstream]` table of the file to write. `say` reports progress."""
         self.say, self.requests, self.metadata = say, 0, Description()
         self.batch: dict[str, Any] = {}
         """The file's `[batch]` table."""
@@ -82,7 +82,7 @@ class Subject:
             raise error.within(f"{server.url} gives no index of its models") from None
 
     def read_metadata(self) -> None:
-        """A model that is ready may still have none."""
+        """Fills `metadata`, which stays empty for a model that is ready but gives none."""
         server = self._replica.upstream
         try:
             self.metadata = self._wait(in_time(server.metadata(""), server.timeout))
@@ -97,6 +97,11 @@ class Subject:
         return self._agreement({}, {}).limits.max_size
 
     @property
+    def output_elements(self) -> int:
+        """The elements in one row of all outputs, each at the largest that it has been."""
+        return sum(max(map(math.prod, shapes)) for shapes in self.row_shapes.values())
+
+    @property
     def is_narrow(self) -> bool:
         """Whether a row of some output has so few elements that two answers may agree by luck."""
         return any(math.prod(shape) < 8 for shapes in self.row_shapes.values() for shape in shapes)
@@ -108,12 +113,12 @@ class Subject:
 
     @property
     def quoted_numbers(self) -> list[int]:
-        """The first few in the last refusal, which often says what size was expected."""
+        """The first few numbers in the last refusal, which often says what size was expected."""
         first_line = _STATUS.sub("", self.refusal).partition("\n")[0]
         return list(dict.fromkeys(map(int, re.findall(r"(?<![\w.-])[1-9]\d{0,4}(?!\w|\.\d)", first_line))))[:4]
 
     def sizes_of(self, output: str) -> dict[int, set[int]]:
-        """For each of its axes after the rows, the sizes that it has had."""
+        """For each of the output's axes after the rows, the sizes that it has had."""
         return dict(enumerate(map(set, zip(*self.row_shapes[output], strict=False)), start=1))
 
     def ask(self, inputs: Tensors) -> Tensors | None:
@@ -183,7 +188,7 @@ class Subject:
         return self._replica.trouble is None
 
     def _wait(self, work: Awaitable[_T]) -> _T:
-        """Ctrl-C cancels the work. The result goes through a list, since Python 3.11 would spell out a task's."""
+        """Ctrl-C cancels the work. The result goes through a list, since Python 3.11 takes the `repr` of a task's."""
         results = []
 
         async def run() -> None:

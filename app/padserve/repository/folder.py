@@ -22,7 +22,7 @@ class Folder:
         """`has_upstream` says that a gateway's file may leave its URL out."""
         self._directory, self._has_upstream = directory, has_upstream
         self.stamps: Stamps = {}
-        """As they were when the folder was last read."""
+        """The files' stamps when the folder was last read."""
         self._by_file: dict[Path, list[NamedModel]] = {}
 
     @property
@@ -30,7 +30,7 @@ class Folder:
         return {model.name: model for models in self._by_file.values() for model in models}
 
     def look(self) -> Stamps:
-        """Links are followed. Hidden files, subfolders and other kinds of file are passed over."""
+        """The model files' stamps now. Links are followed; hidden files, subfolders and other files are left out."""
         try:
             paths = sorted(self._directory.iterdir())
         except OSError as error:
@@ -49,7 +49,7 @@ class Folder:
         return stamps
 
     def read(self, only_changed: bool = False) -> list[PadError]:
-        """Returns an error for each bad file, whose models stay as they were."""
+        """Loads the files, and returns an error for each bad one. A bad file's models stay as they were."""
         stamps, errors = self.look(), []
         by_file = {path: self._by_file.get(path, []) for path in stamps}
         for path, stamp in stamps.items():
@@ -62,7 +62,7 @@ class Folder:
         return errors
 
     def read_strictly(self) -> dict[str, NamedModel]:
-        """For a start, which a bad file stops."""
+        """Loads every file, and raises the first error. A server starts this way."""
         for error in self.read():
             raise error
         if not self.models:

@@ -42,7 +42,7 @@ class Repository:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
-        """All is made anew for each event loop, since connections belong to one."""
+        """Makes the models and connections for the running event loop. Another loop needs another start."""
         self._loop, self._reading, settings = asyncio.get_running_loop(), asyncio.Lock(), self.service.settings
         self._models = {"pad": OnnxPad(), **{name: self._run(each) for name, each in self.service.models.items()}}
         for protocol in set(map(protocol_of, settings.upstream)):
@@ -62,7 +62,7 @@ class Repository:
         return self.get(name) or self._models[self.service.model(name, NamedModel).name]
 
     def listing(self) -> list[dict[str, Any]]:
-        """A gateway's entry has what its upstream decides, too."""
+        """The entries of `/v1/models`. A gateway's comes from the running model, which knows its upstream."""
         models = [(self.get(name), definition) for name, definition in self.service.models.items()]
         return [(model if isinstance(model, GatewayModel) else definition).to_json() for model, definition in models]
 
@@ -77,7 +77,7 @@ class Repository:
         return Destination(behind, check_name(name), check_name(version), timeout) if behind and not model else None
 
     def share_of(self, name: str) -> Share:
-        """Of the requests that pass through to the upstream's model of that name."""
+        """The share of the memory budget for requests that pass through to the upstream's model of that name."""
         return self._passing_shares.setdefault(name, Share())
 
     def reload(self) -> None:
@@ -132,7 +132,7 @@ class Repository:
             await asyncio.sleep(UPKEEP_SECONDS)
 
     async def _keep_watching(self, folder: Folder) -> None:
-        """A change is read once it has stood still for a look, so that a file is not taken half written."""
+        """Reloads a change once two looks in a row agree on it, so that no file is read half written."""
         last = folder.stamps
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
@@ -152,7 +152,7 @@ class Repository:
             self._swap(folder.models)
 
     def _swap(self, definitions: Mapping[str, NamedModel]) -> None:
-        """A request that a model has admitted is still answered by that one."""
+        """Serves these models from now on. A replaced model still answers the requests that it has admitted."""
         old, service = self._models, self.service
         loaded = {name: self._run(each) for name, each in definitions.items() if each is not service.models.get(name)}
         removed = [name for name in service.models if name not in definitions]
