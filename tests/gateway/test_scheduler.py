@@ -105,10 +105,12 @@ def test_a_floor_is_learnt_from_noisy_timings(in_turn):
     assert outcome.rate > 13_300, "a straight line through the same timings gives about 12,000"
 
 
-def test_a_straight_line_is_not_taken_for_a_floor():
-    noise, scheduler = np.random.default_rng(0), scheduler_of(256, 0.002, 2)
-    simulate(scheduler, lambda elements: accelerator(elements) * noise.lognormal(0, 0.02), 64, 8000)
-    assert scheduler.slots.costs.curve == pytest.approx((4000, 4000), rel=0.15)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_straight_line_is_not_taken_for_a_floor(seed):
+    noise, scheduler = np.random.default_rng(seed), scheduler_of(256, 0.002, 2)
+    simulate(scheduler, lambda elements: accelerator(elements) * noise.lognormal(0, 0.05), 64, 8000)
+    overhead, floor = scheduler.slots.costs.curve
+    assert overhead == floor == pytest.approx(4000, rel=0.25)
 
 
 @pytest.mark.parametrize(("least_seconds", "taken"), [(0, 20), (0.1, 22)])

@@ -23,6 +23,7 @@ FILES = {
     "echo": file("echo", wait=0),
     "wide": file("wide", wait=0),
     "filled": file("text", TEXT.format('fit = { align = "end" }'), "max_size = 6\nsizes = [8]", wait=10_000),
+    "audio": file("audio", '[inputs.wave]\naxes = 1\nlengths = "samples"', wait=0),
     "proving": file("text", TEXT.format(""), wait=0, audit=""),
 }
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -118,6 +119,25 @@ def test_one_with_an_empty_row_is_in_no_trial(gateway, upstream, binary, mask):
         connection.close()
 
 
+def test_it_is_given_its_made_inputs(connection):
+    for length in (8, 12, 8, 12):
+        outputs, _ = read(connection.ask(message("audio", {"wave": np.ones((1, length), "f4")})))
+        assert outputs["frame_count"].tolist() == [[length // 4]]
+
+
+def test_a_client_that_leaves_during_a_large_answer_is_counted_once(gateway):
+    def counted():
+        return gateway.metric('padserve_gateway_request_seconds_count{model="wide"}')
+
+    before, request = counted(), message("wide", {"x": np.ones((1, 20), "i8")})
+    with wire.Connection(gateway, window=4096) as connection:
+        assert connection.ask(request).status == 200
+        connection.send(request)
+        assert connection.read_head()[0] == 200
+    wait_until(lambda: gateway.metric("padserve_inflight_bytes") == 0)
+    assert counted() == before + 2
+
+
 def test_a_repeated_head_still_says_to_expand_the_body_and_to_close(gateway, connection):
     body, _ = pack({"ids": sentence(5)}, "inputs", False)
     plain = wire.request(body, path="/v2/models/text/infer")
@@ -200,8 +220,9 @@ def test_pipelined_and_split_ones_are_answered_in_order(connection):
 
 def test_a_refusal_and_a_large_answer_reach_it(connection):
     assert connection.ask(message("text", {"ids": np.array([[1]])})).status == 200
-    refused = connection.ask(message("text", {"ids": np.array([[REFUSED]])}))
-    assert (refused.status, "vocabulary" in json.loads(refused.body)["error"]) == (422, True)
+    for _ in range(3):  # Each must give its slot back.
+        refused = connection.ask(message("text", {"ids": np.array([[REFUSED]])}))
+        assert (refused.status, "vocabulary" in json.loads(refused.body)["error"]) == (422, True)
     for value in (1, 2):
         assert_same(
             read(connection.ask(message("wide", {"x": np.array([[value]])})))[0], {"y": np.full((1, 100_000), value)}
@@ -263,7 +284,10 @@ def test_the_key_the_log_and_the_drain_hold_for_it(tmp_path):
             gate.clear()
             connection.send(message("text", {"ids": sentence(3)}, key))
             wait_until(lambda: len(mock.batches) == 3)
-            server.process.send_signal(signal.SIGTERM)
+            with wire.Connection(server) as late:
+                server.process.send_signal(signal.SIGTERM)
+                wait_until(lambda: server.http.get("/v2/health/ready").status_code == 503)
+                assert b"draining" in late.ask(message("text", {"ids": sentence(3)}, key)).body
             assert connection.read().status == 503
             assert (server.process.wait(10), "Traceback" in server.log) == (0, False)
             gate.set()

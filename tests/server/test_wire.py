@@ -169,6 +169,27 @@ def test_a_small_pad_of_a_known_kind_is_answered_and_counted_as_the_first_was(se
     assert (counts() - before).tolist() == [4, 4]
 
 
+def test_a_small_pad_of_a_known_kind_is_held_to_the_limit_on_bodies():
+    with Server("--max-body-bytes", 1000) as server, Connection(server) as connection:
+        assert [connection.ask(request(pad_case(0, size)[0])).status for size in (100, 200, 300, 2000)] == [200] * 3 + [
+            413
+        ]
+
+
+def test_a_client_that_reads_no_replies_is_not_answered_further(server):
+    def answered():
+        return server.metric('padserve_requests_total{route="/v1/pad",status="200"}')
+
+    body = msgpack.packb({"tensor": {"dtype": "uint8", "shape": [1], "data": b"\7"}, "paddings": 7000})
+    with Connection(server, window=4096) as connection:
+        assert {connection.ask(request(body)).status for _ in range(3)} == {200}
+        before = answered()
+        for _ in range(20):
+            connection.send(request(body) * 50)
+            time.sleep(0.02)
+        assert answered() - before < 800, "the kernel's buffers hold a few hundred"
+
+
 def test_a_thousand_pipelined_small_pads(server):
     body = msgpack.packb({"tensor": {"dtype": "uint8", "shape": [1], "data": b"\7"}, "paddings": 1})
     with Connection(server) as connection:
