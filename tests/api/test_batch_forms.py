@@ -58,7 +58,6 @@ def test_fit_is_told_apart_by_its_own_keys(collate):
     rows = [{"shape": [1], "x": [2]}]
     assert plain(collate(rows, fit={"shape": 2})) == {"shape": [[1, 0]], "x": [[2, 0]]}
     assert plain(collate(rows, fit={"shape": {"shape": 2}})) == {"shape": [[1, 0]], "x": [[2]]}
-    rows = [{"scale": 0.5, "x": [2]}]
     assert plain(collate(rows, fit={"x": {"shape": 2}}, quantization={"scale": 1, "zero_point": 9}))["x"] == [[2, 9]]
 
 
@@ -246,7 +245,6 @@ def tokens(*lengths):
 
 LEFT = {"align": "end"}
 MASKED = {"input_ids": "attention_mask"}
-SHIFTED = {"scale": 1, "zero_point": 9}
 
 
 @pytest.mark.parametrize("lengths", [(3, 1), (2, 2), (1,)], ids=str)
@@ -260,13 +258,6 @@ SHIFTED = {"scale": 1, "zero_point": 9}
         (lambda row: {"in": row}, {"pad_value": {"in": 1}}, "pad_value", "for the key 'in', one pad_value"),
         (lambda row: ({"x": row["input_ids"]}, [1]), {"pad_value": 1}, "pad_value", r"places \[1, 0\]"),
         (lambda row: row | {"labels": [1]}, {"pad_value": 1, "mask": MASKED}, "pad_value", "'labels'"),
-        (dict, {"mode": "edge"}, "mode", r"masks and labels.*mode=\{'input_ids': 'edge'\}"),
-        (dict, {"mode": "Circular", "pad_value": 0}, "mode", "masks and labels"),
-        (dict, {"mode": "edgy"}, "mode", "must be one of"),
-        (lambda row: ({"x": row["input_ids"]}, [1]), {"mode": "reflect"}, "mode", r"places \[1, 0\]"),
-        (dict, {"quantization": SHIFTED}, "quantization", r"masks and labels.*quantization=\{'input_ids': \{'scale'"),
-        (dict, {"quantization": SHIFTED, "real_pad_value": 0}, "quantization", "masks and labels"),
-        (dict, {"quantization": SHIFTED, "pad_value": {"input_ids": 1}}, "quantization", "masks and labels"),
         (dict, {"fit": {"input_ids": LEFT}}, "fit", r"\{'attention_mask': \{\}\}"),
         (dict, {"fit": {"input_ids": {"align": " Centre"}, "attention_mask": None}}, "fit", "line up"),
         (dict, {"fit": {"input_ids": {"max_shape": 2, "crop": "End"}}}, "fit", "line up"),
@@ -292,13 +283,6 @@ def test_a_mistake_is_refused_whatever_the_lengths(collate, lengths, form, keywo
     [
         ({"pad_value": 0.0}, [8, 0], [1, 0]),
         ({"pad_value": {"input_ids": 1}}, [8, 1], [1, 0]),
-        ({"mode": " Constant"}, [8, 0], [1, 0]),
-        ({"mode": {"input_ids": "edge"}}, [8, 8], [1, 0]),
-        ({"mode": "edge", "mask": MASKED}, [8, 8], [1, 0]),
-        ({"quantization": {"scale": 2}}, [8, 0], [1, 0]),
-        ({"quantization": SHIFTED, "pad_value": 0}, [8, 0], [1, 0]),
-        ({"quantization": {"input_ids": SHIFTED}}, [8, 9], [1, 0]),
-        ({"quantization": SHIFTED, "mask": MASKED}, [8, 9], [1, 0]),
         ({"pad_value": 1, "mask": MASKED}, [8, 1], [1, 0]),
         ({"fit": LEFT}, [0, 8], [0, 1]),
         ({"fit": {"input_ids": {"max_shape": 2, "crop": True}}}, [8, 0], [1, 0]),

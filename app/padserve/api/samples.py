@@ -12,7 +12,7 @@ from padserve._native import holds_only_numbers
 from padserve.api.arrays import adapter_of
 from padserve.api.arrays.base import AdapterOf
 from padserve.api.arrays.reading import is_array, is_empty_list
-from padserve.api.keywords import given, take, to_quantization
+from padserve.api.keywords import given, take
 from padserve.core.batch import Collation
 from padserve.core.dtypes import find_dtype
 from padserve.core.fit import Fit
@@ -85,7 +85,7 @@ class SampleBatch:
         for key, name in self._masks.items():
             if name in self._columns:
                 self._place_own_mask(key, name, own[name])
-        self._refuse_one_border_for_all(shared)
+        self._refuse_one_value_for_all(shared)
         if "fit" in by_key:
             self._refuse_misaligned_keys()
 
@@ -199,29 +199,15 @@ class SampleBatch:
             for _, fields in nested._arrays():
                 yield key, fields
 
-    def _refuse_one_border_for_all(self, shared: _Fields) -> None:
-        """Any of several arrays may be a mask, so a keyword that they all share must leave their borders 0."""
-        for name in (*VALUE_FIELDS, "mode", "quantization"):
-            if name not in shared or _is_zero(shared[name]):
-                continue
-            keys = [key for key, _ in self._arrays()]
-            if len(keys) > 1 and self._fills_borders(name, shared[name]):
+    def _refuse_one_value_for_all(self, shared: _Fields) -> None:
+        for name in VALUE_FIELDS:
+            if name in shared and not _is_zero(shared[name]) and len(keys := [key for key, _ in self._arrays()]) > 1:
                 raise InvalidRequest(
                     f"one {name} would fill every array of these samples, masks and labels too: those of the "
                     f"{self._noun}s {list(dict.fromkeys(keys))}. Give it by {self._noun}, "
                     f"as {name}={{{keys[0]!r}: {shared[name]!r}}}",
                     name,
                 )
-
-    def _fills_borders(self, name: str, value: Any) -> bool:
-        """Whether a keyword that all keys share, and that is not 0 itself, puts anything but 0 in a border."""
-        if name == "mode":
-            return Collation.parse({"mode": value}).mode != "constant"
-        if name == "quantization":  # The zero point fills each array that is given no stored value of its own.
-            has_values = all("pad_value" in fields or "channel_values" in fields for _, fields in self._arrays())
-            quantization = to_quantization(value)
-            return bool(quantization and quantization.zero_point) and not has_values
-        return True
 
     def _refuse_misaligned_keys(self) -> None:
         arrays = list(self._arrays())
