@@ -48,16 +48,20 @@ def sentence_lengths(seed=0):
 
 
 def simulate(scheduler, cost, clients, count=4000, in_turn=True, lengths=None, think=0.001, start=0.0):
-    """Each client asks again `think` seconds after its answer. `cost` gives the seconds for a batch's elements."""
+    """Each client asks again `think` seconds after its answer. `cost` gives the seconds for a batch's elements.
+
+    Batches run in turn, or else share the server's time, or with None are each as quick as they would be alone.
+    """
     lengths, outcome, order = lengths or sentence_lengths(), Outcome(), itertools.count()
     arrivals, running, now = [(start, next(order)) for _ in range(clients)], [], start
     while outcome.answered < count:
         served = running[:1] if in_turn else running
-        done_at = now + min((job[0] for job in served), default=math.inf) * len(served) if served else math.inf
+        slowness = 1 if in_turn is None else max(len(served), 1)
+        done_at = now + min((job[0] for job in served), default=math.inf) * slowness
         due = math.inf if scheduler.due is None else max(scheduler.due, now)
         then = min(done_at, due, arrivals[0][0] if arrivals else math.inf)
         for job in served:
-            job[0] -= (then - now) / len(served)
+            job[0] -= (then - now) / slowness
         now = then
         if now == done_at:
             job = min(served, key=lambda job: job[0])

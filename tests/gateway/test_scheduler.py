@@ -92,7 +92,7 @@ def test_a_long_request_is_left_for_a_later_batch_only_where_one_will_come(under
     assert len(scheduler.take(0)) == taken
 
 
-@pytest.mark.parametrize("in_turn", [True, False], ids=["in turn", "side by side"])
+@pytest.mark.parametrize("in_turn", [True, False, None], ids=["in turn", "side by side", "independently"])
 def test_the_costs_are_learnt(in_turn):
     simulate(scheduler := scheduler_of(32, 0.002, 2), accelerator, 128, 2000, in_turn)
     assert scheduler.slots.costs.curve.of(0) == pytest.approx(4000, rel=0.1)

@@ -275,7 +275,10 @@ def test_the_key_the_log_and_the_drain_hold_for_it(tmp_path):
         mock.models["text"].run = lambda ids, mask: gate.wait(20) and text(ids, mask)
         write_models(tmp_path, mock.url, text=FILES["text"])
         flags = ("--models", tmp_path, "--api-key", "secret", "--access-log")
-        with Server(*flags, command=["-c", SHORT_DRAIN, "serve"]) as server, wire.Connection(server) as connection:
+        with (
+            Server(*flags, command=["-c", SHORT_DRAIN.replace("0.2", "2"), "serve"]) as server,
+            wire.Connection(server) as connection,
+        ):
             for extra, status in (([key], 200), ([key, f"traceparent: {TRACE}"], 200), ([], 401), ([key + "s"], 401)):
                 assert connection.ask(message("text", {"ids": sentence(3)}, *extra)).status == status
             [logged] = [json.loads(line) for line in server.log.splitlines() if "trace_id" in line]

@@ -18,8 +18,6 @@ _FLOORS = np.geomspace(4, 1e-4, 96)
 """Those tried, in times the largest batch so far. The first wins a tie, so batches grow until that costs time."""
 _OVERHEADS = np.array([1, 0.5, 0.25, 0])
 """Those tried, in times the floor."""
-_HANDICAP_OF_A_BEND = 0.01
-"""A bend must fit this much better than a line. No batch is sent below a floor, so a false one would stay."""
 _INDEPENDENT, _IN_TURN, _SHARING = range(3)
 """The ways in which a server may run batches that it has at the same time."""
 _CLEARLY_BETTER = 0.85
@@ -138,7 +136,7 @@ def _fit(elements: Array, seconds: Array, weights: Array) -> _Fit:
     logarithms = np.log(seconds / np.maximum(overheads + elements, floors))
     means = np.average(logarithms, axis=1, weights=weights)
     misfits = np.average(abs(logarithms - means[:, None]), axis=1, weights=weights)
-    best = (misfits.round(9) + _HANDICAP_OF_A_BEND * (overheads < floors).ravel()).argmin()
+    best = misfits.round(9).argmin()
     return _Fit(Curve(overheads[best].item(), floors[best].item()), math.exp(means[best]))
 
 

@@ -36,7 +36,7 @@ async def respond(exchange: Exchange, route: str, handle: Callable[[], Awaitable
             await channel.abort()
         else:
             parts, size = reply.parts, sum(map(len, reply.parts))
-            is_unread = channel.has_more and has_unread_body(exchange, channel)
+            is_unread = has_unread_body(exchange)
             headers = reply_headers(exchange, reply.headers, size, closes=is_unread or service.is_draining)
             if scope["method"] == "HEAD":
                 parts = []
@@ -64,7 +64,7 @@ async def _admit_and_handle(endpoint: Endpoint, exchange: Exchange) -> Reply:
     if endpoint.method == "POST":
         exchange.admit_work()
         if exchange.model or not endpoint.may_pass:
-            await read_body(exchange, exchange.channel)
+            await read_body(exchange)
     return await endpoint.handle(exchange)
 
 

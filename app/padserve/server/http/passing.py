@@ -45,7 +45,7 @@ async def pass_through(exchange: Exchange, to: Destination, route: str, sequence
         exchange.claim.count_in(exchange.repository.share_of(to.model))
     if is_post and len(to.replicas) > 1:  # The body decides which replica gets it, and may have to go to a second.
         if not exchange.has_body:
-            await read_body(exchange, exchange.channel)
+            await read_body(exchange)
         sequence_id = sequence_id or await exchange.copy(len(exchange.body), partial(_find_sequence_id, exchange))
     is_inference = is_post and bool(to.model)
     request = _Request(exchange, f"{path}{route}?{query}" if query else path + route, is_inference, to.timeout)

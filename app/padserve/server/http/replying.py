@@ -31,7 +31,7 @@ async def stream_reply(
 ) -> Reply:
     """Sends a reply piece by piece, all but its end. `size` is its length, or None where that is not known."""
     channel, service, sent = exchange.channel, exchange.service, 0
-    closes = service.is_draining or (channel.has_more and has_unread_body(exchange, channel))
+    closes = service.is_draining or has_unread_body(exchange)
     await channel.begin_stream(status, reply_headers(exchange, own, size, closes), service.settings.stall_timeout)
     async for piece in pieces:
         await channel.write_more(piece, service.settings.stall_timeout)

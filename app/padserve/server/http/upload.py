@@ -23,9 +23,9 @@ _USUAL_CHUNKED_BYTES = 8 << 20
 """A chunked body that is not tiny is expected to reach this, or twice what has come of it."""
 
 
-async def read_body(exchange: Exchange, channel: Channel) -> None:
+async def read_body(exchange: Exchange) -> None:
     """Wait for admission, then read and expand the body."""
-    headers, service = exchange.headers, exchange.service
+    headers, service, channel = exchange.headers, exchange.service, exchange.channel
     encoding = read_encoding(headers[b"content-encoding"]) if b"content-encoding" in headers else None
     if (size := declared_length(exchange)) is None:
         exchange.take_body(await _read_spooled(exchange, channel, None, []))
@@ -72,9 +72,9 @@ async def read_pieces(exchange: Exchange, size: int | None, piece_bytes: int) ->
     _check_length(exchange.received, size)
 
 
-def has_unread_body(exchange: Exchange, channel: Channel) -> bool:
+def has_unread_body(exchange: Exchange) -> bool:
     """Whether a request that was answered unread has more body to come. A body that is all here is dropped."""
-    if channel.take_arrived() is not None:
+    if not exchange.channel.has_more or exchange.channel.take_arrived() is not None:
         return False
     return exchange.headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in exchange.headers
 
