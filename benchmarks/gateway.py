@@ -70,9 +70,7 @@ def cost(options: Namespace) -> None:
                 entrants[f"{label}, 200 rows a request"] = binary._replace(rows=200)
         check([direct, entrants["the limit"], entrants["gateway"]], tolerance=0)
         for clients in options.clients:
-            rows = compare(entrants, clients, options.seconds, options.rounds)
-            for row in rows:
-                row["CPU, times the limit"] = row["CPU µs"] / rows[0]["CPU µs"]
+            rows = compare(entrants, clients, options.seconds, options.rounds, cpu_ratio=True)
             show(f"An instant upstream with 768 floats a row, {clients} at a time", rows)
 
 

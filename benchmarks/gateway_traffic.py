@@ -83,7 +83,9 @@ def check(entrants: Sequence[Entrant], tolerance: float) -> None:
                     np.testing.assert_allclose(content, x, rtol=0, atol=tolerance, strict=True)
 
 
-def compare(entrants: dict[str, Entrant], clients: int, seconds: float, rounds: int) -> list[Row]:
+def compare(
+    entrants: dict[str, Entrant], clients: int, seconds: float, rounds: int, cpu_ratio: bool = False
+) -> list[Row]:
     """Entrants take turns, and the median round counts. The first is the one that the others are a multiple of."""
     requests = {label: entrant.requests() for label, entrant in entrants.items()}
     measured: dict[str, list[Row]] = {label: [] for label in entrants}
@@ -94,7 +96,12 @@ def compare(entrants: dict[str, Entrant], clients: int, seconds: float, rounds: 
     key = "p50 ms" if clients == 1 else "requests/s"
     medians = {label: sorted(rows[1:], key=lambda row: row[key])[rounds // 2] for label, rows in measured.items()}
     first = next(iter(medians.values()))["requests/s"]
-    return [{"clients call": label, "ratio": row["requests/s"] / first, **row} for label, row in medians.items()]
+    rows = [{"clients call": label, "ratio": row["requests/s"] / first, **row} for label, row in medians.items()]
+    if cpu_ratio:  # Round by round, since a shared host's speed drifts.
+        cpu = np.array([[row["CPU µs"] for row in each[1:]] for each in measured.values()])
+        for row, ratio in zip(rows, np.median(cpu / cpu[0], axis=1), strict=True):
+            row["CPU, times the first"] = ratio
+    return rows
 
 
 def compare_at(entrants: dict[str, Entrant], rate: float, seconds: float, rounds: int) -> list[Row]:

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise, repeat
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +96,7 @@ class BatchReply:
 
     def shapes(self) -> Iterator[tuple[tuple[int, ...], ...]]:
         """For each request, those of its outputs."""
-        counts, by_output = np.diff(self._bounds).tolist(), list[Iterator[tuple[int, ...]]]()
+        counts, by_output = list(map(sub, self._bounds[1:], self._bounds)), list[Iterator[tuple[int, ...]]]()
         for name, output in self.outputs.items():
             if name in self._cuts:
                 by_output.append(map(attrgetter("shape"), self._cuts[name]))
