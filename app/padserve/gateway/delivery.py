@@ -29,6 +29,8 @@ from padserve.service.ticket import Ticket, describe_fault
 
 _FIRST_BYTES_PER_ELEMENT = 64
 """A guess at a batch's memory, until one has been measured."""
+_MANY_REPLIES = 32
+"""Writing these takes longer than sending the next batch does."""
 
 OnAnswer = Callable[[], None]
 """Is called once the upstream has answered a batch at the first try, and there is memory for another."""
@@ -93,7 +95,7 @@ class Courier:
             try:
                 batch = Batch(entries[0].agreement, entries)
                 if reply := await self._send(ticket, replica, deadline, batch, entries):
-                    if on_answer and self._service.budget.is_ample(ticket.held):
+                    if on_answer and len(entries) >= _MANY_REPLIES and self._service.budget.is_ample(ticket.held):
                         on_answer()
                         await asyncio.sleep(0)  # The next batch goes first, or the model would idle during the replies.
                     await self._hand_out(ticket, batch, entries, reply, witness)

@@ -20,7 +20,7 @@ from padserve.service.service import Service
 
 _BEHIND_SHARE, _GATHERING_SECONDS = 0.7, 0.001
 """While the event loop is this busy, more requests lie unread, and small batches would take the time to read them."""
-_SATURATED_SHARE, _LEAST_CALL_SECONDS = 0.85, 0.008
+_SATURATED_SHARE, _LEAST_CALL_SECONDS = 0.85, 0.012
 """While it stays this busy, it is the bottleneck, and its own delays make a fast upstream's elements seem dear."""
 
 
