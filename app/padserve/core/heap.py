@@ -8,7 +8,7 @@ _LEAST_MAPPED, _MOST_UNMAPPED = 1 << 20, 32 << 20
 
 
 def set_malloc_thresholds(limit: int) -> None:
-    """Left to itself, it may give a batch's pages back after each one, or keep more than suits a small `limit`."""
+    """By default malloc may give back each batch's pages, or keep too many for a budget of `limit` bytes."""
     with suppress(AttributeError):
         for option in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, min(max(limit // 64, _LEAST_MAPPED), _MOST_UNMAPPED))

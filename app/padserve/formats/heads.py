@@ -87,7 +87,7 @@ class Layout(NamedTuple):
     """Where a request's tensors lie. It holds for any request with the same key and as much binary data."""
 
     places: Sequence[tuple[str, tuple[int, ...], np.dtype[Any], int]]
-    """For each binary tensor as they lie, its name, shape, dtype and offset in the binary data."""
+    """For each binary tensor, in order, its name, shape, dtype and offset in the binary data."""
     lists: Sequence[tuple[str, Descriptor, tuple[int, ...]]]
     """For each list, its name, its tensor, and how its brackets are nested."""
     listed_bytes: int
@@ -109,12 +109,12 @@ class Layout(NamedTuple):
 
     @property
     def tensors(self) -> list[tuple[str, tuple[int, ...], np.dtype[Any]]]:
-        """The name, shape and dtype of each: the binary ones as they lie, and then the lists."""
+        """The name, shape and dtype of each: the binary ones in the order of their data, and then the lists."""
         binary = [(name, shape, dtype) for name, shape, dtype, _ in self.places]
         return binary + [(name, tensor.shape, tensor.element.numpy) for name, tensor, _ in self.lists]
 
     def arrays(self, body: Part, head_size: int, lists: Sequence[Raw] = ()) -> dict[str, Array] | None:
-        """None where `read_lists` gives that."""
+        """The request's tensors, or None if something is wrong with a list."""
         if (listed := self.read_lists(lists)) is None:
             return None
         arrays = {name: np.ndarray(shape, dtype, body, head_size + at) for name, shape, dtype, at in self.places}

@@ -48,7 +48,7 @@ class Frame:
         return [*parts, *[raw_bytes(arrays[place]) for place in self._binary]], text_bytes
 
     def join(self, elements: Sequence[Part], message_id: str | None) -> tuple[bytes, int | None]:
-        """The same in one piece, from the bytes of small tensors of numbers."""
+        """What `fill` gives, but in one piece, and from the bytes of small tensors of numbers."""
         if self._listed:
             parts, text_bytes = self.fill(list(map(np.frombuffer, elements, self._dtypes)), message_id)
             return b"".join(parts), text_bytes

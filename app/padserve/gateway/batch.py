@@ -80,9 +80,9 @@ class BatchReply:
         about: About,
         faults: dict[int, UpstreamFailed],
     ) -> None:
-        """A request has the rows between two `bounds`, and its own view of each output in `cuts`.
+        """A request has the rows between two `bounds`. `cuts` has each request's view of the outputs that are cut.
 
-        Those and `faults` go by a request's place in the batch.
+        `faults` is by a request's place in the batch.
         """
         self.outputs, self._bounds, self._cuts, self.about, self.faults = outputs, bounds, cuts, about, faults
         self.row_bytes = sum([math.inf if x.dtype.hasobject else x.nbytes / len(x) for x in outputs.values()])
@@ -265,7 +265,7 @@ class Batch:
         return _Input(shape, dtype.numpy, masks, plan)
 
     def _rows_of(self, name: str) -> Sequence[Memory]:
-        """A request of one row need not make an array of its bytes."""
+        """An input's rows, filler included. Where each request has one, its bytes serve as they are."""
         if len(self._requests) < self.client_rows:
             return self._each_row([request.inputs[name] for request in self._requests])
         rows = [request.elements_of(name) for request in self._requests]

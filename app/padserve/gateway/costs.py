@@ -13,23 +13,23 @@ _REMEMBERED, _LEAST_SAMPLES, _REFIT_EVERY = 512, 4, 48
 _KEPT_OF_A_SIZE = 16
 """The latest timings of batches of like size. More would drown those of the sizes that are seldom sent."""
 _LEAST_OF_MEDIAN = 1 / 8
-"""Much smaller batches than usual are mostly a model's first, which were slowed by its proof."""
+"""Batches below this share of the median size are left out. Most are a model's first, which its proof slowed."""
 _FLOORS = np.geomspace(4, 1e-4, 96)
-"""Those tried, in times the largest batch so far. The first wins a tie, so batches grow until that costs time."""
+"""Candidates, as multiples of the largest batch. The highest wins a tie, so batches grow until that costs time."""
 _OVERHEADS = np.array([1, 0.5, 0.25, 0])
-"""Those tried, in times the floor."""
+"""Candidates, as multiples of the floor."""
 _INDEPENDENT, _IN_TURN, _SHARING = range(3)
 """The ways in which a server may run batches that it has at the same time."""
 _CLEARLY_BETTER = 0.85
 """Batches that hardly overlap fit every way alike, so another way is believed only for this much less misfit."""
 _FAR_BETTER = 0.7
-"""Without this, the curve is that of batches in turn, since the other ways may take a wait for a cost."""
+"""Batches are chosen as if they ran in turn, unless another way has this much less misfit. Others pad more if wrong."""
 
 
 class Curve(NamedTuple):
     """A batch's cost, counted in elements.
 
-    A call adds its overhead to theirs, and never costs less than a floor. On a GPU the floor is high, since the
+    It is its elements plus a call's overhead, but never less than a floor. On a GPU the floor is high, since the
     elements are worked on while the CPU is still launching kernels.
     """
 
@@ -46,8 +46,9 @@ class Timing:
 
     sent: float
     elements: int
-    """0 for a trial."""
     shared_seconds: float = 0.0
+    is_disturbed: bool = False
+    """Whether something unusual ended meanwhile, which it may have waited behind."""
 
 
 class _Fit(NamedTuple):
@@ -91,11 +92,13 @@ class Costs:
         return self.under_way[-1]
 
     def end(self, timing: Timing, now: float, is_usual: bool) -> None:
-        """A batch that failed or was halved says nothing about the costs, nor does one beside a trial's calls."""
+        """A trial, or a batch that failed or was halved, is not usual, and says nothing about the costs."""
         self._share_until(now)
         self.under_way.remove(timing)
         in_turn, self._last_reply = now - max(timing.sent, self._last_reply), now
-        if is_usual and all(other.elements for other in self.under_way):
+        for other in self.under_way:
+            other.is_disturbed |= not is_usual
+        if is_usual and not timing.is_disturbed:
             self._samples.append((timing.elements, now - timing.sent, in_turn, timing.shared_seconds))
             self._count += 1
             is_news = self._count < _REFIT_EVERY or timing.elements > self._largest_fitted
@@ -108,12 +111,8 @@ class Costs:
         self._last_event = now
 
     def _refit(self) -> None:
-        samples = np.array(self._samples).clip(1e-9)
-        samples = samples[samples[:, 0] >= _LEAST_OF_MEDIAN * np.median(samples[:, 0])]
-        self._largest_fitted = samples[:, 0].max()
-        sizes = np.floor(2 * np.log2(samples[:, 0]))
-        seen, counts = np.unique(sizes, return_counts=True)
-        groups = [samples[sizes == size][-_KEPT_OF_A_SIZE:] for size in seen]
+        self._largest_fitted = max(self._samples)[0]
+        groups, counts = _by_size(np.array(self._samples, float).clip(1e-9))
         if len(groups) == 1:
             return
         # Medians, so that a warm-up or a pause does not move the curve.
@@ -127,6 +126,14 @@ class Costs:
             self._way = int(misfits.argmin())
         is_certain = misfits[self._way] < _FAR_BETTER * misfits[_IN_TURN]
         self.curve, self._element_seconds = fits[self._way if is_certain else _IN_TURN]
+
+
+def _by_size(samples: Array) -> tuple[list[Array], Array]:
+    """The latest samples in each half octave of sizes, and how many there are in all. A sample begins with its size."""
+    samples = samples[samples[:, 0] >= _LEAST_OF_MEDIAN * np.median(samples[:, 0])]
+    half_octaves = np.floor(2 * np.log2(samples[:, 0]))
+    seen, counts = np.unique(half_octaves, return_counts=True)
+    return [samples[half_octaves == each][-_KEPT_OF_A_SIZE:] for each in seen], counts
 
 
 def _fit(elements: Array, seconds: Array, weights: Array) -> _Fit:

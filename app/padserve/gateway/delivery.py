@@ -33,7 +33,7 @@ _MANY_REPLIES = 32
 """Writing these takes longer than sending the next batch does."""
 
 OnAnswer = Callable[[], None]
-"""Is called once the upstream has answered a batch at the first try, and there is memory for another."""
+"""Says that a batch was answered at the first try, and that another may go. It may be called more than once."""
 
 
 class Courier:
@@ -63,7 +63,8 @@ class Courier:
         deadline = asyncio.get_running_loop().time() + self._timeout
 
         def send_some(some: list[Entry]) -> Awaitable[Failure | None]:
-            return self._try(replica, deadline, some, on_answer if some is entries else None, witness)
+            is_first_try = some is entries
+            return self._try(replica, deadline, some, on_answer if is_first_try else None, witness)
 
         halving = Halving(send_some, Entry.settle)
         try:

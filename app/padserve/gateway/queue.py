@@ -25,13 +25,13 @@ _SATURATED_SHARE, _LEAST_CALL_SECONDS = 0.85, 0.012
 
 
 class _Load:
-    """Of this thread."""
+    """The share of the time that this thread spends on the CPU."""
 
     def __init__(self) -> None:
         self._sampled = time.perf_counter(), time.thread_time()
 
     def exceeds(self, share: float) -> bool:
-        """Since the last call."""
+        """Each call measures the time since the one before."""
         (then, cpu_then), self._sampled = self._sampled, (time.perf_counter(), time.thread_time())
         now, cpu_now = self._sampled
         return cpu_now - cpu_then > share * (now - then)
@@ -159,7 +159,7 @@ class Queue:
         return entries
 
     async def _run_trial(self, replica: Replica, trial: Trial, on_answer: OnAnswer) -> None:
-        """It is several calls, so it keeps its slot to the end."""
+        """A trial is several calls, so it reports no answer, and keeps its slot to the end."""
         await self.checker.run_trial(trial, partial(self._courier.deliver, replica))
 
     def _start(

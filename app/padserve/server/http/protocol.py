@@ -121,7 +121,7 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         if (known := self._service.known.heads.get((text, nbytes))) is None:
             return self._feed(data, is_between_requests=True)
         head, take = known
-        if not self._is_taken(take, body):
+        if not self._try_without_task(take, body):
             self._start_task(DirectChannel(self, head, body, False))
 
     def _fill_target(self, target: memoryview, nbytes: int) -> None:
@@ -227,11 +227,11 @@ class PadProtocol(asyncio.BufferedProtocol, Socket):
         if self.is_read_paused and not (self._waiting or channel.is_arriving):
             self.resume_reading()
         take = None if channel.is_arriving else take_for(self.app.repository, channel.head, len(channel.body))
-        if not self._is_taken(take, channel.body):
+        if not self._try_without_task(take, channel.body):
             self._start_task(channel)
 
-    def _is_taken(self, take: Take | None, body: bytes) -> bool:
-        """A client that has not read its last reply gets a task, which waits until it does."""
+    def _try_without_task(self, take: Take | None, body: bytes) -> bool:
+        """Starts on a request, unless it needs a task. So it does if its client has not read the last reply."""
         self._idle.pop(self, None)
         if take is None or self._service.is_draining or self.transport.get_write_buffer_size():
             return False

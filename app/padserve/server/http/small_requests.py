@@ -44,10 +44,10 @@ _JSON_REPLY = b"%bcontent-type: application/json\r\n" + _END
 def take_inferences(repository: Repository, head: RequestHead) -> Take | None:
     named = head.route.scope["path_params"]
     model = repository.get(named["name"])
-    return _Door(repository, model, named.get("version", ""), head).enqueue if type(model) is GatewayModel else None
+    return _Intake(repository, model, named.get("version", ""), head).enqueue if type(model) is GatewayModel else None
 
 
-class _Door:
+class _Intake:
     """Takes the requests that share one line and headers. What those say is looked up here, once."""
 
     def __init__(self, repository: Repository, model: GatewayModel, version: str, head: RequestHead) -> None:
@@ -73,7 +73,7 @@ class _Door:
         entry.known, entry.order, entry.elements = known, known.order, elements
         if entry.has_empty_row() or not self.model.admit_small(self.version, form, nbytes):
             return False
-        entry.door, entry.socket, entry.inference_id = self, socket, inference_id
+        entry.intake, entry.socket, entry.inference_id = self, socket, inference_id
         entry.received, entry.nbytes, entry.traceparent = len(body), nbytes, self._traceparent
         socket.active = entry
         self.model.queue.add(entry)
@@ -82,7 +82,7 @@ class _Door:
 
 
 class _SmallEntry(Entry):
-    door: _Door
+    intake: _Intake
     socket: Socket
     known: KnownCall
     elements: tuple[bytes, ...]
@@ -98,7 +98,7 @@ class _SmallEntry(Entry):
 
     @cached_property
     def inputs(self) -> dict[str, Array]:  # type: ignore[override]
-        """Most batches need only `elements_of`."""
+        """Its tensors as arrays. They are made on first use, since most batches need only `elements_of`."""
         tensors = zip(self.known.layout.tensors, self.elements, strict=True)
         return {name: np.ndarray(shape, dtype, elements) for (name, shape, dtype), elements in tensors} | self.plan.made
 
@@ -106,7 +106,7 @@ class _SmallEntry(Entry):
         return self.elements[self.order[name]]
 
     def has_empty_row(self) -> bool:
-        """A single row is not empty if its mask or length begins with a byte other than 0, which spares the arrays."""
+        """Whether its mask or length marks no content in some row. A first byte other than 0 settles a single row."""
         for name in self.agreement.content_markers:
             if name in self.order and (self.rows > 1 or self.elements[self.order[name]][:1] in (b"", b"\0")):
                 return self.agreement.has_empty_row(self.inputs)
@@ -115,7 +115,7 @@ class _SmallEntry(Entry):
     @classmethod
     def answer_at_once(cls, entries: Sequence[Entry], reply: BatchReply) -> None:
         first = next(entry for entry in entries if isinstance(entry, cls))
-        service = first.door.repository.service
+        service = first.intake.repository.service
         if not service.has_plain_replies or service.is_draining or reply.row_bytes > _SMALL_ANSWER_BYTES:
             return
         replies, routes, openings = first._replies(entries, reply), Counter[str](), list[float]()
@@ -123,7 +123,7 @@ class _SmallEntry(Entry):
         try:
             while burst := list(islice(replies, _REPLIES_IN_A_BURST)):
                 answered, messages, sizes = zip(*burst, strict=True)
-                routes.update([entry.door.route for entry in answered])
+                routes.update([entry.intake.route for entry in answered])
                 openings += [entry.opened for entry in answered]
                 received += sum([entry.received for entry in answered])
                 charged += sum([entry.nbytes for entry in answered])
@@ -135,7 +135,7 @@ class _SmallEntry(Entry):
             now = time.perf_counter()
             seconds = sorted([now - opened for opened in openings])
             service.metrics.count_answered(routes, received, sent, seconds)
-            first.door.model.release_small(len(seconds), charged, seconds)
+            first.intake.model.release_small(len(seconds), charged, seconds)
 
     def _replies(self, entries: Sequence[Entry], reply: BatchReply) -> Iterator[tuple["_SmallEntry", bytes, int]]:
         """Each of a batch's entries that can be answered at once, with its HTTP message and the length of the body."""
@@ -149,10 +149,10 @@ class _SmallEntry(Entry):
                 if not entry.call.wanted.keys() <= names:
                     continue
                 if entry.known.frame_key != (stamp, shapes):
-                    frame_for(entry.known, entry.door.model.name, entry.call, reply.answer(place).result())
+                    frame_for(entry.known, entry.intake.model.name, entry.call, reply.answer(place).result())
                 frame = frames[entry.call, shapes] = entry.known.frame
             body, text_bytes = frame.join(elements, entry.inference_id)
-            request_id = read_request_id(entry.door.request_id)
+            request_id = read_request_id(entry.intake.request_id)
             if text_bytes is None:
                 yield entry, _JSON_REPLY % (start, request_id, len(body), body), len(body)
             else:
@@ -161,20 +161,20 @@ class _SmallEntry(Entry):
     def open_ticket(self) -> Exchange:
         """From here on it is counted as any other request is."""
         if self.exchange is None:
-            door, channel = self.door, DirectChannel(self.socket, self.door.head, b"", False)
-            self.exchange = exchange = Exchange(door.repository, channel.make_scope(), channel, door.head.by_name)
-            exchange.opened, exchange.received, exchange.model = self.opened, self.received, door.model
+            intake, channel = self.intake, DirectChannel(self.socket, self.intake.head, b"", False)
+            self.exchange = exchange = Exchange(intake.repository, channel.make_scope(), channel, intake.head.by_name)
+            exchange.opened, exchange.received, exchange.model = self.opened, self.received, intake.model
             channel.has_more = False
-            door.model.admit(exchange, is_counted=True)
+            intake.model.admit(exchange, is_counted=True)
             exchange.count_as_work()
             exchange.charge(self.nbytes)
-            door.model.release_small(1, self.nbytes, [])
+            intake.model.release_small(1, self.nbytes, [])
         self.exchange.batch_id = self.batch_id
         return self.exchange
 
     def take_answer(self, answer: Answer | PadError) -> None:
         exchange = self.open_ticket()
-        work = respond(exchange, self.door.route, partial(self._reply, exchange, answer))
+        work = respond(exchange, self.intake.route, partial(self._reply, exchange, answer))
         self.socket.active, exchange.channel.task = exchange.channel, self.socket.start_task(work)
 
     async def _reply(self, exchange: Exchange, answer: Answer | PadError) -> Reply:
@@ -182,8 +182,8 @@ class _SmallEntry(Entry):
             raise answer.fresh()
         check_outputs(self.call.wanted, answer.outputs)
         exchange.claim.may_overdraw = True
-        return await reply_with(exchange, self.door.model, self.known, self.inference_id, self.call, answer.result())
+        return await reply_with(exchange, self.intake.model, self.known, self.inference_id, self.call, answer.result())
 
     def hang_up(self) -> None:
-        self.door.model.queue.withdraw(self)
-        self.open_ticket().close(self.door.route, CLIENT_GONE, 0, "POST", self.door.head.route.scope["path"])
+        self.intake.model.queue.withdraw(self)
+        self.open_ticket().close(self.intake.route, CLIENT_GONE, 0, "POST", self.intake.head.route.scope["path"])
