@@ -160,6 +160,7 @@ MODELS = {
     "windowed": Model(windowed(24)),
     "joins": Model(joins(100)),
     "joins_twins": Model(joins(100)),
+    "joins_echoes": Model(joins(100)),
     "joins_all": Model(joins(None)),
     "joins_trimmed": Model(joins(40)),
     "attends": Model(attends),
@@ -181,6 +182,7 @@ FILES = {name: checked(name) for name in MODELS} | {
     "forgetful": checked("forgetful", UNMASKED),
     "trims": checked("trims", TRIMMED),
     "joins": checked("joins", WITH_A_QUESTION),
+    "joins_echoes": checked("joins_echoes", WITH_A_QUESTION),
     "joins_twins": checked("joins_twins", WITH_A_QUESTION),
     "joins_all": checked("joins_all", WITH_A_QUESTION),
     "joins_trimmed": checked("joins_trimmed", WITH_A_QUESTION + "trim = true\n"),
@@ -290,6 +292,21 @@ def test_padding_one_input_pushes_no_other_past_a_limit(clients):
     for first, second in (short, long), (long, short):
         clients.expect("joins", joins(100), [{"question": first, "ids": second}, *questioned(7, longest=20)] * 3)
     clients.expect("joins", joins(100), questioned(160))
+
+
+def test_nor_when_the_token_that_is_pushed_out_equals_the_one_before(clients):
+    def with_a_long_end(request):
+        request["ids"][:, 1:] = request["ids"][:, -1:]
+        return request
+
+    for seed in range(3):
+        clients.expect("joins_echoes", joins(100), questioned(24, seed, longest=20))
+    short, long = row(5)["ids"], row(58)["ids"]
+    for first, second in (short, long), (long, short):
+        company = [with_a_long_end({"question": row(4, seed)["ids"], "ids": row(4, seed)["ids"]}) for seed in range(7)]
+        clients.expect("joins_echoes", joins(100), [{"question": first, "ids": second}, *company] * 3)
+    pair = [{"question": short, "ids": long}, {"question": long, "ids": short}]
+    clients.expect("joins_echoes", joins(100), pair * 12)
 
 
 def test_nor_does_trimming_one_let_more_of_the_other_in(clients):

@@ -40,17 +40,19 @@ def lopsided_rows(
     """Each row once for each ragged axis: as it was sent there, and stretched to these lengths on the other axes.
 
     Where a model joins two axes and keeps the start, padding one pushes out the end of the other, if that is long.
-    Nothing is cut or mixed, since another input may hold a row's size, or indexes into it.
+    Nothing is cut or mixed, since another input may hold a row's size, or indexes into it. The first row, which is
+    padded most, is also stretched backwards: with one end alone, a lost element may be near its neighbour by chance.
     """
     own, lopsided = [_lengths_of(rule, content) for content in trimmed], []
     if len(axes := _independent_axes(rule, own, lengths)) < 2:
         return []
     for place, names in axes:
-        for row, content, own_lengths in zip(rows, trimmed, own, strict=True):
+        for index, step in [*((index, 1) for index in range(len(rows))), (0, -1)]:
+            row, content, own_lengths = rows[index], trimmed[index], own[index]
             wanted = {name: list(map(max, own_lengths[name], full)) for name, full in lengths.items()}
             for name in names:
                 wanted[name][place] = own_lengths[name][place]
-            longer = _resized_row(rule, content, wanted)
+            longer = _resized_row(rule, content, wanted, step)
             longer.inputs.update(_as_sent(rule, row, [name for name in names if wanted[name] == own_lengths[name]]))
             lopsided.append(longer)
     return lopsided
@@ -83,14 +85,17 @@ def _lengths_of(rule: Rule, sample: Sample) -> dict[str, list[int]]:
     return {name: [array.shape[axis] for axis in rule.ragged[name].changed_axes] for name, array in ragged.items()}
 
 
-def _resized_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]]) -> Sample:
-    """The first row's content, shrunk or stretched to these lengths. The gateway makes its mask and the like anew."""
+def _resized_row(rule: Rule, sample: Sample, lengths: dict[str, list[int]], step: int = 1) -> Sample:
+    """The first row's content, shrunk or stretched to these lengths, and backwards if `step` is -1.
+
+    The gateway makes its mask and the like anew.
+    """
     inputs = {name: array[:1].copy() for name, array in sample.inputs.items() if name not in rule.made_inputs}
     for name, own_lengths in lengths.items():
         axes, mask = rule.ragged[name].changed_axes, sample.inputs.get(rule.ragged[name].mask or "")
         for axis, length in zip(axes, own_lengths, strict=True):
             is_content = mask[0] if mask is not None and len(axes) == 1 else np.ones(inputs[name].shape[axis])
-            inputs[name] = inputs[name].take(_stretched(np.flatnonzero(is_content), length), axis)
+            inputs[name] = inputs[name].take(_stretched(np.flatnonzero(is_content)[::step], length), axis)
     return sample._replace(inputs=inputs)
 
 
