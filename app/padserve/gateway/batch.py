@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, chain, pairwise, repeat
 from operator import attrgetter, sub
 from typing import Any, NamedTuple
@@ -258,8 +258,11 @@ class Batch:
         if all(name in plan.shapes for plan in self._plans):
             masks = self._rows_of(name)
         else:
-            ones = partial(_ones, axes=axes, dtype=dtype.numpy)
-            masks = self._each_row([each.inputs.get(name, ones(each.plan.shapes[owner])) for each in self._requests])
+            own_or_ones = [
+                each.inputs[name] if name in each.plan.shapes else _ones(each.plan.shapes[owner], axes, dtype.numpy)
+                for each in self._requests
+            ]
+            masks = self._each_row(own_or_ones)
         width, shape = dtype.numpy.itemsize, tuple(self._inputs[owner].shape[axis] for axis in (0, *axes))
         plan = BatchPlan(width, "constant", bytes(width), placed.axes.take([0, *axes], axis=2))
         return _Input(shape, dtype.numpy, masks, plan)
@@ -268,8 +271,7 @@ class Batch:
         """An input's rows, filler included. Where each request has one, its bytes serve as they are."""
         if len(self._requests) < self.client_rows:
             return self._each_row([request.inputs[name] for request in self._requests])
-        rows = [request.elements_of(name) for request in self._requests]
-        return rows + rows[:1] * (self.rows - len(rows))
+        return self._each_row([request.elements_of(name) for request in self._requests])
 
     def _row_shapes(self, name: str) -> collating.Shapes:
         lengths = chain.from_iterable([plan.shapes[name] for plan in self._plans])
@@ -277,8 +279,8 @@ class Batch:
         each[:, 0] = 1
         return collating.Shapes(self._for_each_row(each), each.min(axis=0).tolist(), each.max(axis=0).tolist())
 
-    def _each_row(self, arrays: list[Array]) -> list[Array]:
-        """Rows keep the batch axis, with a length of 1."""
+    def _each_row(self, arrays: list[Any]) -> Sequence[Memory]:
+        """From an item for each request, which must be an array if any has several rows. Rows keep the batch axis."""
         if len(arrays) < self._bounds[-1]:
             arrays = [array[row : row + 1] for array in arrays for row in range(len(array))]
         return arrays + arrays[:1] * (self.rows - len(arrays))

@@ -30,8 +30,8 @@ class KnownCall:
 
     def keep_form(self, service: Service, form: Form | None) -> None:
         """For a REST request, whose binary tensors follow each other."""
-        self.form = form
-        if form:
+        had_form, self.form = self.form is not None, form
+        if form and not had_form:
             sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype, _ in self.layout.places]
             self.splitter = Struct("".join(f"{size}s" for size in sizes))
             names = tuple(name for name, _, _ in self.layout.tensors)
